@@ -1,0 +1,165 @@
+"""Hadoop's configuration files for the sandbox."""
+
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+MASTER_HOST = "127.0.0.1"
+NODE_HOSTS = ("127.0.0.2", "127.0.0.3")
+NODE_LABEL = "fast"
+QUEUE_PERCENT = {"default": 70, "research": 30}
+
+# Every address that a daemon listens on. One left out would default to 0.0.0.0.
+HDFS_SERVICES = (
+    "dfs.namenode.rpc-address",
+    "dfs.namenode.http-address",
+    "dfs.datanode.address",
+    "dfs.datanode.http.address",
+    "dfs.datanode.ipc.address",
+)
+RESOURCE_MANAGER_SERVICES = (
+    "yarn.resourcemanager.address",
+    "yarn.resourcemanager.admin.address",
+    "yarn.resourcemanager.resource-tracker.address",
+    "yarn.resourcemanager.scheduler.address",
+    "yarn.resourcemanager.webapp.address",
+)
+NODE_SERVICES = (
+    "yarn.nodemanager.address",
+    "yarn.nodemanager.localizer.address",
+    "yarn.nodemanager.webapp.address",
+)
+SERVICE_HOSTS = {
+    **dict.fromkeys(HDFS_SERVICES + RESOURCE_MANAGER_SERVICES, MASTER_HOST),
+    **{f"{key}@{host}": host for host in NODE_HOSTS for key in NODE_SERVICES},
+}
+
+LOG4J = """\
+log4j.rootLogger=INFO,console
+log4j.appender.console=org.apache.log4j.ConsoleAppender
+log4j.appender.console.target=System.err
+log4j.appender.console.layout=org.apache.log4j.PatternLayout
+log4j.appender.console.layout.ConversionPattern=%d{ISO8601} %p %c{1}: %m%n
+# These write a line for each request, and a portal polls for days.
+log4j.logger.BlockStateChange=WARN
+log4j.logger.datanode.webhdfs=WARN
+log4j.logger.http.requests=WARN
+log4j.logger.org.apache.hadoop.hdfs.StateChange=WARN
+log4j.logger.org.apache.hadoop.hdfs.server.datanode=WARN
+log4j.logger.org.apache.hadoop.hdfs.server.namenode.FSNamesystem.audit=WARN
+"""
+
+Settings = dict[str, object]
+
+
+def write_configuration(folder: Path, addresses: dict[str, str], node: int | None = None) -> None:
+    """Fill `folder/conf` for the master daemons, or for a node. Their data goes in `folder`."""
+    yarn = _yarn(addresses)
+    yarn |= _resource_manager(folder) if node is None else _node(folder, addresses, node)
+    files: dict[str, Settings] = {
+        "core-site.xml": _core(folder, addresses),
+        "hdfs-site.xml": _hdfs(addresses),
+        "yarn-site.xml": yarn,
+        "capacity-scheduler.xml": _scheduler(),
+        "resource-types.xml": {"yarn.resource-types": "yarn.io/gpu,example.com/npu"},
+    }
+    conf = folder / "conf"
+    conf.mkdir(parents=True, exist_ok=True)
+    (conf / "log4j.properties").write_text(LOG4J)
+    for name, settings in files.items():
+        properties = "".join(
+            f"  <property><name>{key}</name><value>{escape(str(value))}</value></property>\n"
+            for key, value in settings.items()
+        )
+        (conf / name).write_text(f"<configuration>\n{properties}</configuration>\n")
+
+
+def _core(folder: Path, addresses: dict[str, str]) -> Settings:
+    return {
+        "fs.defaultFS": f"hdfs://{addresses['dfs.namenode.rpc-address']}",
+        "hadoop.tmp.dir": folder / "data",
+        # Hadoop users here have no account on the machine.
+        "hadoop.security.group.mapping": "org.apache.hadoop.security.NullGroupsMapping",
+        "ipc.client.connect.retry.interval": 250,
+    }
+
+
+def _hdfs(addresses: dict[str, str]) -> Settings:
+    return {
+        **{key: addresses[key] for key in HDFS_SERVICES},
+        "dfs.datanode.hostname": MASTER_HOST,
+        "dfs.replication": 1,
+        # An append would otherwise look for a second DataNode.
+        "dfs.client.block.write.replace-datanode-on-failure.enable": "false",
+        "dfs.permissions.enabled": "true",
+        "dfs.heartbeat.interval": 1,
+        "dfs.namenode.safemode.extension": 0,
+        "dfs.namenode.safemode.min.datanodes": 1,
+        "dfs.webhdfs.rest-csrf.enabled": "true",
+        "dfs.webhdfs.rest-csrf.browser-useragents-regex": ".*Mozilla.*,^python-requests.*",
+    }
+
+
+def _yarn(addresses: dict[str, str]) -> Settings:
+    return {
+        **{key: addresses[key] for key in RESOURCE_MANAGER_SERVICES},
+        "yarn.resourcemanager.hostname": MASTER_HOST,
+        "yarn.resourcemanager.connect.retry-interval.ms": 500,
+        "yarn.node-labels.enabled": "true",
+    }
+
+
+def _resource_manager(folder: Path) -> Settings:
+    return {
+        "yarn.cluster.max-application-priority": 10,
+        "yarn.nm.liveness-monitor.expiry-interval-ms": 12_000,
+        "yarn.node-labels.fs-store.root-dir": (folder / "data/labels").as_uri(),
+        "yarn.node-attribute.fs-store.root-dir": (folder / "data/attributes").as_uri(),
+        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
+        # Until this has passed, requests for more GPUs than any node has are accepted.
+        "yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms": 0,
+        "yarn.scheduler.minimum-allocation-mb": 128,
+        "yarn.scheduler.maximum-allocation-mb": 8192,
+        "yarn.scheduler.maximum-allocation-vcores": 8,
+    }
+
+
+def _node(folder: Path, addresses: dict[str, str], node: int) -> Settings:
+    host = NODE_HOSTS[node]
+    settings = {
+        "hostname": host,
+        "log-dirs": folder / "containers",
+        "resource.memory-mb": 8192,
+        "resource.cpu-vcores": 8,
+        "vmem-check-enabled": "false",
+        "disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
+        "env-whitelist": "JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,"
+        "HADOOP_YARN_HOME,HADOOP_CONF_DIR,PATH,LANG",
+        "container-executor.class": "sandbox.DeviceAssigningExecutor",
+        "linux-container-executor.path": folder / "container-executor",
+        "linux-container-executor.cgroups.mount-path": folder / "cgroup",
+        "resource-plugins": "yarn.io/gpu",
+        "resource-plugins.gpu.path-to-discovery-executables": folder / "nvidia-smi",
+        "pluggable-device-framework.enabled": "true",
+        "pluggable-device-framework.device-classes": "sandbox.SimulatedNpuPlugin",
+    }
+    return {
+        **{key: addresses[f"{key}@{host}"] for key in NODE_SERVICES},
+        **{f"yarn.nodemanager.{key}": value for key, value in settings.items()},
+    }
+
+
+def _scheduler() -> Settings:
+    settings: Settings = {
+        "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+        "maximum-am-resource-percent": 1,
+        "root.queues": ",".join(QUEUE_PERCENT),
+        f"root.accessible-node-labels.{NODE_LABEL}.capacity": 100,
+    }
+    for queue, percent in QUEUE_PERCENT.items():
+        settings |= {
+            f"root.{queue}.capacity": percent,
+            f"root.{queue}.accessible-node-labels.{NODE_LABEL}.capacity": percent,
+            # One user may fill the cluster from either queue.
+            f"root.{queue}.user-limit-factor": 10,
+        }
+    return {f"yarn.scheduler.capacity.{key}": value for key, value in settings.items()}

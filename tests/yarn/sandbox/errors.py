@@ -1,0 +1,2 @@
+class SandboxError(Exception):
+    """The sandbox cannot run. The message says why."""
