@@ -1,0 +1,35 @@
+"""Clients for Hadoop's REST APIs. They raise the errors of `devices.errors`."""
+
+from .applications import Application
+from .node_devices import Gpu, PluggableDevice
+from .node_manager import LogChunk, NodeManager
+from .nodes import Node
+from .queues import Queue
+from .resource_manager import ClusterInfo, ResourceManager, Scheduler
+from .resources import GPU, MEMORY, VCORES, Resources
+from .service import AlreadyExists
+from .submission import LocalFile, Submission
+from .webhdfs import DataNodeUnreachable, FileStatus, WebHdfs
+
+__all__ = [
+    "GPU",
+    "MEMORY",
+    "VCORES",
+    "AlreadyExists",
+    "Application",
+    "ClusterInfo",
+    "DataNodeUnreachable",
+    "FileStatus",
+    "Gpu",
+    "LocalFile",
+    "LogChunk",
+    "Node",
+    "NodeManager",
+    "PluggableDevice",
+    "Queue",
+    "ResourceManager",
+    "Resources",
+    "Scheduler",
+    "Submission",
+    "WebHdfs",
+]

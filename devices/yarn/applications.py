@@ -1,0 +1,89 @@
+"""Applications as the ResourceManager sees them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from .replies import Json, items, moment
+from .resources import GPU, MEMORY, VCORES, Resources, sum_partitions
+
+UNFINISHED_STATES = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED", "RUNNING")
+FINISHED_STATES = ("FINISHED", "FAILED", "KILLED")
+
+
+@dataclass(frozen=True)
+class Application:
+    id: str
+    user: str
+    name: str
+    type: str
+    queue: str
+    tags: tuple[str, ...]
+    priority: int
+    state: str
+    final_status: str
+    """The application's own verdict. One that is FINISHED may well have FAILED."""
+    diagnostics: str
+    submitted_at: datetime | None
+    launched_at: datetime | None
+    finished_at: datetime | None
+    master_container: str | None
+    master_http_address: str | None
+    used: Resources
+    """What it holds now. Only the CapacityScheduler reports more than memory and vcores."""
+    resource_seconds: Resources
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in FINISHED_STATES
+
+    @property
+    def gpus(self) -> int:
+        return self.used.get(GPU, 0)
+
+    @property
+    def gpu_seconds(self) -> int:
+        return self.resource_seconds.get(GPU, 0)
+
+
+def parse_applications(reply: Json) -> list[Application]:
+    return [parse_application(app) for app in items(reply["apps"], "app")]
+
+
+def parse_application(app: Json) -> Application:
+    # The master's container is named nowhere but in the link to its logs.
+    master = app.get("amContainerLogs", "").partition("/containerlogs/")[2].partition("/")[0]
+    return Application(
+        id=app["id"],
+        user=app["user"],
+        name=app["name"],
+        type=app["applicationType"],
+        queue=app["queue"],
+        tags=tuple(tag for tag in app.get("applicationTags", "").split(",") if tag),
+        priority=int(app.get("priority", 0)),
+        state=app["state"],
+        final_status=app["finalStatus"],
+        diagnostics=(app.get("diagnostics") or "").strip(),
+        submitted_at=moment(app.get("startedTime")),
+        launched_at=moment(app.get("launchTime")),
+        finished_at=moment(app.get("finishedTime")),
+        master_container=master or None,
+        master_http_address=app.get("amHostHttpAddress") or None,
+        used={} if app["state"] in FINISHED_STATES else _used(app),
+        resource_seconds=_resource_seconds(app),
+    )
+
+
+def _used(app: Json) -> Resources:
+    return sum_partitions(app.get("resourceInfo"), "used") or {
+        MEMORY: max(0, int(app.get("allocatedMB", 0))),
+        VCORES: max(0, int(app.get("allocatedVCores", 0))),
+    }
+
+
+def _resource_seconds(app: Json) -> Resources:
+    entries = items(app, "resourceSecondsMap", "entry")
+    return {
+        MEMORY: int(app.get("memorySeconds", 0)),
+        VCORES: int(app.get("vcoreSeconds", 0)),
+        **{entry["key"]: int(entry["value"]) for entry in entries},
+    }

@@ -1,0 +1,95 @@
+"""A node's devices as its NodeManager sees them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .replies import Json, items
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Where an operator lists the GPUs by hand, only the numbers and the holder are known."""
+
+    index: int
+    minor: int
+    uuid: str | None
+    model: str | None
+    memory_total_mib: int | None
+    memory_used_mib: int | None
+    utilization_percent: float | None
+    temperature_celsius: float | None
+    container_id: str | None
+
+
+@dataclass(frozen=True)
+class PluggableDevice:
+    id: int
+    path: str | None
+    major: int | None
+    minor: int | None
+    bus_id: str | None
+    healthy: bool
+    status: str
+    container_id: str | None
+
+
+def parse_gpus(reply: Json) -> list[Gpu]:
+    cards = {card["minorNumber"]: card for card in items(reply, "gpuDeviceInformation", "gpus")}
+    holders = {gpu["minorNumber"]: gpu["containerId"] for gpu in items(reply, "assignedGpuDevices")}
+    gpus = [
+        _parse_gpu(gpu, cards.get(gpu["minorNumber"], {}), holders.get(gpu["minorNumber"]))
+        for gpu in items(reply, "totalGpuDevices")
+    ]
+    return sorted(gpus, key=lambda gpu: gpu.index)
+
+
+def parse_pluggable_devices(reply: Json) -> list[PluggableDevice]:
+    assigned = items(reply, "assignedDevices")
+    holders = {entry["device"]["id"]: entry["containerId"] for entry in assigned}
+    return [
+        PluggableDevice(
+            id=int(device["id"]),
+            path=device.get("devPath") or None,
+            major=_count(device.get("majorNumber")),
+            minor=_count(device.get("minorNumber")),
+            bus_id=device.get("busID") or None,
+            healthy=bool(device.get("healthy")),
+            status=device.get("status") or "",
+            container_id=holders.get(device["id"]),
+        )
+        for device in items(reply, "totalDevices")
+    ]
+
+
+def _parse_gpu(gpu: Json, card: Json, container_id: str | None) -> Gpu:
+    memory = card.get("gpuMemoryUsage") or {}
+    used, free = _count(memory.get("usedMemoryMiB")), _count(memory.get("availMemoryMiB"))
+    utilization = (card.get("gpuUtilizations") or {}).get("overallGpuUtilization")
+    # Hadoop turns a utilization of "N/A" into 0. Where the memory is unreported too, we can tell.
+    if used is None and not utilization:
+        utilization = None
+    temperature = (card.get("temperature") or {}).get("currentGpuTemp")
+    return Gpu(
+        index=int(gpu["index"]),
+        minor=int(gpu["minorNumber"]),
+        uuid=_text(card.get("uuid")),
+        model=_text(card.get("productName")),
+        memory_total_mib=None if used is None or free is None else used + free,
+        memory_used_mib=used,
+        utilization_percent=_within(utilization, 0, 100),
+        # Hadoop's mark for an unknown temperature is the smallest float above zero.
+        temperature_celsius=_within(temperature, 1, 150),
+        container_id=container_id,
+    )
+
+
+def _text(value: str | None) -> str | None:
+    return None if value in ("", "N/A") else value
+
+
+def _count(value: Any) -> int | None:
+    return None if value is None or int(value) < 0 else int(value)
+
+
+def _within(value: Any, lowest: float, highest: float) -> float | None:
+    return float(value) if value is not None and lowest <= float(value) <= highest else None

@@ -1,0 +1,47 @@
+"""Nodes as the ResourceManager sees them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from .replies import Json, items, moment
+from .resources import MEMORY, VCORES, Resources, parse_resources
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    host: str
+    http_address: str | None
+    """`host:port` of the NodeManager; None once the node is lost or shut down."""
+    state: str
+    health_report: str
+    health_checked_at: datetime | None
+    labels: tuple[str, ...]
+    containers: int
+    total: Resources
+    used: Resources
+
+
+def parse_nodes(reply: Json) -> list[Node]:
+    return [parse_node(node) for node in items(reply["nodes"], "node")]
+
+
+def parse_node(node: Json) -> Node:
+    # Hadoop 2 has only these flat fields.
+    used = {MEMORY: int(node.get("usedMemoryMB", 0)), VCORES: int(node.get("usedVirtualCores", 0))}
+    total = {
+        MEMORY: used[MEMORY] + int(node.get("availMemoryMB", 0)),
+        VCORES: used[VCORES] + int(node.get("availableVirtualCores", 0)),
+    }
+    return Node(
+        id=node["id"],
+        host=node["nodeHostName"],
+        http_address=node.get("nodeHTTPAddress") or None,
+        state=node["state"],
+        health_report=node.get("healthReport") or "",
+        health_checked_at=moment(node.get("lastHealthUpdate")),
+        labels=tuple(items(node, "nodeLabels")),
+        containers=int(node.get("numContainers", 0)),
+        total=parse_resources(node.get("totalResource")) or total,
+        used=parse_resources(node.get("usedResource")) or used,
+    )

@@ -1,0 +1,149 @@
+"""The ResourceManager's REST API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import quote
+
+from devices.errors import NotFound, Refused, Unreachable
+
+from .applications import (
+    FINISHED_STATES,
+    UNFINISHED_STATES,
+    Application,
+    parse_application,
+    parse_applications,
+)
+from .nodes import Node, parse_nodes
+from .queues import Queue, parse_queues
+from .replies import Json, moment
+from .resources import GPU, Resources, parse_resources
+from .service import TIMEOUT_SECONDS, Service
+from .submission import Submission
+
+ROOT = "/ws/v1/cluster"
+
+
+@dataclass(frozen=True)
+class ClusterInfo:
+    version: str
+    ha_state: str
+    started_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    type: str
+    """`capacity`, `fair` or `fifo`."""
+    maximum_allocation: Resources
+    """The most that one container may have. Its keys are the cluster's resource types.
+
+    It follows the largest live node. For the first seconds after the ResourceManager starts it
+    is the configured limit instead, which for a device is 2**63 - 1 unless one is set.
+    """
+    max_priority: int | None
+
+    @property
+    def counts_gpus(self) -> bool | None:
+        """None where that depends on each queue's policy."""
+        if GPU not in self.maximum_allocation:
+            return False
+        # No endpoint names the resource calculator. None has to: once there is a custom
+        # resource type, the CapacityScheduler refuses to start with the one that ignores it.
+        return {"capacity": True, "fifo": False}.get(self.type)
+
+
+class ResourceManager:
+    """Acts as `user`, on whichever of `urls` is active."""
+
+    def __init__(
+        self, urls: str | Sequence[str], user: str, timeout: float = TIMEOUT_SECONDS
+    ) -> None:
+        self._service = Service("ResourceManager", urls, user, timeout)
+
+    def info(self) -> ClusterInfo:
+        return self._service.json("GET", f"{ROOT}/info", _parse_active_info)
+
+    def setting(self, key: str) -> str | None:
+        """None if it is not set. The keys of capacity-scheduler.xml are never shown."""
+        return self._service.setting(key)
+
+    def nodes(self) -> list[Node]:
+        """Lost and unhealthy nodes too."""
+        return self._service.json("GET", f"{ROOT}/nodes", parse_nodes)
+
+    def queues(self) -> list[Queue]:
+        return self._service.json("GET", f"{ROOT}/scheduler", parse_queues)
+
+    def scheduler(self) -> Scheduler:
+        try:
+            return self._service.json("GET", f"{ROOT}/scheduler-overview", _parse_overview)
+        except Refused:
+            return self._scheduler_without_overview()
+
+    def running_applications(self) -> list[Application]:
+        """Those that still wait to start too."""
+        return self._applications(states=",".join(UNFINISHED_STATES))
+
+    def finished_applications(self, since: datetime) -> list[Application]:
+        since_ms = max(0, int(since.timestamp() * 1000))
+        return self._applications(states=",".join(FINISHED_STATES), finishedTimeBegin=since_ms)
+
+    def application(self, application_id: str) -> Application:
+        """Raises NotFound if it was never submitted or has been forgotten."""
+        path = _application_path(application_id)
+        try:
+            return self._service.json("GET", path, lambda reply: parse_application(reply["app"]))
+        except NotFound as error:
+            raise NotFound(f"The ResourceManager does not know {application_id}.") from error
+
+    def new_application(self) -> str:
+        return self._service.json(
+            "POST", f"{ROOT}/apps/new-application", lambda reply: str(reply["application-id"])
+        )
+
+    def submit(self, submission: Submission) -> None:
+        """Repeating it does nothing for as long as the ResourceManager remembers the id."""
+        self._service.call("POST", f"{ROOT}/apps", lambda reply: None, json=submission.to_json())
+
+    def kill(self, application_id: str, reason: str = "") -> None:
+        """Does not wait for the end. Succeeds if the application has ended already."""
+        path = f"{_application_path(application_id)}/state"
+        body = {"state": "KILLED", "diagnostics": reason}
+        self._service.call("PUT", path, lambda reply: None, json=body)
+
+    def _applications(self, **filters: str | int) -> list[Application]:
+        query = {"deSelects": "resourceRequests", **filters}
+        return self._service.json("GET", f"{ROOT}/apps", parse_applications, query)
+
+    def _scheduler_without_overview(self) -> Scheduler:
+        """Before Hadoop 3.4, learning the limits takes an application id and the right to one."""
+        kind = self._service.json(
+            "GET", f"{ROOT}/scheduler", lambda reply: reply["scheduler"]["schedulerInfo"]["type"]
+        )
+        maximum = self._service.json(
+            "POST",
+            f"{ROOT}/apps/new-application",
+            lambda reply: parse_resources(reply["maximum-resource-capability"]),
+        )
+        return Scheduler(kind.removesuffix("Scheduler"), maximum, max_priority=None)
+
+
+def _application_path(application_id: str) -> str:
+    return f"{ROOT}/apps/{quote(application_id, safe='')}"
+
+
+def _parse_active_info(reply: Json) -> ClusterInfo:
+    info = reply["clusterInfo"]
+    # This is the one call that a standby answers itself.
+    if info["haState"] != "ACTIVE":
+        raise Unreachable(f"A ResourceManager is {info['haState'].lower()}.")
+    return ClusterInfo(info["hadoopVersion"], info["haState"], moment(info["startedOn"]))
+
+
+def _parse_overview(reply: Json) -> Scheduler:
+    return Scheduler(
+        type=reply["schedulerType"].removesuffix(" Scheduler").lower(),
+        maximum_allocation=parse_resources(reply["maximumAllocation"]),
+        max_priority=int(reply["applicationPriority"]),
+    )

@@ -1,0 +1,181 @@
+"""HDFS over its REST API. Paths are absolute, and not percent-encoded."""
+
+import contextlib
+import posixpath
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+import requests
+
+from devices.errors import Refused, Unreachable
+
+from .replies import Json, items
+from .service import TIMEOUT_SECONDS, Service, check, send
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 256 * 1024
+
+
+class DataNodeUnreachable(Unreachable):
+    """The NameNode answered, but the DataNode that it sent us to did not."""
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    path: str
+    is_directory: bool
+    size: int
+    modified_ms: int
+    owner: str
+    permission: int
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+
+class WebHdfs:
+    """Acts as `user`, on whichever NameNode of `urls` is active."""
+
+    def __init__(
+        self, urls: str | Sequence[str], user: str, timeout: float = TIMEOUT_SECONDS
+    ) -> None:
+        self._service = Service("NameNode", urls, user, timeout)
+
+    def default_fs(self) -> str | None:
+        """The `hdfs://` URI of the root, or None if the NameNode keeps its settings private."""
+        try:
+            return self._service.setting("fs.defaultFS")
+        except Refused:
+            return None
+
+    def home(self) -> str:
+        """The folder may not exist."""
+        return self._ask("GET", "GETHOMEDIRECTORY", "/", lambda reply: str(reply["Path"]))
+
+    def status(self, path: str) -> FileStatus:
+        return self._ask(
+            "GET", "GETFILESTATUS", path, lambda reply: _parse_status(path, reply["FileStatus"])
+        )
+
+    def list(self, path: str) -> list[FileStatus]:
+        entries = self._ask(
+            "GET", "LISTSTATUS", path, lambda reply: items(reply["FileStatuses"], "FileStatus")
+        )
+        return [_parse_status(path, entry) for entry in entries]
+
+    def mkdirs(self, path: str, permission: int = 0o700) -> None:
+        """Missing parents get `permission` too. A folder that exists is left as it is."""
+        self._ask("PUT", "MKDIRS", path, _is_true, permission=f"{permission:o}")
+
+    def create(
+        self,
+        path: str,
+        content: bytes | IO[bytes],
+        *,
+        permission: int = 0o600,
+        overwrite: bool = False,
+    ) -> FileStatus:
+        """Raises AlreadyExists. Readers can see the file half written, as can a retry."""
+        self._transfer(
+            "PUT", "CREATE", path, content, permission=f"{permission:o}", overwrite=str(overwrite)
+        ).close()
+        return self.status(path)
+
+    def replace(self, path: str, content: bytes | IO[bytes], *, permission: int = 0o600) -> None:
+        """Readers see the old file or the new one, never a part."""
+        draft = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.partial")
+        try:
+            self.create(draft, content, permission=permission)
+            self.rename(draft, path, overwrite=True)
+        except (Refused, DataNodeUnreachable):
+            with contextlib.suppress(Refused, Unreachable):
+                self.delete(draft)
+            raise
+
+    def stream(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
+        """Raises NotFound at once, not on the first block. Empty from the end of the file on."""
+        bounds = {"offset": offset} if length is None else {"offset": offset, "length": length}
+        try:
+            return _blocks(self._transfer("GET", "OPEN", path, None, **bounds))
+        except Refused as refusal:
+            if f"Offset={offset} out of the range" in str(refusal):
+                return iter(())
+            raise
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
+        return b"".join(self.stream(path, offset, length))
+
+    def rename(self, source: str, target: str, *, overwrite: bool = False) -> None:
+        """Atomic. Raises AlreadyExists, or NotFound for the source or the target's folder."""
+        # Without `renameoptions`, a failure is a bare "false" with no reason.
+        query = {
+            "op": "RENAME",
+            "destination": _checked(target),
+            "renameoptions": "OVERWRITE" if overwrite else "NONE",
+        }
+        self._service.call("PUT", _url_path(source), lambda reply: None, query)
+
+    def delete(self, path: str, *, recursive: bool = False) -> bool:
+        """Return whether there was anything to delete."""
+        return self._ask("DELETE", "DELETE", path, _is_true, recursive=str(recursive))
+
+    def _ask(
+        self, method: str, op: str, path: str, parse: Callable[[Any], T], **query: str | int
+    ) -> T:
+        return self._service.json(method, _url_path(path), parse, {"op": op, **query})
+
+    def _transfer(
+        self, method: str, op: str, path: str, content: bytes | IO[bytes] | None, **query: str | int
+    ) -> requests.Response:
+        url = self._ask(
+            method, op, path, lambda reply: str(reply["Location"]), noredirect="true", **query
+        )
+        try:
+            reply = send(_data_node(url), method, url, self._service.timeout, data=content)
+            check(_data_node(url), reply)
+        except Unreachable as error:
+            raise DataNodeUnreachable(str(error)) from error
+        return reply
+
+
+def _blocks(reply: requests.Response) -> Iterator[bytes]:
+    with reply:
+        try:
+            yield from reply.iter_content(BLOCK_BYTES)
+        except requests.RequestException as error:
+            raise DataNodeUnreachable(f"{_data_node(reply.url)} broke off its answer.") from error
+
+
+def _data_node(url: str) -> str:
+    return f"The DataNode at {urlsplit(url).netloc}"
+
+
+def _checked(path: str) -> str:
+    # An HTTP client resolves `..` on its own, which would reach another file.
+    if not path.startswith("/") or {".", ".."} & set(path.split("/")):
+        raise Refused(f"{path!r} is not a plain absolute HDFS path.")
+    return path
+
+
+def _url_path(path: str) -> str:
+    return f"/webhdfs/v1{quote(_checked(path))}"
+
+
+def _is_true(reply: Json) -> bool:
+    return bool(reply["boolean"])
+
+
+def _parse_status(path: str, status: Json) -> FileStatus:
+    return FileStatus(
+        path=posixpath.join(path, status["pathSuffix"]) if status["pathSuffix"] else path,
+        is_directory=status["type"] == "DIRECTORY",
+        size=int(status["length"]),
+        modified_ms=int(status["modificationTime"]),
+        owner=status["owner"],
+        permission=int(status["permission"], 8),
+    )
