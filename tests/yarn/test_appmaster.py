@@ -1,0 +1,291 @@
+import contextlib
+import dataclasses
+import io
+import socket
+import zipfile
+
+import psutil
+import pytest
+
+from devices.yarn import GPU, NodeManager
+from jobs.engines.yarn.appmaster import JAR
+from jobs.engines.yarn.appmaster.build import HASH_ENTRY, sources_hash
+from jobs.engines.yarn.appmaster.plan import LocalFile, Plan
+from jobs.engines.yarn.appmaster.status import Cause, Phase, parse_status
+from tests.support import wait_for
+from tests.yarn.toy_job import COMMAND, USER, ToyJob, task
+
+NPU = "example.com/npu"
+
+
+@pytest.fixture
+def new_job(sandbox):
+    jobs = []
+
+    def make():
+        jobs.append(ToyJob(sandbox))
+        return jobs[-1]
+
+    yield make
+    for job in jobs:
+        if job.id:
+            job.yarn.kill(job.id)
+
+
+@pytest.fixture
+def job(new_job):
+    return new_job()
+
+
+def launched(status):
+    return sorted((c for c in status.containers if c.launched_at), key=lambda c: c.task)
+
+
+def node_of(container):
+    return NodeManager(f"http://{container.node_http}", USER)
+
+
+def await_death(job, container):
+    pid = job.notes(container)["pid"]
+    wait_for(lambda: not psutil.pid_exists(pid), what="the runner's death")
+
+
+def test_jar_was_built_from_the_current_sources_for_java_8():
+    with zipfile.ZipFile(JAR) as jar:
+        assert jar.read(HASH_ENTRY).decode() == sources_hash(), (
+            "Run `python -m jobs.engines.yarn.appmaster.build`."
+        )
+        assert int.from_bytes(jar.read("gpuyard/ApplicationMaster.class")[6:8]) == 52
+
+
+@pytest.mark.parametrize("value", ['a"b', "$HOME", "`id`", "a\\", "a\nb", "{}}", "<LOG_DIR>"])
+def test_variable_that_yarn_would_expand_is_refused(value):
+    with pytest.raises(ValueError, match="IMAGE"):
+        task("run", environment={"IMAGE": value})
+
+
+@pytest.mark.parametrize(
+    ("name", "uri"), [("$(id)", "hdfs:///a"), ("a", "hdfs:///%24HOME"), ("..", "hdfs:///a")]
+)
+def test_file_name_that_yarn_would_expand_is_refused(name, uri):
+    with pytest.raises(ValueError, match="safely"):
+        LocalFile(name, uri, 1, 1)
+
+
+def test_plan_that_could_never_finish_is_refused():
+    with pytest.raises(ValueError, match="background"):
+        Plan("hdfs:///a", "true", [task("run", background=True)])
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 2}', b'{"format": 1}', b"\xff"])
+def test_damaged_status_is_a_value_error(content):
+    with pytest.raises(ValueError):
+        parse_status(content)
+
+
+@pytest.mark.yarn
+def test_gang_starts_with_its_devices_and_stops_at_the_marker(job):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as project:
+        project.writestr("train.py", "")
+    awkward = " a=b:c #!é 訓練 🙂 '"
+    job.submit(
+        task("run", gpus=3, node_label="fast"),
+        task("run", gpus=2, environment={"AWKWARD": awkward}),
+        task("run", resources={NPU: 1}),
+        files=[job.stage("project.zip", archive.getvalue(), type="ARCHIVE")],
+        command=f"test -f project.zip/train.py && {COMMAND}",
+    )
+    first, second, third = containers = launched(job.await_phase(Phase.RUNNING))
+
+    assert first.node == "127.0.0.3"
+    assert max(c.granted_at for c in containers) <= min(c.launched_at for c in containers)
+    held = [[gpu.container_id for gpu in node_of(c).gpus()].count(c.id) for c in containers]
+    assert held == [3, 2, 0]
+    assert [npu.container_id for npu in node_of(third).devices(NPU)].count(third.id) == 1
+    assert job.application().gpus == 5
+    wait_for(lambda: all("go" in job.notes(c) for c in containers))
+
+    job.request_stop(12.5)
+    status = job.await_end()
+
+    assert (status.stop.cause, status.stop.task) == (Cause.REQUESTED, None)
+    assert job.application().final_status == "KILLED"
+    assert [c.exit_status for c in launched(status)] == [0, 0, 0]
+    for index, container in enumerate(containers):
+        notes = job.notes(container)
+        assert notes["environment"]["GPUYARD_TASK"] == str(index)
+        assert (notes["go"], notes["stop"]) == ("go task-0 task-1 task-2", "stop 12.5")
+        assert not notes["has_master_token"]
+    assert job.notes(second)["environment"]["AWKWARD"] == awkward
+    file = job.hdfs.status(f"{job.folder}/status.json")
+    assert (file.owner, file.permission) == (USER, 0o600)
+
+
+@pytest.mark.yarn
+def test_background_task_is_stopped_when_the_rest_finish_and_nothing_runs_twice(job):
+    job.submit(task("run", background=True), task("finish"), grace_seconds=20)
+    status = job.await_end()
+
+    assert status.stop.cause == Cause.FINISHED
+    assert job.application().final_status == "SUCCEEDED"
+    assert job.notes(launched(status)[0])["stop"] == "stop 20.0"
+
+    job.start_master()
+
+    assert job.await_end() == status
+    assert job.application().final_status == "FAILED"
+    assert "has run before" in job.application().diagnostics
+
+
+@pytest.mark.yarn
+@pytest.mark.parametrize(
+    ("behaviour", "exit_status", "wording"),
+    [("fail", 1, "failed"), ("crash", 7, "ended with exit status 7")],
+)
+def test_first_failure_stops_the_rest(job, behaviour, exit_status, wording):
+    status = job.submit(task("run"), task("run"), task(behaviour), task("run")).await_end()
+
+    assert (status.stop.cause, status.stop.task) == (Cause.FAILED, 2)
+    assert [c.exit_status for c in launched(status)] == [0, 0, exit_status, 0]
+    assert job.application().final_status == "FAILED"
+    assert job.application().diagnostics == f"Task 2 on {launched(status)[2].node} {wording}."
+
+
+@pytest.mark.yarn
+def test_file_that_cannot_be_localized_fails_the_attempt(job):
+    changed = dataclasses.replace(job.stage("data", b"1"), timestamp=1)
+    status = job.submit(task("finish"), files=[changed]).await_end()
+
+    assert status.stop.cause == Cause.FAILED
+    assert "changed on src filesystem" in launched(status)[0].diagnostics
+
+
+@pytest.mark.yarn
+def test_silent_task_is_lost_and_one_that_will_not_stop_is_killed(job):
+    timing = {"heartbeat_timeout_seconds": 3, "grace_seconds": 0.5, "sync_seconds": 0.5}
+    status = job.submit(task("stubborn"), task("fall_silent"), **timing).await_end()
+    stubborn, silent = launched(status)
+
+    assert (status.stop.cause, status.stop.task) == (Cause.LOST, 1)
+    assert (stubborn.lost, silent.lost) == (False, True)
+    assert silent.last_seen_at < silent.released_at < stubborn.released_at
+    await_death(job, stubborn)
+    await_death(job, silent)
+
+
+@pytest.mark.yarn
+def test_no_task_goes_ahead_when_one_never_registers(job):
+    status = job.submit(task("run"), task("mute"), registration_timeout_seconds=5).await_end()
+    waiting, mute = launched(status)
+
+    assert (status.stop.cause, status.stop.task) == (Cause.LOST, 1)
+    assert "stop" in job.notes(waiting)
+    assert "go" not in job.notes(waiting)
+    await_death(job, mute)
+
+
+@pytest.mark.yarn
+@pytest.mark.parametrize(
+    ("request_", "reason"),
+    [
+        ({"gpus": 5}, GPU),
+        ({"resources": {"acme.com/tpu": 1}}, "acme.com/tpu is not among yarn.resource-types"),
+    ],
+)
+def test_request_that_yarn_rejects_ends_the_attempt(job, request_, reason):
+    status = job.submit(task("run"), task("run", **request_)).await_end()
+
+    assert status.stop.cause == Cause.REFUSED
+    assert reason in status.stop.message
+    assert launched(status) == []
+
+
+@pytest.mark.yarn
+def test_attempt_stopped_before_it_began_asks_for_nothing(job):
+    job.request_stop(30)
+    status = job.submit(task("run")).await_end()
+
+    assert (status.stop.cause, status.containers) == (Cause.REQUESTED, ())
+
+
+@pytest.mark.yarn
+def test_two_gangs_that_each_hold_a_part_both_finish(new_job):
+    # Each gang needs six of the eight GPUs, and gets two while the blocker holds four.
+    blocker = new_job().submit(task("run", gpus=4))
+    blocker.await_phase(Phase.RUNNING)
+    timing = {"patience_seconds": 2, "backoff_base_seconds": 1, "backoff_cap_seconds": 4}
+    gangs = [new_job().submit(*[task("finish", gpus=2)] * 3, **timing) for _ in range(2)]
+    for gang in gangs:
+        status = gang.await_status(lambda status: status.phase == Phase.BACKING_OFF)
+        assert status.retry_at > min(c.released_at for c in status.containers)
+        assert all(c.released_at and not c.launched_at for c in status.containers)
+
+    blocker.request_stop(0)
+
+    for gang in gangs:
+        status = gang.await_end()
+        assert status.stop.cause == Cause.FINISHED
+        assert status.round > 1
+        assert [c.task for c in launched(status)] == [0, 1, 2]
+        assert len(status.containers) > 3
+
+
+@pytest.mark.yarn
+def test_bad_clients_are_denied_and_harm_nothing(job):
+    [container] = launched(job.submit(task("run")).await_phase(Phase.RUNNING))
+    host, port = job.notes(container)["environment"]["GPUYARD_APPMASTER"].split(":")
+
+    def ask(request):
+        with socket.create_connection((host, int(port)), timeout=30) as master:
+            master.sendall(request)
+            return master.makefile().readline()
+
+    secret = job.secret.encode()
+    with contextlib.ExitStack() as idle:
+        for _ in range(50):
+            idle.enter_context(socket.create_connection((host, int(port)))).sendall(b"half a li")
+        for request in [
+            b"wrong 0 failed x\n",
+            secret + b" 1 failed x\n",
+            secret + b" -1 failed x\n",
+            secret + b" 0 dancing x\n",
+            b"\xff\x00\n",
+            b"x" * 4096,
+        ]:
+            assert ask(request) == "denied\n"
+        assert ask(secret + b" 0 ready other\n") == "go task-0\n"
+
+
+@pytest.mark.yarn
+def test_job_outlasts_an_hdfs_outage(job, sandbox):
+    job.submit(task("run"), heartbeat_timeout_seconds=3).await_phase(Phase.RUNNING)
+    sandbox.kill_datanode()
+    try:
+        [log] = sandbox.folder.glob(f"node-*/containers/{job.id}/*_000001/stderr")
+        wait_for(lambda: "Could not write" in log.read_text(), 60)
+    finally:
+        sandbox.start_datanode()
+    job.request_stop(0)
+
+    assert job.await_end().stop.cause == Cause.REQUESTED
+
+
+@pytest.mark.yarn
+def test_lost_node_ends_a_running_job_but_not_a_waiting_one(job, new_job, sandbox):
+    job.submit(task("run", node_label="fast"), heartbeat_timeout_seconds=600)
+    waiting = new_job().submit(*[task("run", 4, node_label="fast")] * 2, patience_seconds=500)
+    job.await_phase(Phase.RUNNING)
+    waiting.await_status(lambda status: status.containers)
+    sandbox.kill_node(1, containers=True)
+    try:
+        status = job.await_end()
+        [node] = [node for node in job.yarn.nodes() if node.host == "127.0.0.3"]
+    finally:
+        sandbox.start_node(1)
+
+    assert (status.stop.cause, status.stop.task) == (Cause.LOST, 0)
+    assert launched(status)[0].exit_status == -100
+    assert (node.state, node.http_address) == ("LOST", None)
+    lost, replacement = waiting.await_status(lambda status: len(status.containers) == 2).containers
+    assert (lost.lost, lost.launched_at, replacement.released_at) == (True, None, None)
