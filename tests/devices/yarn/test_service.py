@@ -1,4 +1,4 @@
-"""How the clients treat addresses that misbehave in ways the sandbox cannot be made to."""
+"""How the clients treat addresses that are dead, on standby or not Hadoop at all."""
 
 import json
 import socket

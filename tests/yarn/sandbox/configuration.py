@@ -1,5 +1,6 @@
 """Hadoop's configuration files for the sandbox."""
 
+import os
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -133,12 +134,14 @@ def _node(folder: Path, addresses: dict[str, str], node: int) -> Settings:
         "vmem-check-enabled": "false",
         "disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
         "env-whitelist": "JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,"
-        "HADOOP_YARN_HOME,HADOOP_CONF_DIR,PATH,LANG",
+        "HADOOP_YARN_HOME,HADOOP_CONF_DIR,LANG",
+        # Whitelisting PATH does nothing: the launch script's bash has set its own by then.
+        "force.path": os.environ.get("PATH", os.defpath),
         "container-executor.class": "sandbox.DeviceAssigningExecutor",
         "linux-container-executor.path": folder / "container-executor",
         "linux-container-executor.cgroups.mount-path": folder / "cgroup",
         "resource-plugins": "yarn.io/gpu",
-        "resource-plugins.gpu.path-to-discovery-executables": folder / "nvidia-smi",
+        "resource-plugins.gpu.path-to-discovery-executables": folder,
         "pluggable-device-framework.enabled": "true",
         "pluggable-device-framework.device-classes": "sandbox.SimulatedNpuPlugin",
     }
