@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import io
+import os
 import socket
 import zipfile
 
@@ -116,6 +117,7 @@ def test_gang_starts_with_its_devices_and_stops_at_the_marker(job):
         notes = job.notes(container)
         assert notes["environment"]["GPUYARD_TASK"] == str(index)
         assert (notes["go"], notes["stop"]) == ("go task-0 task-1 task-2", "stop 12.5")
+        assert os.environ["PATH"] in notes["environment"]["PATH"]
         assert not notes["has_master_token"]
     assert job.notes(second)["environment"]["AWKWARD"] == awkward
     file = job.hdfs.status(f"{job.folder}/status.json")
@@ -198,6 +200,7 @@ def test_request_that_yarn_rejects_ends_the_attempt(job, request_, reason):
 
     assert status.stop.cause == Cause.REFUSED
     assert reason in status.stop.message
+    assert "\n" not in status.stop.message
     assert launched(status) == []
 
 

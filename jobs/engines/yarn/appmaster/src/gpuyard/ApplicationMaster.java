@@ -69,7 +69,8 @@ public final class ApplicationMaster {
       news.getAllocatedContainers().forEach(attempt::granted);
       news.getCompletedContainersStatuses().forEach(attempt::completed);
     } catch (InvalidResourceRequestException refusal) {
-      attempt.refuse(refusal.getMessage());
+      // The ResourceManager's stack trace follows the reason.
+      attempt.refuse(refusal.getMessage().split("\n", 2)[0]);
     }
   }
 }
