@@ -1,0 +1,27 @@
+"""The real settings, on a state folder of this test process's own."""
+
+import atexit
+import os
+import tempfile
+from pathlib import Path
+
+from jobs.localization.workspace import remove_tree
+
+for name in [name for name in os.environ if name.startswith("GPUYARD_")]:
+    del os.environ[name]
+os.environ.pop("REDIS_URL", None)
+# Never the operator's DATABASE_URL by accident: tests name their server on purpose.
+os.environ["DATABASE_URL"] = os.environ.get("TEST_DATABASE_URL", "")
+os.environ["GPUYARD_HOME"] = tempfile.mkdtemp(prefix="gpuyard-test-")
+atexit.register(remove_tree, Path(os.environ["GPUYARD_HOME"]))
+
+from portal.settings import *  # noqa: E402, F403
+from portal.settings import DATABASES, HOME  # noqa: E402
+
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+SIMULATED_GPUS = 4
+LOCAL_CPUS = 8
+LOCAL_MEMORY_MIB = 32768
+TIME_ZONE = "Europe/Berlin"

@@ -1,0 +1,42 @@
+import os
+import shutil
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def unavailable(what):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what}, and CI may not skip for that")
+    pytest.skip(what)
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            unavailable(f"{program} is not installed")
+
+
+def shared_data(relative):
+    path = ROOT.parent / "shared" / "data" / relative
+    if not path.exists():
+        pytest.skip(f"the public capture {relative} is not beside the checkout")
+    return path
+
+
+def wait_for(condition, timeout=30, what=""):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
