@@ -1,0 +1,35 @@
+"""Runs vendor tools, whose driver calls can hang for good."""
+
+import subprocess
+import tempfile
+
+from devices.errors import Unreachable
+
+TIMEOUT_SECONDS = 20
+
+_stuck: dict[str, subprocess.Popen[bytes]] = {}
+
+
+def run_tool(*command: str) -> bytes:
+    name = command[0]
+    if name in _stuck and _stuck[name].poll() is None:
+        raise Unreachable(f"{name} is still stuck in the driver from an earlier call.")
+    # Files rather than pipes, and no wait after KILL: a process stuck in a driver ignores it.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+            )
+            process.wait(TIMEOUT_SECONDS)
+        except OSError as error:
+            raise Unreachable(f"{name} could not be run: {error.strerror}.") from error
+        except subprocess.TimeoutExpired:
+            process.kill()
+            _stuck[name] = process
+            raise Unreachable(f"{name} gave no answer in {TIMEOUT_SECONDS} seconds.") from None
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            words = (errors.read(500) + output.read(500)).decode(errors="replace").strip()
+            raise Unreachable(f"{name} failed with code {process.returncode}: {words}")
+        return output.read()
