@@ -1,0 +1,162 @@
+"""What every engine promises, and the plain values that cross that line.
+
+Engines raise `Unreachable` for "try later" and `Refused` for "give up". Times are Unix seconds.
+"""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Protocol
+
+from jobs.engines.folder import AttemptFolder
+from jobs.localization.unpacking import Limits
+from jobs.localization.workspace import Entry
+
+
+@dataclass(frozen=True)
+class TaskLaunch:
+    role: str
+    rank: int
+    command: str
+    cpus: float
+    memory_mib: int
+    background: bool = False
+    device_counts: dict[str, int] = field(default_factory=dict)
+    # The next three are filled in where the portal chooses the devices, as it does locally.
+    devices: dict[str, list[str]] = field(default_factory=dict)
+    device_files: list[str] = field(default_factory=list)
+    device_variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launch:
+    folder: str  # The attempt's folder, relative to wherever the engine keeps them.
+    job_id: int
+    attempt: int
+    name: str
+    user: str
+    user_id: int
+    tasks: list[TaskLaunch]
+    limits: Limits
+    files: list[Entry] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    environment: str | None = None
+    time_limit_seconds: int | None = None
+    grace_seconds: int = 30
+    previous_folder: str | None = None
+    queue: str | None = None
+    priority: int = 0
+    node_label: str | None = None
+    image: str | None = None
+
+    def for_runner(self) -> dict[str, Any]:
+        """The part of `launch.json` that is the same on every engine."""
+        shared = ("job_id", "attempt", "user", "variables", "environment")
+        limits = ("time_limit_seconds", "grace_seconds")
+        return {name: getattr(self, name) for name in shared + limits} | {
+            "tasks": [asdict(task) for task in self.tasks],
+            "read_only": [entry.destination for entry in self.files if not entry.writable],
+        }
+
+
+@dataclass(frozen=True)
+class Handle:
+    folder: str
+    tasks: int
+    application: str = ""
+
+
+@dataclass(frozen=True)
+class Grant:
+    """A span during which a task held its share of a node."""
+
+    id: str
+    task: int
+    node: str
+    granted_at: float
+    released_at: float | None = None
+    estimated: bool = False
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """`reason` is None for success, `stopped` if gpuyard ended the task, or else a job's reason."""
+
+    reason: str | None
+    exit_code: int | None
+    exited_at: float
+    ended_at: float
+    message: str = ""
+    estimated: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.reason not in (None, "stopped")
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    started_at: float | None = None
+    isolation: str = ""
+    devices: dict[str, list[str] | None] = field(default_factory=dict)
+    result: TaskResult | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    message: str = ""
+    details: str = ""  # The cluster's own words.
+    task: int | None = None
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`ended` means that no process is left and every device can be given to another job."""
+
+    phase: Literal["queued", "scheduled", "running", "stopping", "ended"]
+    tasks: list[TaskReport]
+    grants: list[Grant] = field(default_factory=list)  # Only where the cluster does the placing.
+    failure: Failure | None = None  # The first one; later ones are mostly its echoes.
+    waiting: str = ""
+
+
+def first_failure(tasks: list[TaskReport]) -> Failure | None:
+    failed = [
+        (task.result, n) for n, task in enumerate(tasks) if task.result and task.result.failed
+    ]
+    if not failed:
+        return None
+    result, index = min(failed, key=lambda pair: pair[0].exited_at)
+    assert result.reason
+    return Failure(result.reason, result.message, task=index, exit_code=result.exit_code)
+
+
+def read_report(folder: AttemptFolder, index: int) -> TaskReport:
+    """What a task's runner has written so far."""
+    # The result first: a task that has one cannot start afterwards.
+    result, started = folder.result(index), folder.started(index) or {}
+    names = ("reason", "exit_code", "exited_at", "ended_at", "message")
+    return TaskReport(
+        started_at=started.get("started_at"),
+        isolation=started.get("isolation", ""),
+        devices=started.get("devices", {}),
+        result=TaskResult(**{name: result[name] for name in names}) if result else None,
+    )
+
+
+class Engine(Protocol):
+    def prepare(self, launch: Launch) -> None:
+        """Put the files, and the previous attempt's outputs, in place. Slow; holds no device."""
+
+    def start(self, launch: Launch) -> Handle:
+        """Repeating a launch returns the first handle, and runs nothing twice."""
+
+    def observe(self, handle: Handle) -> Observation: ...
+
+    def stop(self, handle: Handle, grace_seconds: int) -> None:
+        """Repeat until the work has ended. Succeeds when it already has."""
+
+    def tidy(self, folder: str) -> None:
+        """Remove what an ended attempt no longer needs. Logs, results and outputs stay."""
+
+    def folder(self, folder: str) -> AttemptFolder: ...

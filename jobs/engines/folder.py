@@ -1,0 +1,94 @@
+"""Reads an attempt's folder, wherever it is kept."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from devices.errors import NotFound
+from jobs.runner import layout
+
+
+@dataclass(frozen=True)
+class Item:
+    path: str
+    size: int
+    is_folder: bool = False
+
+    @property
+    def printable(self) -> str:
+        """The path, with a question mark for each byte that is not UTF-8."""
+        return self.path.encode(errors="replace").decode()
+
+
+class Store(Protocol):
+    """Paths are relative to the attempt's folder. What is missing raises `NotFound`."""
+
+    def size(self, path: str) -> int:
+        """Of a file; a folder is not found."""
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]: ...
+
+    def children(self, path: str) -> list[Item]:
+        """Each item's path is its bare name."""
+
+
+class AttemptFolder:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def document(self, path: str) -> dict[str, Any] | None:
+        try:
+            document: dict[str, Any] = json.loads(b"".join(self._store.read(path)))
+        except NotFound:
+            return None
+        return document
+
+    def started(self, task: int) -> dict[str, Any] | None:
+        return self.document(layout.task_file(task, layout.STARTED))
+
+    def result(self, task: int) -> dict[str, Any] | None:
+        return self.document(layout.task_file(task, layout.RESULT))
+
+    def log_size(self, task: int) -> int:
+        try:
+            return self._store.size(layout.task_file(task, layout.LOG))
+        except NotFound:
+            return 0
+
+    def read_log(self, task: int, offset: int, length: int) -> Iterator[bytes]:
+        if length <= 0:
+            return iter(())
+        return self._store.read(layout.task_file(task, layout.LOG), offset, length)
+
+    def has_outputs(self) -> bool:
+        return bool(self._children(layout.OUTPUTS))
+
+    def outputs(self, after: str = "") -> Iterator[Item]:
+        """Files in order of their path's parts, from just past `after`."""
+        cursor = after.split("/") if after else []
+        pending = [Item("", 0, is_folder=True)]
+        while pending:
+            item = pending.pop()
+            parts = item.path.split("/") if item.path else []
+            if not item.is_folder:
+                if parts > cursor:
+                    yield item
+            elif parts >= cursor[: len(parts)]:
+                children = self._children("/".join([layout.OUTPUTS, *parts]))
+                pending += [
+                    Item("/".join([*parts, child.path]), child.size, child.is_folder)
+                    for child in sorted(children, key=lambda child: child.path, reverse=True)
+                ]
+
+    def open_output(self, path: str) -> tuple[int, Iterator[bytes]]:
+        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+            raise NotFound(f"There is no output named {path}.")
+        size = self._store.size(f"{layout.OUTPUTS}/{path}")
+        return size, self._store.read(f"{layout.OUTPUTS}/{path}", 0, size)
+
+    def _children(self, path: str) -> list[Item]:
+        try:
+            return self._store.children(path)
+        except NotFound:
+            return []

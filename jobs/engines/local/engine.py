@@ -1,0 +1,178 @@
+"""Runs tasks on the portal's own machine, each under a detached runner.
+
+A runner and its supervisor hold an flock on the task's `alive` file, so the kernel itself tells
+us, across restarts of anything, whether a task still has processes.
+"""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jobs.runner
+from devices.errors import Refused
+from jobs.engines.base import (
+    Handle,
+    Launch,
+    Observation,
+    TaskReport,
+    TaskResult,
+    first_failure,
+    read_report,
+)
+from jobs.engines.folder import AttemptFolder
+from jobs.engines.local.bubblewrap import Confinement
+from jobs.engines.local.disk import DiskStore
+from jobs.engines.local.environments import ensure_default_environment, interpreter_folders
+from jobs.localization.workspace import build_work_folder, everything_in, remove_tree
+from jobs.runner import documents, layout
+
+RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
+LOST = "The task ended without leaving a result: its runner was killed, or the machine went down."
+
+
+@dataclass(frozen=True)
+class LocalEngine:
+    home: Path
+    confinement: Confinement | None = None
+
+    @property
+    def default_environment(self) -> Path:
+        return self.home / "environment"
+
+    def prepare(self, launch: Launch) -> None:
+        root = self._root(launch.folder)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not launch.environment:
+            ensure_default_environment(self.default_environment)
+        outputs = root / layout.OUTPUTS
+        if launch.previous_folder and not outputs.exists():
+            previous = self._root(launch.previous_folder) / layout.OUTPUTS
+            if previous.exists():
+                previous.rename(outputs)
+        for shared in (outputs, self._cache(launch)):
+            shared.mkdir(parents=True, exist_ok=True)
+            self._hand_over(shared)
+        for index in range(len(launch.tasks)):
+            scratch = root / layout.task_file(index, layout.SCRATCH)
+            build_work_folder(launch.files, scratch / "work", launch.limits)
+            (scratch / "home").mkdir(exist_ok=True)
+            for path in (scratch / "home", *everything_in(scratch / "work")):
+                self._hand_over(path)
+
+    def start(self, launch: Launch) -> Handle:
+        root = self._root(launch.folder)
+        environment = Path(launch.environment or self.default_environment)
+        try:
+            readable = interpreter_folders(environment)
+            document = launch.for_runner() | {
+                "environment": str(environment),
+                "default_environment": not launch.environment,
+                "cache": str(self._cache(launch)),
+                "confinement": self.confinement and self.confinement.with_readable(readable),
+            }
+            documents.write_once(str(root / layout.LAUNCH), document)
+            for index in range(len(launch.tasks)):
+                self._start_runner(root, index)
+        except OSError as error:
+            # Tasks that did start are still waiting for the rest, and must not wait for ever.
+            self.stop(Handle(launch.folder, len(launch.tasks)), 0)
+            raise Refused(f"The job could not be started: {error}.") from error
+        return Handle(launch.folder, len(launch.tasks))
+
+    def observe(self, handle: Handle) -> Observation:
+        alive = [self._is_alive(handle, index) for index in range(handle.tasks)]
+        tasks = [self._report(handle, index, alive[index]) for index in range(handle.tasks)]
+        failure = first_failure(tasks)
+        if not any(alive):
+            return Observation("ended", tasks, failure=failure)
+        if failure or (self._root(handle.folder) / layout.STOP).exists():
+            return Observation("stopping", tasks, failure=failure)
+        if all(task.started_at for task in tasks):
+            return Observation("running", tasks)
+        return Observation("scheduled", tasks, waiting="Starting.")
+
+    def stop(self, handle: Handle, grace_seconds: int) -> None:
+        marker = self._root(handle.folder) / layout.STOP
+        if marker.parent.exists() and not marker.exists():
+            request = {"grace_seconds": grace_seconds, "requested_at": time.time()}
+            documents.write_once(str(marker), request)
+
+    def tidy(self, folder: str) -> None:
+        for scratch in self._root(folder).glob(f"tasks/*/{layout.SCRATCH}"):
+            remove_tree(scratch)
+
+    def folder(self, folder: str) -> AttemptFolder:
+        return AttemptFolder(DiskStore(self._root(folder)))
+
+    def wait_for_start(self, handle: Handle, index: int) -> None:
+        """Block until a task's command has started, or never will."""
+        started = self._task_file(handle, index, layout.STARTED)
+        while not started.exists() and self._is_alive(handle, index):
+            time.sleep(0.02)
+
+    def wait_for_end(self, handle: Handle, index: int) -> None:
+        """Block, at no cost, until a task has no process left."""
+        with self._task_file(handle, index, layout.ALIVE).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def _start_runner(self, root: Path, index: int) -> None:
+        task = (root / layout.task_file(index, layout.ALIVE)).parent
+        lock = os.open(task / layout.ALIVE, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A runner says that it is ready before it runs anything.
+            if (task / layout.READY).exists() or (task / layout.RESULT).exists():
+                return
+            arguments = [RUNNER, "local", root, str(index), str(lock)]
+            with (task / "runner.log").open("ab") as errors:
+                subprocess.run(
+                    [sys.executable, "-I", "-S", *map(str, arguments)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=errors,
+                    stderr=errors,
+                    cwd="/",
+                    env={"LANG": "C.UTF-8"},
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+        except BlockingIOError:
+            return
+        finally:
+            os.close(lock)
+
+    def _is_alive(self, handle: Handle, index: int) -> bool:
+        try:
+            with self._task_file(handle, index, layout.ALIVE).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def _report(self, handle: Handle, index: int, alive: bool) -> TaskReport:
+        report = read_report(self.folder(handle.folder), index)
+        if alive or report.result:
+            return report
+        heartbeat = self._task_file(handle, index, layout.ALIVE)
+        last_seen = heartbeat.stat().st_mtime if heartbeat.exists() else time.time()
+        last_seen = max(last_seen, report.started_at or 0)
+        lost = TaskResult("lost", None, last_seen, last_seen, LOST, estimated=True)
+        return replace(report, result=lost)
+
+    def _hand_over(self, path: Path) -> None:
+        if self.confinement and (uid := self.confinement.uid) is not None:
+            os.chown(path, uid, uid, follow_symlinks=False)
+
+    def _root(self, folder: str) -> Path:
+        return self.home / "attempts" / folder
+
+    def _cache(self, launch: Launch) -> Path:
+        return self.home / "caches" / str(launch.user_id)
+
+    def _task_file(self, handle: Handle, index: int, name: str) -> Path:
+        return self._root(handle.folder) / layout.task_file(index, name)

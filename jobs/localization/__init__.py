@@ -1,0 +1,1 @@
+"""Puts a job's files where its tasks expect them."""

@@ -1,0 +1,26 @@
+"""`python -I -S __main__.py local FOLDER TASK LOCK`, or `... supervise CONTROL`."""
+
+import os
+import sys
+
+
+def main(mode: str, *arguments: str) -> int:
+    if mode == "supervise":
+        from jobs.runner.supervisor import supervise
+
+        return supervise(control=int(arguments[0]))
+
+    # Leave the worker that started us: restarting the portal must not touch a job.
+    if os.fork():
+        os._exit(0)
+    from jobs.runner.local import LocalHost
+    from jobs.runner.task import run_task
+
+    folder, index, lock = arguments
+    return run_task(LocalHost(folder, int(index), int(lock)))
+
+
+if __name__ == "__main__":
+    # Last on the path, so that nothing installed beside `jobs` hides the standard library.
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,91 @@
+"""Turns a launch into the process to start, and the variables that the user's shell gets."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NamedTuple
+
+from jobs.runner import confinement, layout
+from jobs.runner.host import Host, LaunchError
+
+SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+SCRIPT = "command.sh"
+
+
+class Command(NamedTuple):
+    supervisor: list[str]
+    shell: list[str]
+    variables: dict[str, str]
+    folder: str
+
+
+def build_command(host: Host, own_variables: dict[str, str]) -> Command:
+    launch, task = host.launch, host.launch["tasks"][host.index]
+    _write(os.path.join(host.scratch, SCRIPT), task["command"] + "\n")
+    environment = launch["environment"]
+    if not os.path.isdir(os.path.join(environment, "bin")):
+        raise LaunchError(f"The environment {environment} has no bin folder on this node.")
+
+    python = [os.path.realpath(sys.executable), "-I", "-S"]
+    if host.confinement:
+        scratch, outputs = layout.CONFINED_ROOT, f"{layout.CONFINED_ROOT}/{layout.OUTPUTS}"
+        # The default environment lies in the state folder, which a task does not see.
+        seen_at = f"{scratch}/environment" if launch["default_environment"] else environment
+        supervisor = confinement.confine(
+            [*python, f"{confinement.RUNNER}/__main__.py", "supervise"],
+            host.confinement,
+            mounts=[(environment, seen_at, False), *_task_mounts(host)],
+            device_files=task["device_files"],
+        )
+        environment = seen_at
+    else:
+        scratch, outputs = host.scratch, host.outputs
+        supervisor = [*python, os.path.abspath(sys.argv[0]), "supervise"]
+
+    home = f"{scratch}/home"
+    variables = {
+        "HOME": home,
+        "USER": launch["user"],
+        "LOGNAME": launch["user"],
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(max(1, int(task["cpus"]))),
+        "GPUYARD_JOB_ID": str(launch["job_id"]),
+        "GPUYARD_ATTEMPT": str(launch["attempt"]),
+        "GPUYARD_OUTPUT_DIR": outputs,
+        **own_variables,
+        **launch["variables"],
+        **task["device_variables"],
+    }
+    path = variables.get("PATH", SYSTEM_PATH)
+    variables["PATH"] = f"{environment}/bin:{home}/.local/bin:{path}"
+    is_conda = os.path.isdir(os.path.join(launch["environment"], "conda-meta"))
+    variables["CONDA_PREFIX" if is_conda else "VIRTUAL_ENV"] = environment
+    shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
+    return Command(supervisor, shell, variables, f"{scratch}/work")
+
+
+def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
+    assert host.confinement
+    root, uid = layout.CONFINED_ROOT, host.confinement["uid"] or os.getuid()
+    # Without an entry of its own, getpass.getuser() raises, and PyTorch calls it on import.
+    passwd = os.path.join(host.scratch, "passwd")
+    entry = f"{host.launch['user']}:x:{uid}:{uid}::{root}/home:/bin/bash"
+    _write(passwd, f"{entry}\nroot:x:0:0::/root:/bin/bash\n")
+    writable = {"work": True, "home": True, SCRIPT: False}
+    writable.update({f"work/{target}": False for target in host.launch["read_only"]})
+    if writable.pop("work/.", None) is not None:
+        writable["work"] = False
+    return [
+        *((f"{host.scratch}/{name}", f"{root}/{name}", flag) for name, flag in writable.items()),
+        (host.launch["cache"], f"{root}/home/.cache", True),
+        (host.outputs, f"{root}/{layout.OUTPUTS}", True),
+        (passwd, "/etc/passwd", False),
+    ]
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(text)

@@ -1,0 +1,83 @@
+"""The bubblewrap command line: an empty root that holds the system and the task's own things."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterable
+
+from jobs.runner.layout import CONFINED_ROOT
+
+SYSTEM_FOLDERS = ("/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+RUNNER = f"{CONFINED_ROOT}/run/jobs/runner"
+
+
+def confine(
+    command: list[str],
+    settings: dict[str, Any],
+    *,
+    mounts: Iterable[tuple[str, str, bool]] = (),
+    device_files: Iterable[str] = (),
+) -> list[str]:
+    """Wrap a command. Each mount is (source, target, writable)."""
+    arguments = [settings["program"], "--die-with-parent", "--as-pid-1"]
+    arguments += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
+    arguments += _system()
+
+    readable = [path for path in settings["readable"] if not _within(path, SYSTEM_FOLDERS)]
+    for path in readable:
+        arguments += _mount(path, path, writable=False)
+    if _within(settings["hidden"], [*SYSTEM_FOLDERS, *readable]):
+        arguments += ["--tmpfs", settings["hidden"]]
+    arguments += _mount(os.path.dirname(__file__), RUNNER, writable=False)
+    for source, target, writable in mounts:
+        arguments += _mount(source, target, writable=writable)
+
+    present = [path for path in device_files if os.path.exists(path)]
+    for path in present:
+        arguments += ["--dev-bind", path, path]
+    arguments += ["--remount-ro", "/", "--chdir", "/"]
+    return [*arguments, *_as_task_user(settings["uid"], present), *command]
+
+
+def _system() -> list[str]:
+    arguments = []
+    for path in SYSTEM_FOLDERS:
+        if os.path.islink(path):
+            arguments += ["--symlink", os.readlink(path), path]
+        else:
+            arguments += ["--ro-bind-try", path, path]
+    arguments += ["--proc", "/proc", "--dev", "/dev"]
+    for path in ("/tmp", "/dev/shm", "/var/tmp"):
+        arguments += [*_parents(path), "--perms", "1777", "--tmpfs", path]
+    # Under systemd-resolved this is a link into /run, and no name resolves without its target.
+    resolver = os.path.realpath("/etc/resolv.conf")
+    if os.path.exists(resolver) and not _within(resolver, SYSTEM_FOLDERS):
+        arguments += _mount(resolver, resolver, writable=False)
+    return arguments
+
+
+def _as_task_user(uid: int | None, device_files: list[str]) -> list[str]:
+    if uid is None:
+        return ["--unshare-user", "--"]
+    # Root's user namespace would still write files as the host's root, so really change the uid.
+    groups = ",".join(map(str, {os.stat(path).st_gid for path in device_files} - {0}))
+    arguments = ["--cap-drop", "ALL"]
+    for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"):
+        arguments += ["--cap-add", capability]
+    arguments += ["--", "setpriv", f"--reuid={uid}", f"--regid={uid}"]
+    arguments += [f"--groups={groups}" if groups else "--clear-groups"]
+    return [*arguments, "--inh-caps=-all", "--bounding-set=-all", "--"]
+
+
+def _mount(source: str, target: str, *, writable: bool) -> list[str]:
+    return [*_parents(target), "--bind" if writable else "--ro-bind", source, target]
+
+
+def _parents(path: str) -> list[str]:
+    """Left to itself, bubblewrap makes parents that only their owner can enter."""
+    parts = path.split("/")
+    return [word for end in range(2, len(parts)) for word in ("--dir", "/".join(parts[:end]))]
+
+
+def _within(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)

@@ -1,0 +1,116 @@
+"""Watches one running command: copies its output to the log, and stops it in good order."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+
+from jobs.runner import processes
+from jobs.runner.command import SYSTEM_PATH, Command
+from jobs.runner.host import Host
+
+POLL_SECONDS = 0.1
+KILLED = 128 + signal.SIGKILL
+
+
+class Execution:
+    """`stop` sends TERM to all of the task's processes; `step` kills them when the grace ends."""
+
+    def __init__(self, command: Command, host: Host) -> None:
+        self.started = False
+        self.exit_code: int | None = None
+        self._kill_at: float | None = None
+        self._heard = b""
+        self._log = os.open(host.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        self._output, output = os.pipe()
+        os.set_blocking(self._output, False)
+        # Scripts write to /dev/stderr, which opens this pipe anew as the task's own user.
+        os.fchmod(output, 0o666)
+        self._control, control = socket.socketpair()
+        self._sources = [self._output, self._control.fileno()]
+        if not host.confinement:
+            processes.adopt_orphans()
+        # The user's variables go by the socket: LD_PRELOAD must not reach bubblewrap.
+        self._child = subprocess.Popen(
+            [*command.supervisor, str(control.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"},
+            pass_fds=(control.fileno(), *host.held_descriptors),
+            start_new_session=True,
+        )
+        os.close(output)
+        control.close()
+        request = marshal.dumps((command.shell, command.variables, command.folder))
+        self._send(b"%d\n%s" % (len(request), request))
+
+    def stop(self, grace_seconds: float) -> None:
+        if self._kill_at is None and self.started:
+            self._kill_at = time.monotonic() + grace_seconds
+            self._send(b"T")
+
+    def step(self) -> bool:
+        """Wait a moment for news. False once every process is gone and the log is complete."""
+        ending = self._control.fileno() not in self._sources
+        ready = select.select(self._sources, [], [], 0.002 if ending else POLL_SECONDS)[0]
+        if self._output in ready:
+            self._copy_output()
+        if self._control.fileno() in ready:
+            self._listen()
+        if self._kill_at is not None and time.monotonic() >= self._kill_at:
+            processes.signal_descendants(self._child.pid, signal.SIGKILL)
+        if self._child.poll() is None:
+            return True
+        self._clear_strays()
+        while self._output in self._sources and self._copy_output():
+            pass
+        while self._control.fileno() in self._sources:
+            self._listen()
+        if self.started and self.exit_code is None:
+            self.exit_code = KILLED
+        return False
+
+    def _copy_output(self) -> bool:
+        try:
+            data = os.read(self._output, 1 << 16)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._sources.remove(self._output)
+        # A full disk costs log lines, not the training run.
+        with contextlib.suppress(OSError):
+            os.write(self._log, data)
+        return bool(data)
+
+    def _listen(self) -> None:
+        try:
+            data = self._control.recv(64)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._sources.remove(self._control.fileno())
+        self._heard = (self._heard + data)[:64]
+        lines = self._heard.split(b"\n")[:-1]
+        self.started = bool(lines)
+        if len(lines) > 1 and lines[1].isdigit():
+            self.exit_code = int(lines[1]) % 256
+
+    def _send(self, message: bytes) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._control.sendall(message)
+
+    @staticmethod
+    def _clear_strays() -> None:
+        """An unconfined task can kill its supervisor, which leaves its processes to us."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                    processes.signal_descendants(os.getpid(), signal.SIGKILL)
+                    time.sleep(0.01)

@@ -1,0 +1,38 @@
+"""What a runner needs from the place where it runs."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class LaunchError(Exception):
+    """The command could not be started. The message is shown on the job's page."""
+
+
+class Host(Protocol):
+    launch: dict[str, Any]
+    index: int
+    address: str  # Where the job's other tasks reach this one.
+    isolation: str
+    confinement: dict[str, Any] | None
+    log: str
+    scratch: str  # Holds `work` and `home`, and is thrown away afterwards.
+    outputs: str
+    held_descriptors: tuple[int, ...]  # Kept open for as long as any of the task's processes live.
+
+    def prepare(self) -> dict[str, list[str] | None]:
+        """Make the folders ready. Return the task's devices by resource; None where unknown."""
+
+    def meet(self, address: str) -> list[str] | None:
+        """Wait for every task's address, in task order. None if the attempt stops first."""
+
+    def stop_request(self) -> float | None:
+        """The grace period in seconds, once this task should stop. Called several times a second."""
+
+    def report_failure(self) -> None:
+        """Have the attempt's other tasks stopped."""
+
+    def report_start(self, document: dict[str, Any]) -> None: ...
+
+    def report_result(self, document: dict[str, Any]) -> None:
+        """Store the log and outputs for good, and then the result."""

@@ -1,0 +1,22 @@
+"""The names in an attempt's folder, which the portal and the runner share."""
+
+FORMAT = 1
+
+LAUNCH = "launch.json"
+STOP = "stop.json"
+OUTPUTS = "outputs"
+
+# In each task's folder.
+LOG = "log"
+READY = "ready.json"
+STARTED = "started.json"
+RESULT = "result.json"
+ALIVE = "alive"
+SCRATCH = "scratch"
+
+# Where a confined task finds its folders.
+CONFINED_ROOT = "/gpuyard"
+
+
+def task_file(index: int, name: str) -> str:
+    return f"tasks/{index}/{name}"

@@ -1,0 +1,94 @@
+"""The parent of the user's shell; under bubblewrap, process 1 of the task's PID namespace.
+
+In `python train.py; echo done`, TERM ends bash at once while Python is still writing its
+checkpoint. This process stays until nothing is left, so that the namespace stays too.
+
+On the control socket, the runner sends what to run, and later one byte to ask for TERM.
+The supervisor answers with the shell's exit code. If the socket closes, the runner is dead,
+and everything is killed.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import select
+import signal
+
+from jobs.runner import processes
+
+
+def supervise(control: int) -> int:
+    confined = os.getpid() == 1
+    if not confined:
+        processes.adopt_orphans()
+
+    def signal_all(number: int) -> None:
+        if not confined:
+            processes.signal_descendants(os.getpid(), number)
+            return
+        try:
+            os.kill(-1, number)
+        except ProcessLookupError:
+            return
+
+    with open(control, "rb", closefd=False) as stream:
+        arguments, variables, folder = marshal.loads(stream.read(int(stream.readline())))
+    child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    # With a handler these do nothing but wake us, so `pkill python` in a task spares its parent.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    shell = _start_shell(arguments, variables, folder)
+
+    abandoned = not _tell(control, "started")
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return 0
+        if pid == shell:
+            _tell(control, str(processes.exit_code(status)))
+        if pid:
+            continue
+        if abandoned:
+            signal_all(signal.SIGKILL)
+        ready = select.select([child_ended] if abandoned else [child_ended, control], [], [])[0]
+        if child_ended in ready:
+            os.read(child_ended, 4096)
+        if control in ready:
+            abandoned = not _hear(control)
+            signal_all(signal.SIGTERM)
+            signal_all(signal.SIGCONT)
+
+
+def _start_shell(arguments: list[str], variables: dict[str, str], folder: str) -> int:
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        # A session of its own keeps the common `trap "kill 0" EXIT` within the task.
+        os.setsid()
+        os.chdir(folder)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; programs must not.
+            signal.signal(number, signal.SIG_DFL)
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        os.execve(arguments[0], arguments, {k.encode(): v.encode() for k, v in variables.items()})
+    except OSError as error:
+        os.write(2, f"gpuyard: could not start the shell: {error}\n".encode())
+    finally:
+        os._exit(127)
+
+
+def _tell(control: int, line: str) -> bool:
+    try:
+        return bool(os.write(control, f"{line}\n".encode()))
+    except OSError:
+        return False
+
+
+def _hear(control: int) -> bool:
+    try:
+        return bool(os.read(control, 1))
+    except OSError:
+        return False

@@ -1,0 +1,80 @@
+"""One task from start to result."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from typing import Any
+
+from jobs.runner import rendezvous
+from jobs.runner.command import build_command
+from jobs.runner.execution import Execution
+from jobs.runner.host import Host, LaunchError
+from jobs.runner.rescue import rescue_outputs
+
+TERMINATED = "The task was told to end by something other than gpuyard, such as a shutdown."
+
+
+def run_task(host: Host) -> int:
+    """Return 0 if the command succeeded or was stopped on request, else 1."""
+    os.umask(0o022)
+    try:
+        result = _run(host)
+    except (LaunchError, OSError) as error:
+        result = {"reason": "launch", "message": str(error), "exited_at": time.time()}
+    result = {"exit_code": None, "message": "", **result, "ended_at": time.time()}
+    failed = result["reason"] not in (None, "stopped")
+    if failed:
+        host.report_failure()
+    host.report_result(result)
+    return int(failed)
+
+
+def _run(host: Host) -> dict[str, Any]:
+    devices = host.prepare()
+    addresses = host.meet(rendezvous.claim_address(host.address))
+    if addresses is None:
+        return {"reason": "stopped", "exited_at": time.time()}
+    variables = rendezvous.variables(host.launch["tasks"], host.index, addresses)
+    command = build_command(host, variables)
+
+    started_at = time.time()
+    host.report_start({"started_at": started_at, "devices": devices, "isolation": host.isolation})
+    execution = Execution(command, host)
+    result = _watch(execution, host)
+    if not execution.started:
+        raise LaunchError("The task's confinement could not be set up. Its log says why.")
+    if host.index == 0:
+        rescue_outputs(os.path.join(host.scratch, "work"), host.outputs, since=started_at)
+    return {**result, "exit_code": execution.exit_code}
+
+
+def _watch(execution: Execution, host: Host) -> dict[str, Any]:
+    """Whatever ends the command first is the reason. Wait until all of its processes are gone."""
+    terminated: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
+    limit = host.launch["time_limit_seconds"]
+    deadline = time.monotonic() + limit if limit else float("inf")
+    grace = host.launch["grace_seconds"]
+    ending: dict[str, Any] = {}
+    alive = True
+    while alive:
+        alive = execution.step()
+        requested_grace = host.stop_request()
+        if not ending:
+            if execution.exit_code is not None:
+                ending = {"reason": "exit_code" if execution.exit_code else None}
+            elif requested_grace is not None:
+                ending, grace = {"reason": "stopped"}, requested_grace
+            elif time.monotonic() >= deadline:
+                ending = {"reason": "time_limit"}
+            elif terminated:
+                ending = {"reason": "lost", "message": TERMINATED}
+            else:
+                continue
+            ending["exited_at"] = time.time()
+            if ending["reason"] not in (None, "stopped"):
+                host.report_failure()
+        execution.stop(grace)
+    return ending

@@ -1,0 +1,18 @@
+"""The job spec: one strict model behind the form, the API and YAML."""
+
+from jobs.spec.files import FileEntry
+from devices.plugins.base import GPU
+from jobs.spec.model import JobSpec, Resources, TaskSpec
+from jobs.spec.parsing import dump_yaml, load_json, load_yaml, parse_spec
+
+__all__ = [
+    "GPU",
+    "FileEntry",
+    "JobSpec",
+    "Resources",
+    "TaskSpec",
+    "dump_yaml",
+    "load_json",
+    "load_yaml",
+    "parse_spec",
+]

@@ -1,0 +1,191 @@
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from devices.plugins.base import GPU
+from jobs.spec.files import FileEntry
+from jobs.spec.values import AnyCase, Mib, Name, Seconds, Section, Text, Whole
+
+
+WORKER = "worker"
+MAX_TASKS = 1024
+
+
+def _script(text: str) -> str:
+    # Browsers send CRLF, and bash would take each CR for part of a word.
+    script = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").strip()
+    if not script:
+        raise ValueError("Give the command to run, such as: python train.py")
+    return script
+
+
+def check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
+        raise ValueError("A variable's name is letters, digits and _, and starts with no digit.")
+    if name.startswith("GPUYARD_") or name == "CUDA_VISIBLE_DEVICES":
+        raise ValueError("gpuyard sets this variable itself. Remove it.")
+    return name
+
+
+def _variable_value(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else value
+
+
+def _resource_name(name: str) -> str:
+    if name in (GPU, "yarn.io/gpu"):
+        raise ValueError("Ask for GPUs with `gpus`.")
+    if not re.fullmatch(r"[A-Za-z0-9][\w./-]{0,99}", name, re.ASCII):
+        raise ValueError("Name a resource as its vendor does, such as acme.com/npu.")
+    return name
+
+
+def _role_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
+        raise ValueError("A role's name is lower-case letters, digits, - and _, such as ps.")
+    return name
+
+
+def _web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://\S{1,2000}", url, re.IGNORECASE):
+        raise ValueError("A link starts with http:// or https://.")
+    return url
+
+
+Script = Annotated[Text, Field(max_length=100_000), AfterValidator(_script)]
+Count = Annotated[int, Field(ge=0, le=100_000), Whole]
+Workers = Annotated[int, Field(ge=1, le=MAX_TASKS), Whole]
+Variables = dict[
+    Annotated[str, AfterValidator(check_variable_name)],
+    Annotated[Text, Field(max_length=32_000), BeforeValidator(_variable_value)],
+]
+
+
+class Resources(Section):
+    """What each worker needs."""
+
+    cpus: Annotated[int, Field(ge=1, le=100_000), Whole] | None = None
+    memory: Mib | None = None
+    gpus: Count = 0
+    gpu_model: Name | None = None
+    devices: dict[Annotated[str, AfterValidator(_resource_name)], Count] = Field({}, max_length=20)
+
+    @model_validator(mode="after")
+    def _model_needs_gpus(self) -> Self:
+        if self.gpu_model and not self.gpus:
+            raise ValueError("`gpu_model` is set but `gpus` is 0. Ask for at least one GPU.")
+        return self
+
+    @property
+    def device_counts(self) -> dict[str, int]:
+        return {name: n for name, n in {GPU: self.gpus, **self.devices}.items() if n}
+
+
+class Role(Section):
+    """A group of like tasks. The command defaults to the job's; resources are not inherited."""
+
+    workers: Workers = 1
+    command: Script | None = None
+    resources: Resources = Resources()
+    background: bool | None = Field(
+        None, description="Stopped once every other role has succeeded. Default: only for `ps`."
+    )
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    role: str
+    rank: int
+    command: str
+    resources: Resources
+    background: bool
+
+
+class JobSpec(Section):
+    name: Name | None = None
+    team: Name | None = None
+    cluster: Name | None = None
+    command: Script
+    workers: Workers = 1
+    resources: Resources = Resources()
+    roles: dict[Annotated[str, AfterValidator(_role_name)], Role] = Field({}, max_length=20)
+    files: list[FileEntry] = Field([], max_length=200)
+    env: Variables = Field({}, max_length=500)
+    environment: Name | None = None
+    execution: Annotated[Literal["guaranteed", "opportunistic"], AnyCase] = "guaranteed"
+    placement: Annotated[Literal["pack", "spread"], AnyCase] = "pack"
+    time_limit: Seconds | None = None
+    grace_period: Seconds = 30
+    retries: Annotated[int, Field(ge=0, le=100), Whole] = 0
+    priority: Annotated[int, Field(ge=0, le=1000), Whole] = 0
+    queue: Name | None = None
+    node_label: Name | None = None
+    image: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./:@-]{0,299}$")] | None = None
+    links: dict[Name, Annotated[Text, AfterValidator(_web_address)]] = Field({}, max_length=20)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _borrow_worker_command(cls, data: Any) -> Any:
+        match data:
+            case {"roles": {"worker": {"command": command}}} if "command" not in data:
+                return {**data, "command": command}
+        return data
+
+    @field_validator("time_limit")
+    @classmethod
+    def _limit_is_positive(cls, seconds: int | None) -> int | None:
+        if seconds == 0:
+            raise ValueError("A time limit of 0 would stop the job at once. Leave it out for none.")
+        return seconds
+
+    @field_validator("grace_period")
+    @classmethod
+    def _grace_is_short(cls, seconds: int) -> int:
+        if seconds > 3600:
+            raise ValueError("A grace period is at most 1h, since a stopping job holds its GPUs.")
+        return seconds
+
+    @model_validator(mode="after")
+    def _roles_make_sense(self) -> Self:
+        if worker := self.roles.get(WORKER):
+            for key in worker.model_fields_set & self.model_fields_set & {"workers", "resources"}:
+                if getattr(worker, key) != getattr(self, key):
+                    raise ValueError(f"`{key}` and `roles.worker.{key}` differ. Keep one.")
+        if sum(role.workers for role in self._all_roles().values()) > MAX_TASKS:
+            raise ValueError(f"A job has at most {MAX_TASKS} tasks in all of its roles.")
+        if all(task.background for task in self.tasks()):
+            raise ValueError("Every role is `background`, so the job would never end.")
+        return self
+
+    def _all_roles(self) -> dict[str, Role]:
+        given = self.roles.get(WORKER, Role())
+        inherited = {"workers", "resources"} - given.model_fields_set
+        worker = given.model_copy(update={key: getattr(self, key) for key in inherited})
+        return {WORKER: worker} | {n: r for n, r in sorted(self.roles.items()) if n != WORKER}
+
+    def tasks(self) -> list[TaskSpec]:
+        """Workers first, so that a worker's place in this list is its rank."""
+        return [
+            TaskSpec(
+                role=name,
+                rank=rank,
+                command=role.command or self.command,
+                resources=role.resources,
+                background=name == "ps" if role.background is None else role.background,
+            )
+            for name, role in self._all_roles().items()
+            for rank in range(role.workers)
+        ]
+
+    def resources_field(self, role: str) -> str:
+        """Where in the spec a role's resources are written, for messages."""
+        if role == WORKER and "resources" not in self.roles.get(role, Role()).model_fields_set:
+            return "resources"
+        return f"roles.{role}.resources"
+
+    def as_data(self) -> dict[str, Any]:
+        """What the user set, in a form that reads back as the same spec."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
