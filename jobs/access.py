@@ -1,0 +1,25 @@
+"""Who is asking, and which job they may see."""
+
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+
+from jobs.models import Job
+
+
+def signed_in(request: HttpRequest) -> User:
+    if not isinstance(request.user, User):
+        raise PermissionDenied
+    return request.user
+
+
+def signed_in_admin(request: HttpRequest) -> User:
+    if not (user := signed_in(request)).is_superuser:
+        raise PermissionDenied("Only an admin can do this.")
+    return user
+
+
+def visible_job(request: HttpRequest, job_id: int) -> Job:
+    jobs = Job.objects.visible_to(signed_in(request)).select_related("owner", "team", "cluster")
+    return get_object_or_404(jobs, pk=job_id)

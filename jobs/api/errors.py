@@ -1,0 +1,20 @@
+"""One error format: 400 has messages by field; every other status has `detail`."""
+
+from typing import Any
+
+from rest_framework import exceptions, status, views
+from rest_framework.response import Response
+
+from devices.errors import NotFound, Refused, Unreachable
+from jobs.errors import Invalid
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    match error:
+        case Invalid():
+            return Response(error.messages, status.HTTP_400_BAD_REQUEST)
+        case NotFound():
+            error = exceptions.NotFound(str(error))
+        case Unreachable() | Refused():
+            return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
+    return views.exception_handler(error, context)

@@ -1,0 +1,54 @@
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import mixins, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs.access import signed_in
+from jobs.api.paging import NewestFirst
+from jobs.api.parsers import SPEC_PARSERS
+from jobs.api.serializers import JobSerializer
+from jobs.filters import JobFilter
+from jobs.lifecycle.admission import admit
+from jobs.lifecycle.submission import cancel_job, submit_job
+from jobs.models import Job
+from jobs.models.job import JobQuerySet
+from jobs.spec import JobSpec, parse_spec
+
+
+class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Job]):
+    """The jobs of your teams, and your own."""
+
+    queryset = Job.objects.none()
+    serializer_class = JobSerializer
+    pagination_class = NewestFirst
+    parser_classes = SPEC_PARSERS
+    filterset_class = JobFilter
+    lookup_value_regex = r"[0-9]+"
+
+    def get_queryset(self) -> JobQuerySet:
+        jobs = Job.objects.visible_to(signed_in(self.request))
+        return jobs.select_related("owner", "team", "cluster").prefetch_related("attempts__tasks")
+
+    @extend_schema(
+        request=JobSpec,
+        responses={201: JobSerializer, 200: JobSpec},
+        parameters=[OpenApiParameter("dry_run", bool, description="Only check the spec.")],
+    )
+    def create(self, request: Request) -> Response:
+        """Submit a job, as JSON or YAML."""
+        spec = parse_spec(request.data)
+        if request.query_params.get("dry_run", "false").lower() not in ("false", "0"):
+            admit(signed_in(request), spec)
+            return Response(spec.as_data())
+        job = submit_job(owner=signed_in(request), spec=spec)
+        return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, **kwargs: Any) -> Response:
+        """Stop a job. Its processes get TERM, and KILL after its grace period."""
+        cancel_job(self.get_object(), by=signed_in(request))
+        return Response(self.get_serializer(self.get_object()).data)

@@ -1,0 +1,28 @@
+from collections.abc import Mapping
+from typing import IO, Any
+
+from rest_framework.parsers import BaseParser
+
+from jobs.spec import load_json, load_yaml
+from jobs.spec.parsing import MAX_BYTES
+
+
+class JsonSpecParser(BaseParser):
+    media_type = "application/json"
+    load = staticmethod(load_json)
+
+    def parse(
+        self,
+        stream: IO[Any],
+        media_type: str | None = None,
+        parser_context: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return self.load(stream.read(MAX_BYTES + 1))
+
+
+class YamlSpecParser(JsonSpecParser):
+    media_type = "application/yaml"
+    load = staticmethod(load_yaml)
+
+
+SPEC_PARSERS = [JsonSpecParser, YamlSpecParser]

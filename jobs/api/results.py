@@ -1,0 +1,124 @@
+"""Logs and outputs. Both are users' bytes, so they only ever leave as downloads."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema, inline_serializer
+from rest_framework import serializers
+from rest_framework.negotiation import BaseContentNegotiation
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.views import APIView
+
+from jobs.access import visible_job
+from jobs.api.serializers import (
+    LogQuerySerializer,
+    LogSearchSerializer,
+    MatchSerializer,
+    OutputSerializer,
+)
+from jobs.results import log_of, outputs_of, search_log
+
+OUTPUTS_PAGE = 1000
+BYTES = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
+
+
+def _page_of(name: str, results: serializers.BaseSerializer[Any]) -> Any:
+    return inline_serializer(
+        name, {"next": serializers.URLField(allow_null=True), "results": results}
+    )
+
+
+def _query(serializer: type[serializers.Serializer[None]], request: Request) -> dict[str, Any]:
+    query = serializer(data=request.query_params.dict())
+    query.is_valid(raise_exception=True)
+    return dict(query.validated_data)
+
+
+def _download(name: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
+    # Read the first chunk now, while a failure can still become an error response.
+    first = next(chunks, b"")
+    name = "".join(character if character.isprintable() else "_" for character in name)
+    return StreamingHttpResponse(
+        chain([first], chunks),
+        content_type="application/octet-stream",
+        headers={
+            "Content-Length": str(size),
+            "Content-Disposition": content_disposition_header(True, name) or "attachment",
+            "Cache-Control": "private, no-store",
+        },
+    )
+
+
+class _AnyAccept(BaseContentNegotiation):
+    """Whatever a client says it accepts, it gets the bytes, or an error as JSON."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+    def select_parser(self, request: Request, parsers: Any) -> Any:
+        return None
+
+
+class LogView(APIView):
+    content_negotiation_class = _AnyAccept
+
+    @extend_schema(parameters=[LogQuerySerializer], responses=BYTES)
+    def get(self, request: Request, job_id: int) -> StreamingHttpResponse:
+        """A task's raw output. `X-Log-Offset` is where it starts; `X-Log-Size` the log's length."""
+        job, query = visible_job(request, job_id), _query(LogQuerySerializer, request)
+        log = log_of(job, query["task"], query.get("attempt"))
+        size, offset = log.size(), query["offset"]
+        offset = max(size + offset, 0) if offset < 0 else offset
+        length = max(min(size - offset, query.get("limit", size)), 0)
+        response = _download(f"job-{job.pk}-task-{log.task}.log", length, log.read(offset, length))
+        response["X-Log-Offset"], response["X-Log-Size"] = offset, size
+        response["X-Job-State"] = job.state
+        return response
+
+
+class LogSearchView(APIView):
+    @extend_schema(
+        parameters=[LogSearchSerializer],
+        responses=_page_of("MatchList", MatchSerializer(many=True)),
+    )
+    def get(self, request: Request, job_id: int) -> Response:
+        """The lines of a task's log that hold some text."""
+        job, query = visible_job(request, job_id), _query(LogSearchSerializer, request)
+        log = log_of(job, query["task"], query.get("attempt"))
+        matches, resume = search_log(log, query["q"], query["offset"])
+        following = resume and replace_query_param(request.build_absolute_uri(), "offset", resume)
+        return Response({"next": following, "results": [vars(match) for match in matches]})
+
+
+class OutputListView(APIView):
+    @extend_schema(
+        operation_id="jobs_outputs_list",
+        parameters=[OpenApiParameter("after", str)],
+        responses=_page_of("OutputList", OutputSerializer(many=True)),
+    )
+    def get(self, request: Request, job_id: int) -> Response:
+        """The files in the job's output folder."""
+        folder = outputs_of(visible_job(request, job_id))
+        items = list(islice(folder.outputs(request.GET.get("after", "")), OUTPUTS_PAGE + 1))
+        results = [{"path": item.printable, "size": item.size} for item in items[:OUTPUTS_PAGE]]
+        following = None
+        if len(items) > OUTPUTS_PAGE:
+            last = items[OUTPUTS_PAGE - 1].printable
+            following = replace_query_param(request.build_absolute_uri(), "after", last)
+        return Response({"next": following, "results": results})
+
+
+class OutputView(APIView):
+    content_negotiation_class = _AnyAccept
+
+    @extend_schema(responses=BYTES)
+    def get(self, request: Request, job_id: int, path: str) -> StreamingHttpResponse:
+        """One output file."""
+        size, chunks = outputs_of(visible_job(request, job_id)).open_output(path)
+        return _download(path.rpartition("/")[2], size, chunks)

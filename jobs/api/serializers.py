@@ -1,0 +1,152 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from devices.models import Node
+from jobs.board import Holder, Slot
+from jobs.models import Attempt, Job, Task, Upload
+from jobs.usage.report import Report, Row
+
+
+class TextOrNull(serializers.CharField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_null=True, **kwargs)
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+class TaskSerializer(serializers.ModelSerializer[Task]):
+    node = TextOrNull()
+    devices = serializers.ListField(child=serializers.CharField())
+    isolation = TextOrNull()
+
+    class Meta:
+        model = Task
+        fields = [
+            *("index", "role", "rank", "node", "cpus", "memory_mib", "devices", "isolation"),
+            *("exit_code", "started_at", "ended_at"),
+        ]
+
+
+class AttemptSerializer(serializers.ModelSerializer[Attempt]):
+    application = TextOrNull(help_text="YARN's id for the attempt.")
+    tasks = TaskSerializer(many=True)
+
+    class Meta:
+        model = Attempt
+        fields = ["number", "application", "ended_at", "tasks"]
+
+
+class JobSerializer(serializers.ModelSerializer[Job]):
+    url = serializers.HyperlinkedIdentityField("job", lookup_url_kwarg="job_id")
+    owner = serializers.CharField()
+    team = serializers.CharField(allow_null=True)
+    cluster = serializers.CharField()
+    simulated = serializers.BooleanField(source="cluster.is_simulated")
+    reason = TextOrNull()
+    message = TextOrNull(help_text="The reason, as a sentence.")
+    details = TextOrNull(help_text="The cluster's own words.")
+    waiting = TextOrNull()
+    diagnosis = serializers.DictField(allow_null=True, help_text="Null: logs are not analysed.")
+    attempts = AttemptSerializer(many=True)
+
+    class Meta:
+        model = Job
+        fields = [
+            *("id", "url", "name", "owner", "team", "cluster", "simulated", "gpus"),
+            *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
+            *("stale_since", "created_at", "started_at", "ended_at", "spec", "attempts"),
+        ]
+
+
+class UploadSerializer(serializers.ModelSerializer[Upload]):
+    uri = serializers.CharField()
+
+    class Meta:
+        model = Upload
+        fields = ["uri", "name", "size", "sha256"]
+
+
+class LogQuerySerializer(serializers.Serializer[None]):
+    task = serializers.IntegerField(default=0, min_value=0)
+    attempt = serializers.IntegerField(
+        required=False, min_value=1, help_text="Default: the latest."
+    )
+    offset = serializers.IntegerField(default=0, help_text="Below 0, it counts from the end.")
+    limit = serializers.IntegerField(required=False, min_value=0, help_text="In bytes.")
+
+
+class LogSearchSerializer(serializers.Serializer[None]):
+    q = serializers.CharField(max_length=200, trim_whitespace=False)
+    task = serializers.IntegerField(default=0, min_value=0)
+    attempt = serializers.IntegerField(required=False, min_value=1)
+    offset = serializers.IntegerField(default=0, min_value=0)
+
+
+class MatchSerializer(serializers.Serializer[None]):
+    offset = serializers.IntegerField()
+    text = serializers.CharField()
+
+
+class OutputSerializer(serializers.Serializer[None]):
+    path = serializers.CharField()
+    size = serializers.IntegerField()
+
+
+class NodeSerializer(serializers.ModelSerializer[Node]):
+    cluster = serializers.CharField()
+    simulated = serializers.BooleanField(source="cluster.is_simulated")
+    polled_at = serializers.DateTimeField(source="cluster.polled_at")
+    problem = TextOrNull()
+
+    class Meta:
+        model = Node
+        fields = [
+            *("name", "cluster", "state", "cpus", "memory_mib"),
+            *("problem", "simulated", "polled_at"),
+        ]
+
+
+class HolderSerializer(serializers.Serializer[Holder]):
+    user = serializers.CharField()
+    team = TextOrNull()
+    since = serializers.DateTimeField(allow_null=True)
+
+
+class DeviceSerializer(serializers.Serializer[Slot]):
+    uuid = serializers.CharField(source="device.uuid")
+    cluster = serializers.CharField(source="device.node.cluster")
+    node = serializers.CharField(source="device.node")
+    resource = serializers.CharField(source="device.resource")
+    model = serializers.CharField(source="device.model")
+    index = serializers.IntegerField(source="device.index", allow_null=True)
+    minor = serializers.IntegerField(source="device.minor", allow_null=True)
+    memory_mib = serializers.IntegerField(source="device.memory_mib", allow_null=True)
+    memory_used_mib = serializers.IntegerField(source="device.memory_used_mib", allow_null=True)
+    utilization = serializers.FloatField(source="device.utilization", allow_null=True)
+    temperature_c = serializers.FloatField(source="device.temperature_c", allow_null=True)
+    power_w = serializers.FloatField(source="device.power_w", allow_null=True)
+    read_at = serializers.DateTimeField(source="device.read_at", allow_null=True)
+    simulated = serializers.BooleanField(source="device.simulated")
+    state = serializers.CharField()
+    holder = HolderSerializer(allow_null=True)
+    job = serializers.IntegerField(
+        source="holder.job.pk", allow_null=True, help_text="Null too if you may not see the job."
+    )
+
+
+class HoursSerializer(serializers.Serializer[Row]):
+    gpu_hours = serializers.FloatField()
+    estimated_gpu_hours = serializers.FloatField(help_text="The part that is an estimate.")
+    simulated_gpu_hours = serializers.FloatField(help_text="The part on simulated GPUs.")
+
+
+class UsageRowSerializer(HoursSerializer):
+    key = serializers.CharField()
+
+
+class UsageSerializer(serializers.Serializer[Report]):
+    group_by = serializers.CharField()
+    total = HoursSerializer()
+    rows = UsageRowSerializer(many=True)

@@ -1,0 +1,19 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from jobs.api import files, inventory, jobs, results, usage
+
+router = SimpleRouter()
+router.register("jobs", jobs.JobViewSet, basename="api-job")
+
+urlpatterns = [
+    *router.urls,
+    path("jobs/<int:job_id>/log/", results.LogView.as_view(), name="api-log"),
+    path("jobs/<int:job_id>/log/search/", results.LogSearchView.as_view(), name="api-log-search"),
+    path("jobs/<int:job_id>/outputs/", results.OutputListView.as_view(), name="api-outputs"),
+    path("jobs/<int:job_id>/outputs/<path:path>", results.OutputView.as_view(), name="api-output"),
+    path("files/", files.FilesView.as_view(), name="api-files"),
+    path("nodes/", inventory.NodeListView.as_view(), name="api-nodes"),
+    path("devices/", inventory.DeviceListView.as_view(), name="api-devices"),
+    path("usage/", usage.UsageView.as_view(), name="api-usage"),
+]

@@ -1,0 +1,53 @@
+from datetime import date
+
+import django_filters
+from django.db.models import Exists, OuterRef, Q
+
+from jobs.models import Allocation, Job, State
+from jobs.models.job import WAITING_STATES, JobQuerySet
+from jobs.usage.forms import FIRST_DAY, LAST_DAY, DayField
+from jobs.usage.report import overlapping
+
+STATE_CHOICES = [("active", "Not finished"), ("waiting", "Waiting"), *State.choices]
+
+
+class DayFilter(django_filters.DateFilter):
+    field_class = DayField
+
+
+class JobFilter(django_filters.FilterSet):
+    """For the job list and the jobs route alike."""
+
+    q = django_filters.CharFilter(method="search", label="Search", max_length=200)
+    state = django_filters.ChoiceFilter(
+        method="in_state", choices=STATE_CHOICES, empty_label="Any state", label="State"
+    )
+    user = django_filters.CharFilter("owner__username", label="User")
+    team = django_filters.CharFilter("team__name", lookup_expr="iexact", label="Team")
+    cluster = django_filters.CharFilter("cluster__name", label="Cluster")
+    gpus_from = DayFilter(method="held_gpus", label="Held GPUs on or after")
+    gpus_to = DayFilter(method="held_gpus", label="Held GPUs on or before")
+
+    class Meta:
+        model = Job
+        fields: list[str] = []
+
+    def search(self, jobs: JobQuerySet, name: str, text: str) -> JobQuerySet:
+        matches = Q(name__icontains=text) | Q(owner__username__iexact=text)
+        number = text.removeprefix("#")
+        if number.isascii() and number.isdigit():
+            matches |= Q(pk=int(number))
+        return jobs.filter(matches)
+
+    def in_state(self, jobs: JobQuerySet, name: str, state: str) -> JobQuerySet:
+        if state == "active":
+            return jobs.unfinished()
+        if state == "waiting":
+            return jobs.unfinished().filter(state__in=WAITING_STATES)
+        return jobs.filter(state=state)
+
+    def held_gpus(self, jobs: JobQuerySet, name: str, day: date) -> JobQuerySet:
+        data = self.form.cleaned_data
+        first, last = data.get("gpus_from") or FIRST_DAY, data.get("gpus_to") or LAST_DAY
+        held = overlapping(Allocation.objects.filter(job=OuterRef("pk")), first, last)
+        return jobs.filter(Exists(held))

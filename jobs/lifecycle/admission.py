@@ -1,0 +1,101 @@
+"""Decides at submission whether a job could ever run, and says why not."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+
+from devices.models import Cluster
+from jobs.errors import Invalid
+from jobs.lifecycle.launches import file_entry
+from jobs.lifecycle.placement import local_refusals
+from jobs.models import Environment, Team, Upload
+from jobs.models.site import DEFAULT_ENVIRONMENT
+from jobs.models.upload import SCHEME
+from jobs.spec import FileEntry, JobSpec
+
+
+@dataclass(frozen=True)
+class Admission:
+    team: Team | None
+    cluster: Cluster
+    environment: Environment | None
+    uploads: list[Upload]
+
+
+def admit(owner: User, spec: JobSpec) -> Admission:
+    """Resolve the spec's names for this user, or raise `Invalid`."""
+    admission = Admission(
+        team=_team(owner, spec.team),
+        cluster=_cluster(spec.cluster),
+        environment=_environment(spec.environment),
+        uploads=[_upload(owner, entry, index) for index, entry in enumerate(spec.files)],
+    )
+    _check_targets(spec, admission.uploads)
+    refusals = dict(local_refusals(spec))
+    if spec.execution != "guaranteed":
+        refusals["execution"] = "This version runs only `guaranteed` jobs."
+    if spec.placement != "pack":
+        refusals["placement"] = "This version places only by `pack`."
+    if refusals:
+        raise Invalid({field: [message] for field, message in refusals.items()})
+    return admission
+
+
+def open_clusters() -> list[Cluster]:
+    """Those that take jobs, the default first."""
+    clusters = Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED)
+    return list(clusters.order_by("-is_default", "engine", "name"))
+
+
+def _team(owner: User, name: str | None) -> Team | None:
+    if not name:
+        return Team.objects.of(owner).first()
+    teams = Team.objects.visible_to(owner)
+    if team := teams.filter(name__iexact=name).first():
+        return team
+    yours = ", ".join(team.name for team in teams) or "none"
+    raise Invalid.of("team", f"You are in no team named {name}. Your teams: {yours}.")
+
+
+def _cluster(name: str | None) -> Cluster:
+    clusters = open_clusters()
+    for cluster in clusters:
+        if not name or cluster.name.lower() == name.lower():
+            return cluster
+    if not clusters:
+        raise Invalid.of("cluster", "No cluster is set up yet. Start `gpuyard up` first.")
+    names = ", ".join(cluster.name for cluster in clusters)
+    raise Invalid.of("cluster", f"No cluster named {name} takes jobs. Choose from: {names}.")
+
+
+def _environment(name: str | None) -> Environment | None:
+    name = name or DEFAULT_ENVIRONMENT
+    environment = Environment.objects.filter(name__iexact=name).first()
+    if environment or name.lower() == DEFAULT_ENVIRONMENT:
+        return environment
+    names = sorted({DEFAULT_ENVIRONMENT, *Environment.objects.values_list("name", flat=True)})
+    raise Invalid.of(
+        "environment", f"There is no environment named {name}. Choose from: {', '.join(names)}."
+    )
+
+
+def _upload(owner: User, entry: FileEntry, index: int) -> Upload:
+    if not entry.source.lower().startswith(SCHEME):
+        problem = f"{entry.source} is not an upload. Upload the file and use its {SCHEME} address."
+    elif entry.target.startswith("/"):
+        problem = f"{entry.target} is absolute. Use a target in the work folder, such as ./data."
+    elif upload := Upload.objects.visible_to(owner).at(entry.source):
+        return upload
+    else:
+        problem = f"There is no {entry.source} that you may use. Upload the file again."
+    raise Invalid.of(f"files.{index}", problem)
+
+
+def _check_targets(spec: JobSpec, uploads: list[Upload]) -> None:
+    places = Counter(
+        file_entry(*pair).destination for pair in zip(spec.files, uploads, strict=True)
+    )
+    for place, count in places.items():
+        if count > 1 and place != ".":
+            raise Invalid.of("files", f"Two entries go to {place}. Give one another target.")

@@ -1,0 +1,47 @@
+"""Asks the workers to look at something soon. If the message is lost, the sweep repeats it."""
+
+import logging
+
+from celery import current_app
+from django.db import transaction
+from kombu.exceptions import OperationalError
+
+from jobs.models import Attempt, Job
+
+FAST, SLOW = "fast", "slow"
+QUICK_TO_UNPACK_BYTES = 2 << 20
+# The sweep sends these again and again, so a backlog of old ones is only wasted work.
+EXPIRES_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def nudge_prepare(job: Job) -> None:
+    size = sum(upload.size for upload in job.uploads.all()) * len(job.parsed_spec.tasks())
+    quick = job.cluster.is_local and size <= QUICK_TO_UNPACK_BYTES
+    _on_commit("jobs.prepare", FAST if quick else SLOW, job.pk)
+
+
+def nudge_advance(job: Job) -> None:
+    _on_commit("jobs.advance", FAST if job.cluster.is_local else SLOW, job.pk)
+
+
+def nudge_placement() -> None:
+    _on_commit("jobs.place", FAST)
+
+
+def nudge_tidy(attempt: Attempt) -> None:
+    _on_commit("jobs.tidy", SLOW, attempt.pk)
+
+
+def send(task: str, queue: str, *ids: int) -> None:
+    try:
+        current_app.send_task(
+            task, ids, queue=queue, retry=False, ignore_result=True, expires=EXPIRES_SECONDS
+        )
+    except (OperationalError, OSError) as error:
+        log.warning("The broker did not take %s; the sweep will repeat it: %s", task, error)
+
+
+def _on_commit(task: str, queue: str, *ids: int) -> None:
+    transaction.on_commit(lambda: send(task, queue, *ids), robust=True)

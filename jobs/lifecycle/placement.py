@@ -1,0 +1,116 @@
+"""Feeds the local scheduler from the database, and carries out what it decides."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db import transaction
+from django.db.models import Sum
+from django.utils import timezone
+
+from devices.locks import lock
+from devices.models import Cluster, Device, Node
+from jobs.engines.local.scheduler import Card, Need, Room, Shortage, need_of, place, schedule
+from jobs.lifecycle import states
+from jobs.lifecycle.nudges import nudge_advance
+from jobs.models import Allocation, Job, State, Task
+from jobs.models.job import JobQuerySet
+from jobs.spec import GPU, JobSpec
+from jobs.usage import ledger
+
+BEHIND = "Behind an earlier job. Jobs on this machine start in the order they were submitted."
+
+
+def local_node() -> Node:
+    return Node.objects.get(cluster__engine=Cluster.Engine.LOCAL)
+
+
+def whole_machine(node: Node) -> Room:
+    cards = node.devices.usable().values_list("uuid", "resource", "model")
+    return Room(node.cpus, node.memory_mib, tuple(Card(*card) for card in cards))
+
+
+def free_room(node: Node, machine: Room) -> Room:
+    active = Job.objects.unfinished().filter(cluster=node.cluster_id)
+    # Tasks have no CPUs or memory until they are placed.
+    used = Task.objects.filter(attempt__job__in=active, ended_at=None).aggregate(
+        cpus=Sum("cpus", default=0), memory_mib=Sum("memory_mib", default=0)
+    )
+    held = set(Allocation.objects.open().values_list("device__uuid", flat=True))
+    return Room(
+        machine.cpus - used["cpus"],
+        machine.memory_mib - used["memory_mib"],
+        tuple(card for card in machine.cards if card.uuid not in held),
+    )
+
+
+def needs_of(spec: JobSpec, machine: Room) -> list[Need]:
+    return [need_of(task.resources, machine) for task in spec.tasks()]
+
+
+def unplaced_jobs(node: Node) -> JobQuerySet:
+    scheduled = Job.objects.unfinished().filter(cluster=node.cluster_id, state=State.SCHEDULED)
+    return scheduled.filter(attempts__launched_at=None, attempts__ended_at=None).order_by("id")
+
+
+def place_jobs() -> None:
+    with lock("placement", wait=True):
+        node = local_node()
+        machine = whole_machine(node)
+        queue = ((job.pk, needs_of(job.parsed_spec, machine)) for job in _in_batches(node))
+        decisions = schedule(queue, machine, free_room(node, machine))
+        for job_id, cards in decisions.starts.items():
+            _grant(job_id, node, machine, cards)
+        with transaction.atomic():
+            waiting = unplaced_jobs(node)
+            for job_id, why in decisions.waiting.items():
+                waiting.filter(pk=job_id).exclude(waiting=why).update(waiting=why)
+            if decisions.waiting:
+                behind = waiting.filter(pk__gt=max(decisions.waiting))
+                behind.exclude(waiting=BEHIND).update(waiting=BEHIND)
+
+
+def _in_batches(node: Node) -> Iterator[Job]:
+    last = 0
+    while batch := list(unplaced_jobs(node).filter(pk__gt=last)[:20]):
+        yield from batch
+        last = batch[-1].pk
+
+
+def _grant(job_id: int, node: Node, machine: Room, cards: Sequence[Sequence[Card]]) -> None:
+    with states.changing(job_id) as job:
+        if job.state != State.SCHEDULED:  # Cancelled since the snapshot.
+            return
+        now = timezone.now()
+        attempt = job.latest_attempt()
+        needs = needs_of(job.parsed_spec, machine)
+        for task, need, own in zip(attempt.tasks.all(), needs, cards, strict=True):
+            task.cpus, task.memory_mib, task.node = need.cpus, need.memory_mib, node.name
+            task.devices = [card.uuid for card in own]
+            task.save()
+            Allocation.objects.bulk_create(
+                ledger.on_device(ledger.new_allocation(job, task, device.resource, now), device)
+                for device in Device.objects.filter(uuid__in=task.devices)
+            )
+        attempt.launched_at = now
+        attempt.save(update_fields=["launched_at"])
+        Job.objects.filter(pk=job.pk).update(waiting="Starting.")
+        nudge_advance(job)
+
+
+def local_refusals(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    """Why this job could not run here even on an empty machine, by field."""
+    for field in ("image", "queue", "node_label", "priority"):
+        if getattr(spec, field):
+            yield field, f"`{field}` applies only on a YARN cluster. Remove it to run here."
+    machine = whole_machine(local_node())
+    shortage = place(needs_of(spec, machine), machine)
+    if not isinstance(shortage, Shortage):
+        return
+    key = {GPU: "gpus", "cpus": "cpus", "memory": "memory"}.get(shortage.resource, "devices")
+    needed, available = shortage.amounts()
+    several = len(spec.tasks()) > 1
+    message = f"This job asks for {needed}{' in all' * several} but the machine has {available}."
+    advice = f"Lower `{key}`{' or `workers`' * several}."
+    if shortage.model and not shortage.available:
+        key, models = "gpu_model", sorted({card.model for card in machine.matching(GPU)})
+        advice = f"Its GPUs: {', '.join(models) or 'none'}."
+    yield f"{spec.resources_field('worker')}.{key}", f"{message} {advice}"

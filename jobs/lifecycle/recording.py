@@ -1,0 +1,62 @@
+"""Writes what an engine has seen to the job, its tasks and the ledger."""
+
+from datetime import UTC, datetime
+
+from jobs.engines.base import Failure, Observation, TaskReport
+from jobs.lifecycle import states
+from jobs.lifecycle.nudges import nudge_placement
+from jobs.models import Attempt, Job, Reason, State, Task
+from jobs.models.job import WAITING_STATES
+from jobs.usage import ledger
+
+STOPPED_FROM_OUTSIDE = Failure(Reason.LOST, "It was stopped by something other than gpuyard.")
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
+    with states.changing(job_id) as job:
+        for task, report in zip(attempt.tasks.all(), observation.tasks, strict=True):
+            _record_task(job, task, report)
+        if job.stale_since:
+            Job.objects.filter(pk=job.pk).update(stale_since=None, details="")
+
+        # A quick job can be over before it was ever seen running; its timeline still shows it.
+        starts = [report.started_at for report in observation.tasks if report.started_at]
+        if job.state in WAITING_STATES and len(starts) == len(observation.tasks):
+            states.move(job, State.RUNNING, at=moment(min(starts)))
+
+        failure = observation.failure
+        if observation.phase == "ended":
+            ends = [moment(task.result.ended_at) for task in observation.tasks if task.result]
+            at = max([*ends, job.events.latest("id").at]) if ends else None
+            states.end_attempt(job, attempt, failure or _unfinished_work(job, observation), at=at)
+        elif observation.phase == "stopping":
+            fields = states.failure_fields(attempt, failure) if failure else {}
+            states.move(job, State.STOPPING, **fields)
+        elif job.state in WAITING_STATES and observation.phase != "running":
+            states.move(job, State(observation.phase), waiting=observation.waiting)
+            if job.waiting != observation.waiting:
+                Job.objects.filter(pk=job.pk).update(waiting=observation.waiting)
+    return job
+
+
+def _record_task(job: Job, task: Task, report: TaskReport) -> None:
+    if report.started_at and not task.started_at:
+        task.started_at, task.isolation = moment(report.started_at), report.isolation
+        task.save()
+    if report.result and not task.ended_at:
+        task.ended_at, task.exit_code = moment(report.result.ended_at), report.result.exit_code
+        task.save()
+        if job.cluster.is_local:
+            ledger.close(task.allocations.all(), task.ended_at, estimated=report.result.estimated)
+            nudge_placement()
+
+
+def _unfinished_work(job: Job, observation: Observation) -> Failure | None:
+    """Nothing failed, but a job has only succeeded if its commands ran to their end."""
+    pairs = zip(job.parsed_spec.tasks(), observation.tasks, strict=True)
+    results = [report.result for task, report in pairs if not task.background]
+    return None if all(r and r.reason is None for r in results) else STOPPED_FROM_OUTSIDE

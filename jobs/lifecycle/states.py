@@ -1,0 +1,113 @@
+"""The one place where a job's state changes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.text import capfirst
+
+from jobs.engines.base import Failure
+from jobs.lifecycle.nudges import nudge_placement, nudge_prepare, nudge_tidy
+from jobs.models import Allocation, Attempt, Job, Reason, State, Task
+from jobs.usage import ledger
+
+FINAL_STATES = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+# Another try would only hit a time limit, or a damaged archive, again.
+RETRIED = (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.LOST, Reason.PREEMPTED)
+
+
+@contextmanager
+def changing(job_id: int) -> Iterator[Job]:
+    """A transaction in which the job is fresh, and nobody else can change it."""
+    with transaction.atomic():
+        jobs = Job.objects.select_related("owner", "team", "cluster")
+        yield jobs.select_for_update(of=["self"]).get(pk=job_id)
+
+
+def move(job: Job, to: State, *, at: datetime | None = None, **fields: Any) -> bool:
+    """Return False if the job is there already, or another process moved it first."""
+    at = at or timezone.now()
+    fields = {"state": to, "reason": "", "message": "", "waiting": ""} | fields
+    if to == State.RUNNING:
+        fields["started_at"] = job.started_at or at
+    elif to in FINAL_STATES:
+        fields |= {"ended_at": at, "stale_since": None}
+    with transaction.atomic():
+        current = Job.objects.unfinished().filter(pk=job.pk, state=job.state)
+        if job.state == to or not current.update(**fields):
+            return False
+        job.events.create(state=to, reason=fields["reason"], message=fields["message"], at=at)
+    for name, value in fields.items():
+        setattr(job, name, value)
+    return True
+
+
+def begin_attempt(job: Job, number: int) -> None:
+    attempt = job.attempts.create(number=number)
+    Task.objects.bulk_create(
+        Task(attempt=attempt, index=index, role=task.role, rank=task.rank)
+        for index, task in enumerate(job.parsed_spec.tasks())
+    )
+    nudge_prepare(job)
+
+
+def end_attempt(
+    job: Job, attempt: Attempt, failure: Failure | None, *, at: datetime | None = None
+) -> None:
+    """Settle the ledger, then finish the job or try it again. Call within `changing`."""
+    at = at or timezone.now()
+    if not failure:
+        outcome = State.SUCCEEDED
+    elif job.cancelled_by:
+        outcome, failure = State.CANCELLED, cancellation(job)
+    else:
+        outcome = State.FAILED
+    attempt.ended_at = at
+    attempt.save(update_fields=["ended_at"])
+    attempt.tasks.filter(ended_at=None).update(ended_at=at)
+    held = Allocation.objects.filter(task__attempt=attempt)
+    ledger.close(held, at)
+    held.update(outcome=outcome)
+    nudge_tidy(attempt)
+    if job.cluster.is_local:
+        nudge_placement()
+
+    if not failure:
+        move(job, outcome, at=at, exit_code=0)
+    elif failure.reason in RETRIED and attempt.number <= job.parsed_spec.retries:
+        why = _explain(attempt, failure)
+        message = f"{why} Retry {attempt.number} of {job.parsed_spec.retries}."
+        if not move(job, State.QUEUED, reason=failure.reason, message=message):
+            job.events.create(state=State.QUEUED, reason=failure.reason, message=message)
+        begin_attempt(job, attempt.number + 1)
+    else:
+        move(job, outcome, at=at, **failure_fields(attempt, failure))
+
+
+def cancellation(job: Job) -> Failure:
+    return Failure(Reason.CANCELLED, f"Cancelled by {job.cancelled_by}.")
+
+
+def failure_fields(attempt: Attempt, failure: Failure) -> dict[str, Any]:
+    return {
+        "reason": failure.reason,
+        "message": _explain(attempt, failure),
+        "details": failure.details.replace("\0", ""),
+        "exit_code": failure.exit_code,
+        "failed_task": failure.task,
+    }
+
+
+def _explain(attempt: Attempt, failure: Failure) -> str:
+    if failure.reason == Reason.TIME_LIMIT:
+        return f"It reached its time limit of {attempt.job.spec['time_limit']}."
+    # File names come from archives, and may hold bytes that no database takes.
+    message = failure.message.encode(errors="replace").decode().replace("\0", "")
+    message = message or f"The command exited with code {failure.exit_code}."
+    if failure.task is not None and attempt.tasks.count() > 1:
+        task = attempt.tasks.get(index=failure.task)
+        return f"{capfirst(str(task))} failed first. {message}"
+    return message

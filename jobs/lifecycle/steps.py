@@ -1,0 +1,118 @@
+"""The steps that call an engine."""
+
+import logging
+from datetime import datetime
+
+from django.utils import timezone
+
+from devices.errors import Refused, Unreachable
+from devices.locks import discard_lock, lock
+from jobs.engines.base import Engine, Failure
+from jobs.lifecycle import states
+from jobs.lifecycle.launches import engine_for, handle_of, launch_of
+from jobs.lifecycle.nudges import nudge_placement
+from jobs.lifecycle.recording import record
+from jobs.lifecycle.watchers import watch
+from jobs.localization.archives import LocalizationError
+from jobs.models import Attempt, Job, Reason, State
+
+log = logging.getLogger(__name__)
+
+
+def prepare(job_id: int) -> None:
+    """Put a waiting attempt's files in place. It holds no device meanwhile."""
+    attempt = Attempt.objects.filter(job=job_id, prepared_at=None, ended_at=None).first()
+    if not attempt:
+        return
+    with lock(f"files-{attempt.pk}", wait=False) as held:
+        if held:
+            _prepare(job_id, attempt)
+
+
+def _prepare(job_id: int, attempt: Attempt) -> None:
+    with states.changing(job_id) as job:
+        attempt.refresh_from_db()
+        if attempt.prepared_at or attempt.ended_at:
+            return
+        states.move(job, State.LOCALIZING, waiting="Putting its files in place.")
+    failure = None
+    try:
+        engine_for(job).prepare(launch_of(job, attempt))
+    except Unreachable as error:
+        return _mark_stale(job, error)
+    except (LocalizationError, Refused, OSError) as error:
+        failure = Failure(Reason.LOCALIZATION, str(error))
+    with states.changing(job_id) as job:
+        if job.ended_at:  # Cancelled meanwhile.
+            return
+        if failure:
+            return states.end_attempt(job, attempt, failure)
+        _stamp(attempt, prepared_at=timezone.now())
+        states.move(job, State.SCHEDULED, waiting="Looking for room.")
+        nudge_placement()
+
+
+def advance(job_id: int) -> None:
+    """Start a launched attempt, stop it if it should stop, and record what the engine sees."""
+    job = Job.objects.select_related("owner", "team", "cluster").get(pk=job_id)
+    if job.ended_at or job.cluster.is_simulated:
+        return
+    # A cluster is polled again in a moment, so there is no point in queueing behind a slow call.
+    with lock(f"job-{job_id}", wait=job.cluster.is_local) as held:
+        attempt = job.latest_attempt()
+        if held and attempt.launched_at and not attempt.ended_at:
+            try:
+                _advance(job, attempt, engine_for(job))
+            except Unreachable as error:
+                _mark_stale(job, error)
+
+
+def _advance(job: Job, attempt: Attempt, engine: Engine) -> None:
+    if not attempt.accepted_at:
+        try:
+            handle = engine.start(launch_of(job, attempt))
+        except Refused as error:
+            with states.changing(job.pk) as job:
+                return states.end_attempt(job, attempt, Failure(Reason.LAUNCH, str(error)))
+        _stamp(attempt, accepted_at=timezone.now(), application=handle.application)
+    handle = handle_of(attempt)
+    observation = engine.observe(handle)
+    job = record(job.pk, attempt, observation)
+    if observation.phase != "ended" and job.state == State.STOPPING:
+        engine.stop(handle, job.parsed_spec.grace_period)
+    if job.cluster.is_local:
+        watch(job, handle, observation)
+
+
+def tidy(attempt_id: int) -> None:
+    attempt = Attempt.objects.select_related("job__cluster").get(pk=attempt_id)
+    job = attempt.job
+    if attempt.tidied or not attempt.ended_at:
+        return
+    # An attempt that was cancelled in mid-localization may still be being written to.
+    with lock(f"files-{attempt.pk}", wait=False) as held:
+        if not held:
+            return
+        try:
+            engine_for(job).tidy(attempt.folder)
+        except Unreachable:
+            return
+        except (Refused, OSError) as error:
+            log.warning("Could not tidy %s: %s", attempt.folder, error)
+        _stamp(attempt, tidied=True)
+    discard_lock(f"files-{attempt.pk}")
+    if job.ended_at:
+        discard_lock(f"job-{job.pk}")
+
+
+def _stamp(attempt: Attempt, **fields: datetime | str | bool) -> None:
+    for name, value in fields.items():
+        setattr(attempt, name, value)
+    attempt.save(update_fields=list(fields))
+
+
+def _mark_stale(job: Job, error: Unreachable) -> None:
+    """Unreachable is not failed: the job keeps its state, and says since when it is unsure."""
+    log.warning("Job %s: %s", job.pk, error)
+    current = Job.objects.unfinished().filter(pk=job.pk, stale_since=None)
+    current.update(stale_since=timezone.now(), details=str(error))

@@ -1,0 +1,52 @@
+"""What people do to jobs. Pages, the API and the CLI all come through here."""
+
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+
+from jobs.lifecycle import states
+from jobs.lifecycle.admission import admit
+from jobs.lifecycle.nudges import nudge_advance
+from jobs.models import Job, State
+from jobs.spec import JobSpec
+
+
+def submit_job(*, owner: User, spec: JobSpec) -> Job:
+    admission = admit(owner, spec)
+    with transaction.atomic():
+        job = Job.objects.create(
+            owner=owner,
+            team=admission.team,
+            cluster=admission.cluster,
+            name=spec.name or _name_from(spec.command),
+            spec=spec.as_data(),
+            environment_path=admission.environment.path if admission.environment else "",
+            gpus=sum(task.resources.gpus for task in spec.tasks()),
+        )
+        job.uploads.set(admission.uploads)
+        job.events.create(state=State.QUEUED, at=job.created_at)
+        states.begin_attempt(job, 1)
+    return job
+
+
+def cancel_job(job: Job, *, by: User) -> None:
+    """Does nothing to a job that has ended, or is being cancelled already."""
+    if not job.can_be_cancelled_by(by):
+        raise PermissionDenied("Only its owner, their team's lead or an admin can cancel a job.")
+    with states.changing(job.pk) as job:
+        if job.ended_at or job.cancelled_by:
+            return
+        job.cancelled_by = by
+        job.save(update_fields=["cancelled_by"])
+        attempt, cancellation = job.latest_attempt(), states.cancellation(job)
+        if attempt.launched_at:
+            states.move(job, State.STOPPING, **states.failure_fields(attempt, cancellation))
+            nudge_advance(job)
+        else:
+            states.end_attempt(job, attempt, cancellation)
+
+
+def _name_from(command: str) -> str:
+    """The last line, since set-up comes before the thing that a job is for."""
+    line = command.splitlines()[-1].strip()
+    return line if len(line) <= 60 else f"{line[:59]}…"

@@ -1,0 +1,23 @@
+"""Repeats every nudge that the database calls for, in case the first was lost."""
+
+from devices.models import Cluster
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement, nudge_prepare, nudge_tidy
+from jobs.models import Attempt, Job
+
+# Of each kind of backlog, only the oldest are nudged; the next sweep takes the next.
+BATCH = 200
+
+
+def sweep() -> None:
+    jobs = Job.objects.unfinished().exclude(cluster__engine=Cluster.Engine.SIMULATED)
+    current = Attempt.objects.filter(job__in=jobs, ended_at=None).select_related("job__cluster")
+    for attempt in current.exclude(launched_at=None):
+        nudge_advance(attempt.job)
+    nudge_placement()
+    for cluster in Cluster.objects.all():
+        for attempt in current.filter(prepared_at=None, job__cluster=cluster).order_by("job")[
+            :BATCH
+        ]:
+            nudge_prepare(attempt.job)
+    for attempt in Attempt.objects.filter(tidied=False, ended_at__isnull=False)[:BATCH]:
+        nudge_tidy(attempt)

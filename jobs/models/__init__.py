@@ -1,0 +1,20 @@
+from jobs.models.job import Attempt, Event, Job, Reason, State, Task
+from jobs.models.ledger import Allocation
+from jobs.models.site import Environment, Variable
+from jobs.models.team import Membership, Team
+from jobs.models.upload import Upload
+
+__all__ = [
+    "Allocation",
+    "Attempt",
+    "Environment",
+    "Event",
+    "Job",
+    "Membership",
+    "Reason",
+    "State",
+    "Task",
+    "Team",
+    "Upload",
+    "Variable",
+]

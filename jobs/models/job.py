@@ -1,0 +1,170 @@
+import uuid
+from functools import cached_property
+
+from django.contrib.auth.models import User
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from devices.models import Cluster
+from jobs.models.team import Team
+from jobs.models.upload import Upload
+from jobs.spec import JobSpec
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    LOCALIZING = "localizing"
+    SCHEDULED = "scheduled"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Reason(models.TextChoices):
+    EXIT_CODE = "exit_code", "The command failed"
+    OUT_OF_MEMORY = "out_of_memory", "Out of memory"
+    TIME_LIMIT = "time_limit", "Time limit reached"
+    PREEMPTED = "preempted", "Preempted"
+    LOST = "lost", "Lost"
+    LOCALIZATION = "localization", "Files could not be put in place"
+    LAUNCH = "launch", "Could not start"
+    CANCELLED = "cancelled", "Cancelled"
+
+
+WAITING_STATES = (State.QUEUED, State.LOCALIZING, State.SCHEDULED)
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def visible_to(self, user: User) -> "JobQuerySet":
+        if user.is_superuser:
+            return self.all()
+        return self.filter(models.Q(owner=user) | models.Q(team__in=Team.objects.of(user)))
+
+    def unfinished(self) -> "JobQuerySet":
+        return self.filter(ended_at=None)
+
+
+class Job(models.Model):
+    """Only `jobs.lifecycle` changes a job, and only `jobs.lifecycle.states` its state."""
+
+    # Ids start again with each new state folder; this keeps their folders in HDFS apart.
+    key = models.UUIDField(default=uuid.uuid4)
+    owner = models.ForeignKey(User, models.PROTECT, related_name="jobs")
+    team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="jobs")
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="jobs")
+    name = models.CharField(max_length=200)
+    spec = models.JSONField()
+    environment_path = models.CharField(max_length=1000, blank=True)
+    uploads = models.ManyToManyField(Upload, related_name="jobs")
+    gpus = models.PositiveIntegerField(default=0)
+
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
+    reason = models.CharField(max_length=30, choices=Reason, blank=True)
+    message = models.TextField(blank=True)
+    details = models.TextField(blank=True)
+    exit_code = models.IntegerField(null=True)
+    failed_task = models.PositiveIntegerField(null=True)
+    waiting = models.TextField(blank=True)
+    stale_since = models.DateTimeField(null=True)
+    cancelled_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+
+    created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["cluster", "state", "id"],
+                condition=models.Q(ended_at=None),
+                name="unfinished_jobs",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("job", args=[self.pk])
+
+    @cached_property
+    def parsed_spec(self) -> JobSpec:
+        return JobSpec.model_validate(self.spec)
+
+    def latest_attempt(self) -> "Attempt":
+        return self.attempts.latest("number")
+
+    def can_be_cancelled_by(self, user: User) -> bool:
+        if user.is_superuser or self.owner_id == user.pk:
+            return True
+        return self.team_id is not None and (
+            Team.objects.managed_by(user).filter(pk=self.team_id).exists()
+        )
+
+
+class Attempt(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
+    number = models.PositiveIntegerField()
+    prepared_at = models.DateTimeField(null=True)
+    # From here on the engine may be running it, so only the engine can say that it has ended.
+    launched_at = models.DateTimeField(null=True)
+    accepted_at = models.DateTimeField(null=True)
+    application = models.CharField(max_length=100, blank=True, db_index=True)
+    ended_at = models.DateTimeField(null=True)
+    tidied = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
+        indexes = [
+            models.Index(fields=["ended_at"], condition=models.Q(tidied=False), name="untidy")
+        ]
+
+    def __str__(self) -> str:
+        return f"attempt {self.number}"
+
+    @property
+    def folder(self) -> str:
+        return f"{self.job_id}-{self.job.key.hex[:8]}/{self.number}"
+
+
+class Task(models.Model):
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="tasks")
+    index = models.PositiveIntegerField()
+    role = models.CharField(max_length=40)
+    rank = models.PositiveIntegerField()
+    # Set when the task is placed, since the defaults depend on the machine.
+    cpus = models.FloatField(default=0)
+    memory_mib = models.PositiveIntegerField(default=0)
+    node = models.CharField(max_length=255, blank=True)
+    devices = models.JSONField(default=list)
+    isolation = models.CharField(max_length=30, blank=True)
+    exit_code = models.IntegerField(null=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["index"]
+        constraints = [models.UniqueConstraint(fields=["attempt", "index"], name="one_task")]
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.rank}"
+
+
+class Event(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="events")
+    state = models.CharField(max_length=20, choices=State)
+    reason = models.CharField(max_length=30, choices=Reason, blank=True)
+    message = models.TextField(blank=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.state

@@ -1,0 +1,49 @@
+from django.contrib.auth.models import User
+from django.db import models
+from django.db.models.functions import Lower
+
+
+class TeamQuerySet(models.QuerySet["Team"]):
+    def of(self, user: User) -> "TeamQuerySet":
+        """In the order joined: the first is the user's default."""
+        return self.filter(memberships__user=user).order_by("memberships__id")
+
+    def visible_to(self, user: User) -> "TeamQuerySet":
+        return self.all() if user.is_superuser else self.of(user)
+
+    def managed_by(self, user: User) -> "TeamQuerySet":
+        if user.is_superuser:
+            return self.all()
+        return self.filter(memberships__user=user, memberships__is_lead=True)
+
+
+class Team(models.Model):
+    name = models.CharField(max_length=100)
+
+    objects = TeamQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(
+                Lower("name"),
+                name="one_team_a_name",
+                violation_error_message="A team has this name already.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Membership(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    team = models.ForeignKey(Team, models.CASCADE, related_name="memberships")
+    is_lead = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["user", "team"], name="one_membership")]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.team}"

@@ -1,0 +1,74 @@
+"""A job's logs and outputs, for pages and the API."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from devices.errors import NotFound
+from jobs.engines.folder import AttemptFolder
+from jobs.lifecycle.launches import engine_for
+from jobs.models import Job
+
+MAX_MATCHES = 200
+SEARCH_BYTES = 256 << 20
+CONTEXT_BYTES = 300
+
+
+@dataclass(frozen=True)
+class Log:
+    folder: AttemptFolder
+    task: int
+
+    def size(self) -> int:
+        return self.folder.log_size(self.task)
+
+    def read(self, offset: int, length: int) -> Iterator[bytes]:
+        return self.folder.read_log(self.task, offset, length)
+
+
+@dataclass(frozen=True)
+class Match:
+    offset: int
+    text: str
+
+
+def log_of(job: Job, task: int, attempt_number: int | None = None) -> Log:
+    attempts = job.attempts.filter(number=attempt_number) if attempt_number else job.attempts
+    attempt = attempts.last()
+    if not attempt or not attempt.tasks.filter(index=task).exists():
+        raise NotFound("The job has no such attempt or task.")
+    return Log(engine_for(job).folder(attempt.folder), task)
+
+
+def outputs_of(job: Job) -> AttemptFolder:
+    """Outputs move on to each new attempt, a moment after that attempt comes to exist."""
+    engine = engine_for(job)
+    latest, *earlier = (engine.folder(a.folder) for a in job.attempts.order_by("-number")[:2])
+    return earlier[0] if earlier and not latest.has_outputs() else latest
+
+
+def search_log(log: Log, text: str, offset: int) -> tuple[list[Match], int | None]:
+    """Lines that hold `text`, in any ASCII case, and where to go on from if the log has more."""
+    needle = text.encode().lower()
+    size = log.size()
+    end = min(size, offset + SEARCH_BYTES)
+    matches: list[Match] = []
+    window, position = b"", 0  # `window` starts at `offset`; before `position` all is searched.
+    for chunk in log.read(offset, min(size, end + len(needle)) - offset):
+        window += chunk
+        lowered = window.lower()
+        # Leave a match near the window's edge to the next round, when more of its line is here.
+        is_last = offset + len(window) >= end
+        limit = len(window) if is_last else max(len(window) - CONTEXT_BYTES - len(needle), 0)
+        while 0 <= (found := lowered.find(needle, position)) < limit:
+            before = re.split(rb"[\r\n]", window[max(found - CONTEXT_BYTES, 0) : found])[-1]
+            after = re.split(rb"[\r\n]", window[found : found + len(needle) + CONTEXT_BYTES])[0]
+            line = (before + after).decode(errors="replace")
+            matches.append(Match(offset + found - len(before), line))
+            position = found + max(len(after), 1)
+            if len(matches) == MAX_MATCHES:
+                return matches, offset + position
+        position = max(position, limit)
+        dropped = max(min(position, len(window)) - CONTEXT_BYTES, 0)
+        window, offset, position = window[dropped:], offset + dropped, position - dropped
+    return matches, end if end < size else None

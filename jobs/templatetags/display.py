@@ -1,0 +1,86 @@
+"""How times, sizes and states read on every page."""
+
+import re
+from datetime import datetime
+
+from django import template
+from django.utils import timezone
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
+
+from jobs.models import State
+
+register = template.Library()
+
+ICONS = {
+    State.QUEUED: "clock",
+    State.LOCALIZING: "arrow-down-tray",
+    State.SCHEDULED: "clock",
+    State.RUNNING: "play-circle",
+    State.STOPPING: "stop-circle",
+    State.SUCCEEDED: "check-circle",
+    State.FAILED: "x-circle",
+    State.CANCELLED: "no-symbol",
+}
+
+
+@register.inclusion_tag("jobs/_state.html")
+def state(value: str) -> dict[str, str]:
+    return {"state": value, "icon": ICONS[State(value)]}
+
+
+@register.filter
+def exact(moment: datetime) -> str:
+    return timezone.localtime(moment).strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if not moment:
+        return "never"
+    seconds = (timezone.now() - moment).total_seconds()
+    words = "just now" if seconds < 45 else f"{_span(max(seconds, 60)).split()[0]} ago"
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact(moment), words
+    )
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> str:
+    """How long from `start` to `end`, or to now."""
+    return _span(((end or timezone.now()) - start).total_seconds()) if start else ""
+
+
+def _span(seconds: float) -> str:
+    minutes, second = divmod(max(int(seconds), 0), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d {hour}h"
+    if hours:
+        return f"{hours}h {minute}m"
+    return f"{minutes}m {second}s" if minutes else f"{second}s" if second else "<1s"
+
+
+@register.filter
+def gib(mib: float) -> str:
+    return f"{round(mib / 1024, 1):g}"
+
+
+@register.filter
+def hours(value: float) -> str:
+    """A job of a few seconds still shows as more than nothing."""
+    if 0 < value < 0.0001:
+        return "<0.0001"
+    return f"{value:,.{1 if value >= 10 or not value else 2 if value >= 0.1 else 4}f}"
+
+
+@register.filter
+def item(mapping: dict[str, object], key: str) -> object:
+    return mapping.get(key)
+
+
+@register.filter
+def ticks(message: str) -> str:
+    """Messages name spec keys in backticks, which read well in a terminal; pages set them as code."""
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))

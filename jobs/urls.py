@@ -1,0 +1,16 @@
+from django.urls import path
+
+from jobs.views import devices, job, job_list, new_job, site_settings, usage
+
+urlpatterns = [
+    path("jobs/", job_list.job_list, name="jobs"),
+    path("jobs/new/", new_job.new_job, name="new-job"),
+    path("jobs/new/check/", new_job.check, name="check-job"),
+    path("jobs/example/", new_job.example, name="example-job"),
+    path("jobs/<int:job_id>/", job.job_page, name="job"),
+    path("jobs/<int:job_id>/outputs/", job.outputs, name="job-outputs"),
+    path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel-job"),
+    path("devices/", devices.devices, name="devices"),
+    path("usage/", usage.usage, name="usage"),
+    path("settings/", site_settings.site_settings, name="settings"),
+]

@@ -1,0 +1,18 @@
+import csv
+import io
+
+from jobs.usage.report import Report
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_csv(report: Report) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([report.group_by, "gpu_hours", "estimated_gpu_hours", "simulated_gpu_hours"])
+    for row in report.rows:
+        # Spreadsheets run a cell that starts like a formula; the apostrophe makes it text.
+        key = f"'{row.key}" if row.key.startswith(FORMULA_STARTS) else row.key
+        hours = (row.gpu_hours, row.estimated_gpu_hours, row.simulated_gpu_hours)
+        writer.writerow([key, *(f"{value:.6f}" for value in hours)])
+    return text.getvalue()

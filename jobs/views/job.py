@@ -1,0 +1,62 @@
+from itertools import islice
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from devices.errors import Refused, Unreachable
+from devices.models import Device
+from jobs.access import signed_in, visible_job
+from jobs.lifecycle.launches import files_of
+from jobs.lifecycle.submission import cancel_job
+from jobs.results import outputs_of
+from jobs.spec import dump_yaml
+from jobs.usage.report import gpu_hours_of
+
+OUTPUTS_PAGE = 100
+
+
+def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
+    job = visible_job(request, job_id)
+    attempts = list(job.attempts.prefetch_related("tasks"))
+    tasks = list(attempts[-1].tasks.all())
+    devices = Device.objects.in_bulk([u for t in tasks for u in t.devices], field_name="uuid")
+    events = list(job.events.all())
+    context: dict[str, Any] = {
+        "job": job,
+        "attempts": attempts,
+        "attempt": attempts[-1],
+        "tasks": [(task, [devices[u] for u in task.devices if u in devices]) for task in tasks],
+        "unconfined": any(task.isolation == "unconfined" for task in tasks),
+        "timeline": list(zip(events, [*(event.at for event in events[1:]), None], strict=True)),
+        "gpu_hours": gpu_hours_of(job),
+        "can_cancel": not (job.ended_at or job.cancelled_by_id)
+        and job.can_be_cancelled_by(signed_in(request)),
+        "files": files_of(job),
+        "links": list(job.parsed_spec.links.items()),
+        "yaml": dump_yaml(job.parsed_spec),
+    }
+    return render(request, "jobs/job.html", context)
+
+
+def outputs(request: HttpRequest, job_id: int) -> HttpResponse:
+    """Loaded apart from the page, which a slow cluster must not hold up."""
+    job = visible_job(request, job_id)
+    after = request.GET.get("after", "")
+    context: dict[str, Any] = {"job": job, "after": after}
+    try:
+        items = list(islice(outputs_of(job).outputs(after), OUTPUTS_PAGE + 1))
+    except (Unreachable, Refused) as error:
+        context["problem"] = str(error)
+    else:
+        context["outputs"] = items[:OUTPUTS_PAGE]
+        context["more"] = items[OUTPUTS_PAGE:] and items[OUTPUTS_PAGE - 1].printable
+    return render(request, "jobs/_outputs.html", context)
+
+
+@require_POST
+def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
+    job = visible_job(request, job_id)
+    cancel_job(job, by=signed_in(request))
+    return redirect(job)

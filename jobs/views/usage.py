@@ -1,0 +1,67 @@
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import escape
+
+from jobs.access import signed_in
+from jobs.usage.forms import UsageForm
+from jobs.usage.report import GROUPS, UNNAMED, Report, Row
+
+CHART_SERIES = 7
+PRESET_DAYS = (7, 30, 90, 365)
+
+
+def usage(request: HttpRequest) -> HttpResponse:
+    form, today = UsageForm(request.GET), timezone.localdate()
+    context: dict[str, Any] = {
+        "form": form,
+        "groups": GROUPS,
+        "presets": [(n, today - timedelta(days=n - 1), today) for n in PRESET_DAYS],
+    }
+    if not form.is_valid():
+        context["query"] = request.GET.dict()
+        return render(request, "jobs/usage.html", context, status=400)
+    report = form.report(signed_in(request))
+    query = {name: str(value) for name, value in form.cleaned_data.items()}
+    context |= {
+        "query": query,
+        "report": report,
+        "rows": [(row, _jobs_link(report, row)) for row in report.rows],
+        "all_jobs": _jobs_link(report, None),
+        "largest": max((row.gpu_hours for row in report.rows), default=0),
+        "chart": _chart(report),
+        "csv": f"{reverse('api-usage')}?{urlencode(query | {'format': 'csv'})}",
+    }
+    return render(request, "jobs/usage.html", context)
+
+
+def _jobs_link(report: Report, row: Row | None) -> str | None:
+    query: dict[str, object] = {"gpus_from": report.days[0], "gpus_to": report.days[-1]}
+    if row and report.group_by == "day":
+        query = dict.fromkeys(query, row.key)
+    elif row:
+        if report.group_by == "model" or row.key in UNNAMED.values():
+            return None
+        query[report.group_by] = row.key
+    return f"{reverse('jobs')}?{urlencode(query)}"
+
+
+def _chart(report: Report) -> dict[str, Any]:
+    rows = [report.total] if report.group_by == "day" else report.rows
+    groups = [(row.key, [row]) for row in rows]
+    if len(rows) > CHART_SERIES + 1:
+        groups[CHART_SERIES:] = [(f"{len(rows) - CHART_SERIES} others", rows[CHART_SERIES:])]
+    series = [
+        {
+            # plotly.js reads a little HTML in labels.
+            "name": escape(name),
+            "y": [round(sum(row.by_day.get(day, 0) for row in group), 4) for day in report.days],
+        }
+        for name, group in groups
+    ]
+    return {"days": [day.isoformat() for day in report.days], "series": series}
