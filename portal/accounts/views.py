@@ -1,0 +1,50 @@
+"""One's own account: joining, tokens and password."""
+
+from axes.utils import reset as lift_lockout
+from django.contrib import messages
+from django.contrib.auth import login, update_session_auth_hash
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+from knox.models import AuthToken
+
+from jobs.access import signed_in
+from portal.accounts import services
+from portal.accounts.forms import SignUpForm
+
+
+@login_not_required
+@never_cache
+def invitation(request: HttpRequest, token: str) -> HttpResponse:
+    if found := services.find_invitation(token):
+        data = request.POST if request.method == "POST" else None
+        form = SetPasswordForm(found.user, data) if found.user else SignUpForm(data)
+        if not form.is_valid():
+            return render(request, "portal/invitation.html", {"invitation": found, "form": form})
+        user = form.save(commit=False)
+        if services.accept_invitation(found, user):
+            lift_lockout(username=user.username)
+            login(request, user, "django.contrib.auth.backends.ModelBackend")
+            return redirect("jobs")
+    return render(request, "portal/invitation.html", status=404)
+
+
+@never_cache
+def account(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    tokens = AuthToken.objects.filter(user=user).order_by("-created")
+    password_form = PasswordChangeForm(user, request.POST if "password" in request.POST else None)
+    password_form.fields["old_password"].widget.attrs.pop("autofocus")
+    new_token = services.new_token(user) if "new_token" in request.POST else None
+    if "revoke" in request.POST:
+        tokens.filter(token_key=request.POST["revoke"].replace("\0", "")).delete()
+        messages.success(request, "The token no longer works.")
+        return redirect("account")
+    if password_form.is_valid():
+        update_session_auth_hash(request, password_form.save())
+        messages.success(request, "Your password is changed.")
+        return redirect("account")
+    context = {"tokens": tokens, "new_token": new_token, "password_form": password_form}
+    return render(request, "portal/account.html", context)

@@ -1,0 +1,51 @@
+"""The Celery app. It reads no Django settings, so beat runs without loading Django."""
+
+import os
+from typing import Any
+
+from celery import Celery
+
+from portal.home import Home
+
+home = Home.open()
+app = Celery("gpuyard")
+app.set_default()
+
+
+def _every(seconds: float, task: str, queue: str, *arguments: str) -> dict[str, Any]:
+    # A worker that was away should not come back to a pile of these.
+    options = {"queue": queue, "expires": max(seconds, 10)}
+    return {"task": task, "schedule": seconds, "args": arguments, "options": options}
+
+
+schedule = {
+    "sweep": _every(5, "jobs.sweep", "fast"),
+    "poll-local": _every(10, "devices.poll_local", "slow"),
+    "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),
+    "heartbeat-slow": _every(10, "portal.heartbeat", "slow", "slow"),
+}
+if os.environ.get("GPUYARD_DEMO"):
+    schedule["demo"] = _every(5, "portal.demo", "slow")
+
+app.conf.update(
+    beat_schedule=schedule,
+    beat_scheduler="celery.beat:Scheduler",  # Nothing here needs to remember its last run.
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    task_default_queue="fast",
+    task_ignore_result=True,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    # With a limit, a threaded worker sleeps for a second or two each time that it reaches it.
+    worker_prefetch_multiplier=0,
+)
+if redis_url := os.environ.get("REDIS_URL") or home.recall("redis-url"):
+    app.conf.broker_url = redis_url
+    app.conf.broker_transport_options = {"max_retries": 0, "socket_connect_timeout": 2}
+else:
+    app.conf.broker_url = "filesystem://"
+    app.conf.broker_transport = "portal.file_broker:Transport"
+    app.conf.broker_transport_options = {
+        "folder": str(home.path / "run" / "messages"),
+        "polling_interval": 0.1,
+    }

@@ -1,0 +1,15 @@
+"""The `gpuyard` command. Django is loaded only by the commands that need it."""
+
+import click
+
+from portal.cli import client, operator, up
+
+
+@click.group(commands=[up.up, *operator.COMMANDS, *client.COMMANDS])
+@click.version_option(package_name="gpuyard")
+def main() -> None:
+    """A portal for training jobs and GPU inventory.
+
+    Operators' commands act on the state folder GPUYARD_HOME. The commands for jobs talk to the
+    portal at GPUYARD_URL, with the token in GPUYARD_TOKEN.
+    """

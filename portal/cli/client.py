@@ -1,0 +1,85 @@
+"""Commands that talk to a running portal."""
+
+import json
+from typing import IO, Any
+
+import click
+
+from portal.cli.connection import call
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Only check the job, and print it as understood.")
+@json_option
+def submit(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
+    """Submit the job in a YAML or JSON FILE; - reads standard input."""
+    kind = "json" if getattr(file, "name", "").lower().endswith(".json") else "yaml"
+    answer = call(
+        "POST",
+        "jobs/",
+        data=file.read(),
+        params={"dry_run": dry_run},
+        headers={"Content-Type": f"application/{kind}"},
+    )
+    if dry_run or as_json:
+        _print_json(answer)
+    else:
+        click.echo(f"Submitted job {answer['id']}: {answer['url']}")
+
+
+@click.command()
+@click.option("--state", help="A state, or `waiting`, or `active`.")
+@click.option("--user")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@json_option
+def jobs(as_json: bool, **query: Any) -> None:
+    """List the newest jobs."""
+    found = call("GET", "jobs/", params=query)["results"]
+    if as_json:
+        return _print_json(found)
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table("ID", "Name", "State", "User", "GPUs", "Why", box=None, pad_edge=False)
+    for job in found:
+        cells = (job["id"], job["name"], _state(job), job["owner"], job["gpus"], _why(job))
+        table.add_row(*map(str, cells))
+    Console(markup=False, emoji=False).print(table if found else "No jobs.")
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=click.IntRange(1))
+@json_option
+def status(job_id: int, as_json: bool) -> None:
+    """Show one job."""
+    job = call("GET", f"jobs/{job_id}/")
+    if as_json:
+        return _print_json(job)
+    click.echo(f"Job {job['id']}, {job['name']}: {_state(job)}. {_why(job)}".strip())
+    attempt = job["attempts"][-1]
+    for task in attempt["tasks"]:
+        facts = [task["node"], task["isolation"], *task["devices"]]
+        if task["exit_code"] is not None:
+            facts.append(f"exit code {task['exit_code']}")
+        name = f"Attempt {attempt['number']}, {task['role']} {task['rank']}"
+        click.echo(f"  {name}: {', '.join(filter(None, facts)) or 'not placed'}")
+    click.echo(job["url"])
+
+
+def _state(job: dict[str, Any]) -> str:
+    return f"{job['state']}{' (simulated)' * job['simulated']}"
+
+
+def _why(job: dict[str, Any]) -> str:
+    text = job["waiting"] or job["message"] or ""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+COMMANDS = [submit, jobs, status]

@@ -1,0 +1,85 @@
+"""Commands that act on the state folder."""
+
+import click
+
+from portal.cli.site import site
+
+
+@click.group()
+def user() -> None:
+    """Manage people."""
+
+
+@user.command("add")
+@click.argument("name")
+@click.option("--team", help="Made if it is missing.")
+@click.option("--lead", is_flag=True, help="Leads that team.")
+@click.option("--admin", is_flag=True)
+def add_user(name: str, team: str | None, lead: bool, admin: bool) -> None:
+    """Add someone, and print a link at which they set their password.
+
+    For a name that exists, this adds to their teams and roles and prints a new link.
+    """
+    if lead and not team:
+        raise click.UsageError("--lead needs --team.")
+    with site():
+        from portal.accounts import services
+
+        added = services.add_user(name, team=team, is_lead=lead, is_admin=admin)
+        click.echo(services.site_url() + services.invite_to_set_password(added))
+
+
+@click.command()
+@click.argument("name")
+def token(name: str) -> None:
+    """Print a new API token for someone."""
+    with site():
+        from django.contrib.auth.models import User
+
+        from portal.accounts.services import new_token
+
+        if not (owner := User.objects.filter(username__iexact=name, is_active=True).first()):
+            raise click.ClickException(f"Nobody is named {name}. Try: gpuyard user add {name}")
+        click.echo(new_token(owner))
+
+
+@click.group()
+def environment() -> None:
+    """Manage the Python environments that jobs may use."""
+
+
+@environment.command("add")
+@click.argument("name")
+@click.argument("folder", type=click.Path(resolve_path=True))
+def add_environment(name: str, folder: str) -> None:
+    """Offer a conda or venv FOLDER to jobs. The name `default` replaces the built-in one."""
+    with site():
+        from jobs.models import Environment
+
+        named = Environment.objects.filter(name__iexact=name).first() or Environment(name=name)
+        named.path = folder
+        named.full_clean()
+        named.save()
+        click.echo(f"Jobs can now ask for `environment: {named}`.")
+
+
+@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def manage(arguments: tuple[str, ...]) -> None:
+    """Run a Django management command."""
+    with site(migrate=False):
+        from django.core.management import execute_from_command_line
+
+        execute_from_command_line(["gpuyard manage", *arguments])
+
+
+@click.command(hidden=True)
+def prepare() -> None:
+    """The part of `up` that needs Django. Prints the first admin's link, if there is to be one."""
+    with site():
+        from portal.startup import prepare_site
+
+        click.echo(prepare_site(lambda line: click.echo(line, err=True)) or "")
+
+
+COMMANDS = [user, token, environment, manage, prepare]

@@ -1,0 +1,112 @@
+"""Runs the portal's long-lived processes under supervisor."""
+
+import configparser
+import ctypes
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from portal.home import Home
+
+# -P keeps the current folder, which may well hold a `jobs` of its own, off the import path.
+PYTHON = [sys.executable, "-P", "-m"]
+PR_SET_PDEATHSIG = 1
+MAX_SOCKET_PATH_BYTES = 100
+
+
+def _commands(bind: str) -> dict[str, list[str]]:
+    worker = [*PYTHON, "celery", "-A", "portal.worker", "worker", "-P", "threads"]
+    worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    web = [*PYTHON, "gunicorn", "portal.wsgi", "--bind", bind, "--threads", "16"]
+    return {
+        "web": [*web, "--graceful-timeout", "3", "--no-control-socket"],
+        "worker-fast": [*worker, "-Q", "fast", "-n", "fast", "-c", "4"],
+        "worker-slow": [*worker, "-Q", "slow", "-n", "slow", "-c", "16"],
+        "beat": [*PYTHON, "celery", "-A", "portal.celery", "beat", "--max-interval", "1"],
+    }
+
+
+@contextmanager
+def _private_redis(home: Home) -> Iterator[dict[str, list[str]]]:
+    """Yield the command for a Redis of our own, if one is wanted and can be had."""
+    program = shutil.which("redis-server")
+    if os.environ.get("REDIS_URL") or not program:
+        home.note("redis-url", "")
+        yield {}
+        return
+    with ExitStack() as stack:
+        socket = home.path / "run" / "redis.sock"
+        if len(os.fsencode(socket)) > MAX_SOCKET_PATH_BYTES:
+            folder = stack.enter_context(tempfile.TemporaryDirectory("", "gpuyard-", "/tmp"))
+            socket = Path(folder, socket.name)
+        home.note("redis-url", f"redis+socket://{quote(str(socket))}")
+        # Messages are only nudges, so Redis need not keep any on disk.
+        options = ["--port", "0", "--save", "", "--unixsocketperm", "600"]
+        yield {"redis": [program, *options, "--unixsocket", str(socket)]}
+
+
+def _write_configuration(home: Home, commands: dict[str, list[str]]) -> dict[str, str]:
+    """Commands reach supervisor as variables, where no character is special to its parser."""
+    settings = configparser.RawConfigParser()
+    settings["supervisord"] = {
+        "nodaemon": "true",
+        "silent": "true",
+        "logfile": "logs/supervisor.log",
+        "pidfile": "run/supervisor.pid",
+        "childlogdir": "logs",
+    }
+    variables = {}
+    for name, command in commands.items():
+        variable = f"GPUYARD_COMMAND_{name.upper().replace('-', '_')}"
+        variables[variable] = shlex.join(command)
+        settings[f"program:{name}"] = {
+            "command": f"%(ENV_{variable})s",
+            "autorestart": "true",
+            "startsecs": "0",
+            "stopwaitsecs": "8",
+            "killasgroup": "true",
+            "redirect_stderr": "true",
+            "stdout_logfile": f"logs/{name}.log",
+            "stdout_logfile_maxbytes": "10MB",
+            "stdout_logfile_backups": "3",
+        }
+    # A group stops all at once. Redis is outside it, to be the first up and the last down.
+    settings["group:portal"] = {"programs": ",".join(n for n in commands if n != "redis")}
+    if "redis" in commands:
+        settings["program:redis"]["priority"] = "1"
+    with (home.path / "run" / "supervisor.conf").open("w") as file:
+        settings.write(file)
+    return variables
+
+
+@contextmanager
+def running_services(home: Home, bind: str) -> Iterator[subprocess.Popen[bytes]]:
+    for queue in ("fast", "slow"):
+        home.heartbeat(queue).unlink(missing_ok=True)
+    with _private_redis(home) as redis:
+        variables = _write_configuration(home, redis | _commands(bind))
+        variables |= {"CELERY_SKIP_CHECKS": "1", "GPUYARD_STATIC_COLLECTED": "1"}
+        inherited = {k: v for k, v in os.environ.items() if k != "DJANGO_SETTINGS_MODULE"}
+        prctl = ctypes.CDLL(None).prctl
+        supervisor = subprocess.Popen(
+            [*PYTHON, "supervisor.supervisord", "-c", "run/supervisor.conf"],
+            cwd=home.path,
+            env=inherited | variables,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            # Even if `up` is killed outright, no service stays behind.
+            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+        try:
+            yield supervisor
+        finally:
+            supervisor.terminate()
+            supervisor.wait()

@@ -1,0 +1,1 @@
+"""A simulated fleet with months of history, for `gpuyard up --demo`."""

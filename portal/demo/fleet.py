@@ -1,0 +1,169 @@
+"""Keeps the simulated cluster's jobs, ledger and readings up to the present.
+
+Each node's GPUs are split into lanes, and a lane runs one job after another.
+"""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils import timezone
+
+from devices.inventory import record_cards
+from devices.models import Cluster, Device, Node
+from devices.plugins.base import Card
+from devices.plugins.simulated import IDLE, simulated_uuid
+from jobs.lifecycle import states
+from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task, Team
+from jobs.usage import ledger
+from portal.accounts.services import add_user
+from portal.demo.workload import USERS, Plan, new_key, plan_of
+
+CLUSTER = "simulated-fleet"
+HISTORY = timedelta(days=120)
+NODES = {  # Model, memory, and the GPUs in each lane.
+    "sim-h100-1": ("Simulated H100 80GB", 81920, [8]),
+    "sim-h100-2": ("Simulated H100 80GB", 81920, [4, 2, 2]),
+    "sim-a100-1": ("Simulated A100 40GB", 40960, [4, 2, 1, 1]),
+    "sim-l4-1": ("Simulated L4 24GB", 24576, [1, 1, 1, 1]),
+}
+# One node's recent jobs last minutes, so that a visitor sees things start and end.
+BRIEF_NODE = "sim-l4-1"
+
+
+@dataclass(frozen=True)
+class Run:
+    key: uuid.UUID
+    plan: Plan
+    devices: list[Device]
+    started_at: datetime
+
+
+@transaction.atomic
+def catch_up() -> None:
+    now = timezone.now()
+    cluster, is_new = Cluster.objects.update_or_create(
+        name=CLUSTER, defaults={"engine": Cluster.Engine.SIMULATED, "polled_at": now}
+    )
+    if is_new:
+        _build(cluster)
+    runs = [run for lane in _lanes(cluster) for run in _continue_lane(lane, now)]
+    _save(cluster, sorted(runs, key=lambda run: run.started_at), now)
+    _take_readings(cluster, now)
+
+
+def _build(cluster: Cluster) -> None:
+    for name, team in USERS.items():
+        add_user(name, team=team, is_lead=name.endswith("-1"), is_admin=False)
+    for name, (model, memory_mib, lanes) in NODES.items():
+        node = Node.objects.create(cluster=cluster, name=name, cpus=96, memory_mib=1024**2)
+        cards = [
+            Card(simulated_uuid(name, n), model, index=n, memory_mib=memory_mib, simulated=True)
+            for n in range(sum(lanes))
+        ]
+        record_cards(node, "demo", cards)
+
+
+def _lanes(cluster: Cluster) -> Iterator[list[Device]]:
+    for node in cluster.nodes.all():
+        devices = list(node.devices.all())
+        for width in NODES[node.name][2]:
+            yield devices[:width]
+            del devices[:width]
+
+
+def _continue_lane(lane: list[Device], now: datetime) -> Iterator[Run]:
+    start = now - HISTORY
+    if (last := lane[0].allocations.order_by("id").last()) and (job := last.job):
+        plan = plan_of(job.key, job.gpus)
+        if not job.ended_at:
+            if job.cancelled_by:
+                states.end_attempt(job, job.latest_attempt(), states.cancellation(job))
+            elif last.started_at + plan.duration <= now:
+                _finish(job, plan, last.started_at + plan.duration)
+        if not job.ended_at:
+            return
+        start = max(start, job.ended_at + plan.pause_after)
+    while start <= now:
+        key = new_key(brief=lane[0].node.name == BRIEF_NODE and now - start < timedelta(hours=3))
+        plan = plan_of(key, len(lane))
+        yield Run(key, plan, lane, start)
+        start += plan.duration + plan.pause_after
+
+
+def _finish(job: Job, plan: Plan, at: datetime) -> None:
+    states.move(job, plan.outcome, at=at, **_ending(plan))
+    job.attempts.update(ended_at=at)
+    Task.objects.filter(attempt__job=job).update(ended_at=at)
+    job.allocations.update(ended_at=at, outcome=plan.outcome)
+
+
+def _ending(plan: Plan) -> dict[str, Any]:
+    if plan.outcome == State.FAILED:
+        return {"reason": Reason.EXIT_CODE, "exit_code": 1, "message": "A simulated failure."}
+    if plan.outcome == State.CANCELLED:
+        return {"reason": Reason.CANCELLED, "message": f"Cancelled by {plan.user}."}
+    return {"exit_code": 0}
+
+
+def _save(cluster: Cluster, runs: list[Run], now: datetime) -> None:
+    users = User.objects.in_bulk(USERS, field_name="username")
+    teams = {team.name: team for team in Team.objects.all()}
+    jobs, attempts, tasks, events, allocations = [], [], [], [], []
+    for run in runs:
+        plan, gpus = run.plan, len(run.devices)
+        ended_at = end if (end := run.started_at + plan.duration) <= now else None
+        state = plan.outcome if ended_at else State.RUNNING
+        spec = {"name": plan.name, "command": "torchrun train.py", "resources": {"gpus": gpus}}
+        job = Job(
+            key=run.key,
+            owner=users[plan.user],
+            team=teams[USERS[plan.user]],
+            cluster=cluster,
+            name=plan.name,
+            spec=spec,
+            gpus=gpus,
+            state=state,
+            created_at=run.started_at - plan.wait,
+            started_at=run.started_at,
+            ended_at=ended_at,
+            **(_ending(plan) if ended_at else {}),
+        )
+        attempt = Attempt(
+            job=job, number=1, launched_at=run.started_at, ended_at=ended_at, tidied=True
+        )
+        task = Task(attempt=attempt, index=0, role="worker", rank=0, node=run.devices[0].node.name)
+        task.cpus, task.memory_mib = 12 * gpus, 131072 * gpus
+        task.devices = [device.uuid for device in run.devices]
+        task.started_at, task.ended_at = run.started_at, ended_at
+        moments = {
+            State.QUEUED: job.created_at,
+            State.RUNNING: run.started_at,
+            plan.outcome: ended_at,
+        }
+        events += [Event(job=job, state=to, at=at) for to, at in moments.items() if at]
+        for device in run.devices:
+            held = ledger.new_allocation(job, task, device.resource, run.started_at)
+            held.ended_at, held.outcome = ended_at, state
+            allocations.append(ledger.on_device(held, device))
+        jobs.append(job)
+        attempts.append(attempt)
+        tasks.append(task)
+    Job.objects.bulk_create(jobs)
+    Attempt.objects.bulk_create(attempts)
+    Task.objects.bulk_create(tasks)
+    Event.objects.bulk_create(events)
+    Allocation.objects.bulk_create(allocations)
+
+
+def _take_readings(cluster: Cluster, now: datetime) -> None:
+    held = Allocation.objects.open().filter(job__cluster=cluster).select_related("job")
+    plans = {each.device_id: plan_of(each.job.key, each.job.gpus) for each in held if each.job}
+    for device in Device.objects.filter(node__cluster=cluster):
+        plan = plans.get(device.pk)
+        reading = plan.reading(device.memory_mib or 0) if plan else IDLE
+        Device.objects.filter(pk=device.pk).update(read_at=now, **vars(reading))

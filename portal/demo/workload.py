@@ -1,0 +1,61 @@
+"""Invents jobs. Everything about one follows from its key, so nothing needs remembering."""
+
+import math
+import random
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+
+from devices.plugins.base import Reading
+from jobs.models import State
+
+PROJECTS = {
+    "vision": ["resnet-50", "vit-base", "segmentation", "depth-distill"],
+    "language": ["pretrain-1b", "instruct-tune", "reward-model", "long-context"],
+    "speech": ["conformer", "vocoder", "diarization"],
+    "robotics": ["grasp-policy", "world-model"],
+}
+USERS = {
+    f"{team}-{n}": team for team, projects in PROJECTS.items() for n in range(1, len(projects) + 1)
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    user: str
+    name: str
+    duration: timedelta
+    wait: timedelta
+    pause_after: timedelta
+    outcome: State
+    busy_percent: int
+
+    def reading(self, memory_mib: int) -> Reading:
+        busy = min(100, max(0, round(random.gauss(self.busy_percent, self.busy_percent / 15))))
+        used = int(memory_mib * (0.25 + self.busy_percent / 150))
+        return Reading(busy, used, temperature_c=32 + busy * 0.4, power_w=70 + busy * 3)
+
+
+def new_key(*, brief: bool) -> uuid.UUID:
+    """An odd key makes a job that lasts minutes rather than hours."""
+    return uuid.UUID(int=random.getrandbits(127) * 2 + brief)
+
+
+def plan_of(key: uuid.UUID, gpus: int) -> Plan:
+    chance = random.Random(key.int)
+    user = chance.choices(list(USERS), [1 / int(name[-1]) for name in USERS])[0]
+    outcome = chance.choices([State.SUCCEEDED, State.FAILED, State.CANCELLED], [75, 14, 11])[0]
+    hours = min(chance.lognormvariate(math.log(7 + 2 * gpus), 0.8), 96)
+    hours *= 1 if outcome == State.SUCCEEDED else chance.uniform(0.02, 0.7)
+    pause_hours = chance.expovariate(1 / 4)
+    scale = 1 / 300 if key.int % 2 else 1
+    return Plan(
+        user=user,
+        name=f"{chance.choice(PROJECTS[USERS[user]])}-{chance.choice(['lr', 'seed', 'v'])}"
+        f"{chance.randint(1, 9)}",
+        duration=timedelta(hours=hours * scale),
+        wait=timedelta(seconds=chance.expovariate(1 / 120) * scale),
+        pause_after=timedelta(hours=pause_hours * scale),
+        outcome=outcome,
+        busy_percent=chance.choice([0, 35, 60, 78, 85, 92, 96, 98]),
+    )

@@ -1,0 +1,212 @@
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from jobs.spec.values import parse_mib
+from portal.celery import app as celery_app  # noqa: F401 (whatever sends a message needs the app)
+from portal.home import Home
+
+_home = Home.open()
+_checkout = Path(__file__).parents[1]
+env = environ.Env()
+
+
+def _mib(name: str, default: str) -> int:
+    try:
+        return parse_mib(env.str(name, default=default))
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name}: {error}") from None
+
+
+def _count(name: str, default: int) -> int:
+    text = env.str(name, default="") or str(default)
+    if not text.isdecimal():
+        raise ImproperlyConfigured(f"{name}: Give a whole number.")
+    return int(text)
+
+
+# What operators set; docs/operating.md describes each.
+
+HOME = _home.path
+DEMO = env.bool("GPUYARD_DEMO", default=False)  # Set by `up --demo`.
+PUBLIC_URL = env.str("GPUYARD_PUBLIC_URL", default="").rstrip("/")
+TIME_ZONE = env.str("GPUYARD_TIME_ZONE", default="UTC")
+SIMULATED_GPUS = _count("GPUYARD_SIMULATED_GPUS", 4 if DEMO else 0)
+LOCAL_CPUS = _count("GPUYARD_LOCAL_CPUS", 0)
+LOCAL_MEMORY_MIB = _mib("GPUYARD_LOCAL_MEMORY", "0M")
+TASK_UID = _count("GPUYARD_TASK_UID", 65534)
+MAX_UPLOAD_MIB = _mib("GPUYARD_MAX_UPLOAD", "10G")
+MAX_UNPACKED_MIB = _mib("GPUYARD_MAX_UNPACKED", "50G")
+MAX_ARCHIVE_FILES = _count("GPUYARD_MAX_ARCHIVE_FILES", 1_000_000)
+DEBUG = env.bool("GPUYARD_DEBUG", default=False)
+
+# Database
+
+DATABASES = {"default": env.db_url_config(env.str("DATABASE_URL", default="") or "sqlite://")}
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    if DATABASES["default"]["NAME"] == ":memory:":
+        DATABASES["default"]["NAME"] = HOME / "gpuyard.sqlite3"
+    DATABASES["default"]["OPTIONS"] = {
+        # A deferred transaction that turns into a write fails at once instead of waiting.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+        "init_command": "PRAGMA journal_mode=WAL",
+    }
+DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# The site
+
+INSTALLED_APPS = [
+    "portal",
+    "jobs",
+    "devices",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "axes",
+    "bootstrap",
+    "django_bootstrap5",
+    "django_filters",
+    "django_htmx",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "heroicons",
+    "knox",
+    "rest_framework",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "portal.accounts.middleware.SignInRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+ROOT_URLCONF = "portal.urls"
+WSGI_APPLICATION = "portal.wsgi.application"
+USE_I18N = False
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # The wheel carries the templates within `portal`; a checkout has them beside it.
+        "DIRS": [_checkout / "templates"] if (_checkout / "manage.py").exists() else [],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["jobs.templatetags.display", "heroicons.templatetags.heroicons"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "portal.views.site_context",
+            ],
+        },
+    }
+]
+BOOTSTRAP5 = {"set_placeholder": False, "server_side_validation": True, "success_css_class": ""}
+
+STATIC_URL = "/static/"
+STATIC_ROOT = HOME / "static"
+# Found without importing plotly, which would cost every process a lot of memory.
+_plotly = find_spec("plotly")
+assert _plotly and _plotly.origin
+STATICFILES_DIRS = [("plotly", Path(_plotly.origin).parent / "package_data")]
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "whitenoise.storage.CompressedStaticFilesStorage"},
+}
+# `up` collects and compresses the files; `manage.py runserver` serves them from where they are.
+WHITENOISE_USE_FINDERS = not env.bool("GPUYARD_STATIC_COLLECTED", default=False)
+STATIC_ROOT.mkdir(exist_ok=True)
+
+# Only the files route stores request bodies on disk, and only for people who are signed in.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+FILE_UPLOAD_TEMP_DIR = HOME / "tmp"
+DATA_UPLOAD_MAX_NUMBER_FILES = 2
+
+# Security
+
+SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="") or _home.secret_key()
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_home.recall("hosts").split()]
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https:"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+# Cookies ignore the port, and a GPU box often serves other Django sites.
+SESSION_COOKIE_NAME = "gpuyard_demo_session" if DEMO else "gpuyard_session"
+CSRF_COOKIE_NAME = "gpuyard_csrf"
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "style-src": ["'self'", "'unsafe-inline'"],  # plotly.js styles its charts inline.
+        "img-src": ["'self'", "data:", "blob:"],
+        "base-uri": ["'none'"],
+        "form-action": ["'self'"],
+        "frame-ancestors": ["'none'"],
+    }
+}
+
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "overview"
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
+]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = 0.25  # Hours.
+# Behind a proxy or an ssh tunnel everyone has one address, so it cannot be the address alone.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_LOCKOUT_TEMPLATE = "portal/locked_out.html"
+
+# The API
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "knox.auth.TokenAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_PAGINATION_CLASS": "jobs.api.paging.Paging",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "jobs.api.errors.handle_exception",
+}
+REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_TTL": None}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "gpuyard",
+    "DESCRIPTION": "Send `Authorization: Bearer TOKEN`. Make a token on your account page.",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django": {"level": "ERROR"}},
+}

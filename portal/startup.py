@@ -1,0 +1,62 @@
+"""Makes a migrated state folder ready to serve."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+
+from devices.inventory import poll_local
+from devices.models import Cluster
+from jobs.engines.local.bubblewrap import Unconfined
+from jobs.engines.local.environments import ensure_default_environment
+from jobs.lifecycle.launches import local_confinement, local_engine
+from jobs.lifecycle.placement import local_node
+from jobs.spec import GPU
+from portal.accounts.services import invite_first_admin, site_url
+from portal.demo.fleet import catch_up
+
+# Large parts of our dependencies' static files that no page loads.
+UNUSED_STATIC = [
+    *("*.map", "datasets", "templates", "widgetbundle.js", "redoc", "rest_framework"),
+    *("bootstrap/js/*", "bootstrap-*.css", "*.rtl.*", "fontawesome"),
+]
+
+
+def prepare_site(say: Callable[[str], None]) -> str | None:
+    """Return the link that creates the first admin, unless there is an admin."""
+    _keep_demo_and_real_apart()
+    call_command("collectstatic", interactive=False, verbosity=0, ignore=UNUSED_STATIC)
+    for interrupted_upload in settings.FILE_UPLOAD_TEMP_DIR.glob("*.upload*"):
+        interrupted_upload.unlink()
+    ensure_default_environment(local_engine().default_environment)
+    poll_local()
+    if settings.DEMO:
+        catch_up()
+
+    node = local_node()
+    gpus = node.devices.usable().filter(resource=GPU)
+    simulated = f" ({n} simulated)" if (n := gpus.filter(simulated=True).count()) else ""
+    say(
+        f"This machine: {node.cpus} CPUs, {node.memory_mib / 1024:.0f} GiB of memory, "
+        f"{gpus.count()} GPUs{simulated}. {node.problem}".strip()
+    )
+    if isinstance(why := local_confinement(), Unconfined):
+        say(f"Jobs will run unconfined, with all of this account's access: {why}")
+    path = invite_first_admin()
+    return path and site_url() + path
+
+
+def _keep_demo_and_real_apart() -> None:
+    holds_demo = Cluster.objects.filter(engine=Cluster.Engine.SIMULATED).exists()
+    if settings.DEMO and not holds_demo and User.objects.exists():
+        raise ImproperlyConfigured(
+            f"{settings.HOME} holds real data, and the demo's history is simulated. "
+            "Set GPUYARD_HOME to a new folder for the demo."
+        )
+    if holds_demo and not settings.DEMO:
+        raise ImproperlyConfigured(
+            f"{settings.HOME} holds the demo's simulated history. "
+            "Add --demo, or set GPUYARD_HOME to another folder."
+        )

@@ -1,0 +1,179 @@
+// The job page's log: a window on a file of any size, which follows its end or is moved by hand.
+
+import { Terminal, withoutControls } from "./terminal.js";
+
+const WINDOW_BYTES = 256 * 1024;
+const POLL_MS = 1000;
+const FINAL = ["succeeded", "failed", "cancelled"];
+
+const panel = document.getElementById("log");
+const part = (name) => document.getElementById(`log-${name}`);
+
+let shown = null; // What is in the view. Replacing it ends the loop that was filling it.
+let searching = null;
+let chosenByHand = false;
+
+function address(base, extra) {
+  const query = { task: part("task").value, attempt: part("attempt").value, ...extra };
+  return `${base}?${new URLSearchParams(query)}`;
+}
+
+async function fetchLog(offset) {
+  const response = await fetch(address(panel.dataset.url, { offset, limit: WINDOW_BYTES }));
+  if (!response.ok) throw new Error((await response.json()).detail);
+  const header = (name) => Number(response.headers.get(name));
+  return {
+    bytes: new Uint8Array(await response.arrayBuffer()),
+    offset: header("X-Log-Offset"),
+    size: header("X-Log-Size"),
+    ended: FINAL.includes(response.headers.get("X-Job-State")),
+  };
+}
+
+function append(view, { bytes, offset, size, ended }) {
+  view.start ??= offset;
+  view.end = offset + bytes.length;
+  view.size = size;
+  if (view.terminal.write(view.decoder.decode(bytes, { stream: true }))) {
+    view.start = Math.max(view.start, view.end - WINDOW_BYTES);
+  }
+  part("earlier").hidden = view.start === 0;
+  part("later").hidden = view.end >= size || part("follow").checked;
+  part("note").textContent = size ? "" : ended ? "The job printed nothing." : "No output yet.";
+  if (part("follow").checked) scrollToEnd();
+}
+
+let lastScrollTop = 0;
+function scrollToEnd() {
+  part("view").scrollTop = part("view").scrollHeight;
+  lastScrollTop = part("view").scrollTop;
+}
+
+/** Show the log from `offset`, or its tail, and keep adding to it while that makes sense. */
+async function show(offset = -WINDOW_BYTES, whenDrawn = () => {}) {
+  const view = (shown = { end: offset, decoder: new TextDecoder() });
+  part("download").href = address(panel.dataset.url);
+  while (view === shown) {
+    try {
+      const isBehind = view.end < view.size;
+      if (!view.terminal || (!document.hidden && (!isBehind || part("follow").checked))) {
+        const chunk = await fetchLog(view.end);
+        if (view !== shown) return;
+        const left = chunk.size - chunk.offset - chunk.bytes.length;
+        // A job can print faster than a page can draw; following means its newest lines.
+        if (part("follow").checked && view.terminal && left > 4 * WINDOW_BYTES) return show();
+        const isFirst = !view.terminal;
+        view.terminal ??= new Terminal(part("lines"));
+        append(view, chunk);
+        if (isFirst) whenDrawn();
+        if (left > 0 && part("follow").checked) continue;
+        if (chunk.ended) return;
+      }
+    } catch (error) {
+      part("note").textContent = `The log cannot be read just now. ${error.message}`;
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  }
+}
+
+function browse(offset, whenDrawn) {
+  part("follow").checked = false;
+  show(Math.max(offset, 0), whenDrawn);
+}
+
+function showInContext({ offset, text }) {
+  part("search").value = "";
+  search();
+  // Drawn from a little before the match, to find its line among few.
+  browse(offset - 1000, () => {
+    const wanted = withoutControls(text).trim();
+    const line = [...part("lines").children].find((each) => each.textContent.includes(wanted));
+    line?.classList.add("found");
+    part("view").scrollTop = line ? line.offsetTop - part("view").clientHeight / 2 : 0;
+    part("view").focus({ preventScroll: true });
+  });
+}
+
+function matchButton(match, query) {
+  const text = withoutControls(match.text);
+  const at = Math.max(text.toLowerCase().indexOf(query.toLowerCase()), 0);
+  const mark = Object.assign(document.createElement("mark"), {
+    textContent: text.slice(at, at + query.length),
+  });
+  const button = Object.assign(document.createElement("button"), { className: "match" });
+  button.append(text.slice(0, at), mark, text.slice(at + query.length));
+  button.addEventListener("click", () => showInContext(match));
+  return button;
+}
+
+async function search() {
+  const q = part("search").value;
+  const list = part("matches");
+  const mine = (searching = {});
+  list.hidden = !q;
+  part("view").hidden = Boolean(q);
+  if (!q) return part("follow").checked && scrollToEnd();
+  const status = Object.assign(document.createElement("p"), { textContent: "Searching…" });
+  list.replaceChildren(status);
+  let next = address(panel.dataset.searchUrl, { q });
+  let count = 0;
+  try {
+    while (next && count < 1000) {
+      const page = await (await fetch(next)).json();
+      if (mine !== searching) return;
+      list.append(...page.results.map((match) => matchButton(match, q)));
+      count += page.results.length;
+      next = page.next && new URL(page.next).pathname + new URL(page.next).search;
+    }
+    const lines = `${count} line${count === 1 ? "" : "s"}`;
+    status.textContent = count ? `${next ? "The first " : ""}${lines}. Choose one to go there.` : "No line matches.";
+  } catch {
+    status.textContent = "The log cannot be searched just now.";
+  }
+}
+
+function restart() {
+  part("follow").checked = true;
+  show();
+  search();
+}
+
+/** Move on to a new attempt, or to the task that failed, unless the reader has chosen. */
+function followTheJob() {
+  const { attempts, failedTask } = part("choices").dataset;
+  const select = part("attempt");
+  const before = address("");
+  while (select.length < attempts) {
+    select.add(new Option(`Attempt ${select.length + 1}`, select.length + 1));
+  }
+  select.hidden = select.length < 2;
+  if (!chosenByHand) {
+    select.value = attempts;
+    if (failedTask) part("task").value = failedTask;
+  }
+  if (!shown || address("") !== before) restart();
+}
+
+if (panel) {
+  for (const name of ["task", "attempt"]) {
+    part(name).addEventListener("change", () => {
+      chosenByHand = true;
+      restart();
+    });
+  }
+  let typing;
+  part("search").addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(search, 250);
+  });
+  part("follow").addEventListener("change", ({ target }) => target.checked && show());
+  part("view").addEventListener("scroll", ({ target }) => {
+    const fromEnd = target.scrollHeight - target.scrollTop - target.clientHeight;
+    if (target.scrollTop < lastScrollTop && fromEnd > 20) part("follow").checked = false;
+    lastScrollTop = target.scrollTop;
+  });
+  part("earlier").addEventListener("click", () => browse(shown.start - WINDOW_BYTES + 200, scrollToEnd));
+  part("later").addEventListener("click", () => browse(shown.end - 200, () => (part("view").scrollTop = 0)));
+  document.addEventListener("htmx:afterSettle", followTheJob);
+  followTheJob();
+}

@@ -1,0 +1,66 @@
+// Small behaviours that every page shares.
+
+document.addEventListener("click", ({ target }) => {
+  if (target.closest("[data-theme-switch]")) {
+    const page = document.documentElement.dataset;
+    page.bsTheme = page.bsTheme === "dark" ? "light" : "dark";
+    localStorage.setItem("theme", page.bsTheme);
+    document.dispatchEvent(new Event("themechange"));
+  }
+  const copy = target.closest("[data-copy]");
+  if (copy) {
+    document.querySelector(copy.dataset.copy).select();
+    // navigator.clipboard does not exist on a plain http:// address.
+    if (document.execCommand("copy")) copy.textContent = "Copied";
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-submit-on-change] select")) target.form.requestSubmit();
+});
+
+// A timed refresh gives way to whoever is selecting, clicking or tabbing through what it replaces.
+let pointerIsDown = false;
+document.addEventListener("pointerdown", () => (pointerIsDown = true));
+for (const name of ["pointerup", "pointercancel", "contextmenu"]) {
+  document.addEventListener(name, () => (pointerIsDown = false));
+}
+
+const isTimed = (element) => element.matches("[hx-get][hx-trigger^=every]");
+const FOCUSABLE = "a[href], button, [tabindex]";
+let refocus = null;
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && isTimed(event.target)) event.preventDefault();
+});
+
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const region = event.target;
+  if (!isTimed(region) || event.detail.requestConfig.elt !== region) return;
+  const others = region.getAttribute("hx-select-oob");
+  const regions = [region, ...(others ? document.querySelectorAll(others) : [])];
+  const selection = getSelection();
+  const selected = !selection.isCollapsed && regions.some((r) => selection.containsNode(r, true));
+  if (selected || pointerIsDown) event.detail.shouldSwap = false;
+  const focused = regions.find((each) => each.contains(document.activeElement));
+  if (focused) {
+    const place = [...focused.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+    refocus = () => document.getElementById(focused.id)?.querySelectorAll(FOCUSABLE)[place];
+  }
+});
+
+document.addEventListener("htmx:afterSwap", () => {
+  if (document.activeElement === document.body) refocus?.()?.focus({ preventScroll: true });
+  refocus = null;
+});
+
+const offline = document.getElementById("offline");
+document.addEventListener("htmx:sendError", () => (offline.hidden = false));
+document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
+  offline.hidden = detail.xhr.status < 500;
+});

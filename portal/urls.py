@@ -1,0 +1,28 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+
+from portal import views
+from portal.accounts import people
+from portal.accounts import views as accounts
+from portal.accounts.services import has_admin
+
+sign_in = LoginView.as_view(
+    template_name="portal/sign_in.html", extra_context={"has_admin": has_admin}
+)
+
+urlpatterns = [
+    path("", views.overview, name="overview"),
+    path("healthz", views.healthz),
+    path("sign-in/", sign_in, name="sign-in"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("join/<str:token>/", accounts.invitation, name="invitation"),
+    path("account/", accounts.account, name="account"),
+    path("people/", people.people, name="people"),
+    path("people/<int:user_id>/", people.person, name="person"),
+    path("invitations/<int:invitation_id>/withdraw/", people.withdraw_invitation, name="withdraw"),
+    path("", include("jobs.urls")),
+    path("api/v1/", include("jobs.api.urls")),
+    path("api/v1/schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("api/v1/docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
+]

@@ -1,0 +1,63 @@
+import time
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+
+from devices.models import Cluster, Device
+from jobs.access import signed_in
+from jobs.board import board
+from jobs.lifecycle.nudges import FAST, SLOW
+from jobs.models import Allocation, Job, State
+from jobs.models.job import WAITING_STATES
+from jobs.usage.report import usage_report
+from portal.home import Home
+
+SILENT_AFTER_SECONDS = 60
+
+
+def site_context(request: HttpRequest) -> dict[str, Any]:
+    simulated = Device.objects.filter(simulated=True, missing_since=None)
+    return {"demo": settings.DEMO, "has_simulated_devices": simulated.exists}
+
+
+def overview(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster").order_by("-id")
+    clusters, today = board(user), timezone.localdate()
+    allocations = Allocation.objects.visible_to(user)
+    context = {
+        "clusters": clusters,
+        "free_gpus": sum(cluster.free_gpus for cluster in clusters),
+        "gpus": sum(len(cluster.gpus) for cluster in clusters),
+        "running": jobs.unfinished().filter(state=State.RUNNING).count(),
+        "waiting": jobs.unfinished().filter(state__in=WAITING_STATES).count(),
+        "week": usage_report(allocations, today - timedelta(days=6), today, "team"),
+        "own_jobs": jobs.filter(owner=user)[:5],
+        "other_jobs": jobs.unfinished().exclude(owner=user)[:8],
+    }
+    return render(request, "portal/overview.html", context)
+
+
+@login_not_required
+@never_cache
+def healthz(request: HttpRequest) -> HttpResponse:
+    """200 once jobs can run: a message has lately gone through the broker to each worker."""
+    problems = []
+    for queue in (FAST, SLOW):
+        heartbeat = Home(settings.HOME).heartbeat(queue)
+        if not heartbeat.exists() or time.time() - heartbeat.stat().st_mtime > SILENT_AFTER_SECONDS:
+            problems.append(f"The {queue} worker is not answering.")
+    try:
+        if not Cluster.objects.exists():
+            problems.append("This machine has not been probed yet.")
+    except DatabaseError:
+        problems.append("The database is not answering.")
+    text = "\n".join(problems or ["ok"])
+    return HttpResponse(f"{text}\n", "text/plain", status=503 if problems else 200)
