@@ -63,7 +63,7 @@ class ClusterBoard:
 def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
     allocations = Allocation.objects.open().exclude(device=None).order_by("started_at")
     visible = Job.objects.visible_to(viewer).unfinished().filter(allocations__in=allocations)
-    jobs = {job.pk: job for job in visible.only("name")}
+    jobs: dict[int | None, Job] = {job.pk: job for job in visible.only("name")}
     holders = {
         held.device_id: Holder(
             held.user_name, held.team_name, held.started_at, jobs.get(held.job_id)

@@ -1,6 +1,7 @@
 """The job form. It only collects text: JobSpec does all of the checking."""
 
 import re
+from abc import abstractmethod
 from typing import Any
 
 from django import forms
@@ -35,18 +36,20 @@ class SpecForm(forms.Form):
 
     # Both are JSON from upload.js: entries for the spec, and its rows, which come back untouched
     # with a refused form.
-    files = forms.CharField(required=False, widget=forms.HiddenInput)
+    files = forms.CharField(required=False, widget=forms.HiddenInput)  # type: ignore[assignment]
     attached = forms.CharField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(data)
         self.owner = owner
 
+    @abstractmethod
     def spec_data(self) -> Any:
-        raise NotImplementedError
+        """What was typed, in the shape of a job file."""
 
+    @abstractmethod
     def field_for(self, path: str) -> str | None:
-        raise NotImplementedError
+        """The field under which an error at this path of the spec is shown."""
 
     def clean(self) -> dict[str, Any]:
         if self.errors:

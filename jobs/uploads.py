@@ -7,7 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.core.files.uploadedfile import UploadedFile
+from django.core.files.uploadedfile import TemporaryUploadedFile, UploadedFile
 from django.core.files.uploadhandler import TemporaryFileUploadHandler
 
 from jobs.errors import Invalid
@@ -28,14 +28,15 @@ def too_large() -> str:
 class LimitedUploadHandler(TemporaryFileUploadHandler):
     """Refuses by the declared length, before any of the body is stored."""
 
-    def handle_raw_input(self, input_data: Any, meta: Any, length: int, *args: Any) -> None:  # type: ignore[override]
+    def handle_raw_input(self, input_data: Any, meta: Any, length: int, *args: Any) -> None:
         if length > (settings.MAX_UPLOAD_MIB << 20) + MULTIPART_OVERHEAD_BYTES:
             raise Invalid.of("file", too_large())
 
 
-def store_upload(owner: User, received: UploadedFile) -> Upload:
+def store_upload(owner: User, received: "UploadedFile[bytes]") -> Upload:
     """Take over a file that `LimitedUploadHandler` has received."""
-    path, name = Path(received.temporary_file_path()), received.name or "file"  # type: ignore[attr-defined]
+    assert isinstance(received, TemporaryUploadedFile)
+    path, name = Path(received.temporary_file_path()), received.name or "file"
     if path.stat().st_size > settings.MAX_UPLOAD_MIB << 20:
         raise Invalid.of("file", too_large())
     return store_file(owner, name, path)

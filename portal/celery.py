@@ -40,12 +40,16 @@ app.conf.update(
     worker_prefetch_multiplier=0,
 )
 if redis_url := os.environ.get("REDIS_URL") or home.recall("redis-url"):
-    app.conf.broker_url = redis_url
-    app.conf.broker_transport_options = {"max_retries": 0, "socket_connect_timeout": 2}
+    app.conf.update(
+        broker_url=redis_url,
+        broker_transport_options={"max_retries": 0, "socket_connect_timeout": 2},
+    )
 else:
-    app.conf.broker_url = "filesystem://"
-    app.conf.broker_transport = "portal.file_broker:Transport"
-    app.conf.broker_transport_options = {
-        "folder": str(home.path / "run" / "messages"),
-        "polling_interval": 0.1,
-    }
+    app.conf.update(
+        broker_url="filesystem://",
+        broker_transport="portal.file_broker:Transport",
+        broker_transport_options={
+            "folder": str(home.path / "run" / "messages"),
+            "polling_interval": 0.1,
+        },
+    )

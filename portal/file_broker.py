@@ -17,7 +17,8 @@ from kombu.utils.json import dumps, loads
 
 class Channel(virtual.Channel):
     def _folder(self, name: str) -> Path:
-        folder = Path(self.connection.client.transport_options["folder"], name)
+        client: Any = self.connection.client
+        folder = Path(client.transport_options["folder"], name)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -5,70 +5,113 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
-    dependencies = [
-    ]
+    dependencies = []
 
     operations = [
         migrations.CreateModel(
-            name='Cluster',
+            name="Cluster",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.SlugField(unique=True)),
-                ('engine', models.CharField(choices=[('local', 'This machine'), ('yarn', 'Hadoop YARN'), ('simulated', 'Simulated')], max_length=20)),
-                ('is_default', models.BooleanField(default=False)),
-                ('polled_at', models.DateTimeField(null=True)),
-                ('problem', models.TextField(blank=True)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.SlugField(unique=True)),
+                (
+                    "engine",
+                    models.CharField(
+                        choices=[
+                            ("local", "This machine"),
+                            ("yarn", "Hadoop YARN"),
+                            ("simulated", "Simulated"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("is_default", models.BooleanField(default=False)),
+                ("polled_at", models.DateTimeField(null=True)),
+                ("problem", models.TextField(blank=True)),
             ],
             options={
-                'ordering': ['name'],
-                'constraints': [models.UniqueConstraint(condition=models.Q(('is_default', True)), fields=('is_default',), name='one_default')],
+                "ordering": ["name"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("is_default", True)),
+                        fields=("is_default",),
+                        name="one_default",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
-            name='Node',
+            name="Node",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=255)),
-                ('cpus', models.PositiveIntegerField(default=0)),
-                ('memory_mib', models.PositiveIntegerField(default=0)),
-                ('state', models.CharField(default='running', max_length=30)),
-                ('problem', models.TextField(blank=True)),
-                ('cluster', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='nodes', to='devices.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=255)),
+                ("cpus", models.PositiveIntegerField(default=0)),
+                ("memory_mib", models.PositiveIntegerField(default=0)),
+                ("state", models.CharField(default="running", max_length=30)),
+                ("problem", models.TextField(blank=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="nodes",
+                        to="devices.cluster",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['cluster', 'name'],
+                "ordering": ["cluster", "name"],
             },
         ),
         migrations.CreateModel(
-            name='Device',
+            name="Device",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('uuid', models.CharField(max_length=255, unique=True)),
-                ('plugin', models.CharField(max_length=100)),
-                ('resource', models.CharField(max_length=100)),
-                ('model', models.CharField(max_length=200)),
-                ('index', models.PositiveIntegerField(null=True)),
-                ('minor', models.PositiveIntegerField(null=True)),
-                ('memory_mib', models.PositiveIntegerField(null=True)),
-                ('simulated', models.BooleanField(default=False)),
-                ('unusable', models.TextField(blank=True)),
-                ('missing_since', models.DateTimeField(null=True)),
-                ('read_at', models.DateTimeField(null=True)),
-                ('utilization', models.FloatField(null=True)),
-                ('memory_used_mib', models.PositiveIntegerField(null=True)),
-                ('temperature_c', models.FloatField(null=True)),
-                ('power_w', models.FloatField(null=True)),
-                ('node', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='devices', to='devices.node')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("uuid", models.CharField(max_length=255, unique=True)),
+                ("plugin", models.CharField(max_length=100)),
+                ("resource", models.CharField(max_length=100)),
+                ("model", models.CharField(max_length=200)),
+                ("index", models.PositiveIntegerField(null=True)),
+                ("minor", models.PositiveIntegerField(null=True)),
+                ("memory_mib", models.PositiveIntegerField(null=True)),
+                ("simulated", models.BooleanField(default=False)),
+                ("unusable", models.TextField(blank=True)),
+                ("missing_since", models.DateTimeField(null=True)),
+                ("read_at", models.DateTimeField(null=True)),
+                ("utilization", models.FloatField(null=True)),
+                ("memory_used_mib", models.PositiveIntegerField(null=True)),
+                ("temperature_c", models.FloatField(null=True)),
+                ("power_w", models.FloatField(null=True)),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="devices",
+                        to="devices.node",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['node_id', 'resource', 'index', 'uuid'],
+                "ordering": ["node_id", "resource", "index", "uuid"],
             },
         ),
         migrations.AddConstraint(
-            model_name='node',
-            constraint=models.UniqueConstraint(fields=('cluster', 'name'), name='one_node_a_name'),
+            model_name="node",
+            constraint=models.UniqueConstraint(fields=("cluster", "name"), name="one_node_a_name"),
         ),
     ]

@@ -1,4 +1,4 @@
-"""GPUs that do not exist, for trying gpuyard without hardware. Jobs that hold one run on the CPU."""
+"""GPUs that do not exist, for trying gpuyard without hardware. Their jobs run on the CPU."""
 
 import uuid
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ class Host(Protocol):
         """Wait for every task's address, in task order. None if the attempt stops first."""
 
     def stop_request(self) -> float | None:
-        """The grace period in seconds, once this task should stop. Called several times a second."""
+        """The grace period in seconds, once this task should stop. Called all the time."""
 
     def report_failure(self) -> None:
         """Have the attempt's other tasks stopped."""

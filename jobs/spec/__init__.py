@@ -1,7 +1,7 @@
 """The job spec: one strict model behind the form, the API and YAML."""
 
-from jobs.spec.files import FileEntry
 from devices.plugins.base import GPU
+from jobs.spec.files import FileEntry
 from jobs.spec.model import JobSpec, Resources, TaskSpec
 from jobs.spec.parsing import dump_yaml, load_json, load_yaml, parse_spec
 

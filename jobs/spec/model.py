@@ -8,7 +8,6 @@ from devices.plugins.base import GPU
 from jobs.spec.files import FileEntry
 from jobs.spec.values import AnyCase, Mib, Name, Seconds, Section, Text, Whole
 
-
 WORKER = "worker"
 MAX_TASKS = 1024
 

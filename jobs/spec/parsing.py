@@ -53,9 +53,9 @@ def _explain_unknown_key(*location: str) -> str:
         known = {name: name for name in JobSpec.model_fields}
         known |= {name: f"resources.{name}" for name in Resources.model_fields}
     else:
-        section = {"files": FileEntry, "roles": Role}.get(parents[0], Resources)
-        fields = Resources.model_fields if parents[-1] == "resources" else section.model_fields
-        known = {name: name for name in fields}
+        sections = {"files": FileEntry.model_fields, "roles": Role.model_fields}
+        section = "resources" if parents[-1] == "resources" else parents[0]
+        known = {name: name for name in sections.get(section, Resources.model_fields)}
     if close := difflib.get_close_matches(key.lower()[:100], known, n=1):
         return f"There is no such key. Did you mean `{known[close[0]]}`?"
     return f"There is no such key. The keys here are: {', '.join(known.values())}."

@@ -82,5 +82,5 @@ def item(mapping: dict[str, object], key: str) -> object:
 
 @register.filter
 def ticks(message: str) -> str:
-    """Messages name spec keys in backticks, which read well in a terminal; pages set them as code."""
+    """Messages name spec keys in backticks, as suits a terminal; pages set them as code."""
     return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))

@@ -18,7 +18,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     filters = JobFilter(request.GET, visible.select_related("owner", "team", "cluster"))
     paging = NewestFirst()
     try:
-        jobs = paging.paginate_queryset(filters.qs, Request(request))
+        jobs: list[Job] | None = paging.paginate_queryset(filters.qs, Request(request))
     except NotFound:
         raise Http404("This page of the list does not exist.") from None
     teams = Team.objects.visible_to(user)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from django.contrib import messages
-from django.forms import modelform_factory
+from django.forms import ModelForm, modelform_factory
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from jobs.access import signed_in_admin
 from jobs.models import Environment, Variable
 
-FORMS = {
+FORMS: dict[str, type[ModelForm[Any]]] = {
     "environment": modelform_factory(Environment, fields=["name", "path"]),
     "variable": modelform_factory(Variable, fields=["name", "value"]),
 }

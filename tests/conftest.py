@@ -1,0 +1,46 @@
+"""A machine, and the five kinds of people whom every permission has to tell apart."""
+
+import pytest
+from django.contrib.auth.models import User
+
+from devices.inventory import poll_local
+from jobs.models import Membership, Team
+
+
+def person(name, team=None, *, lead=False, admin=False):
+    user = User.objects.create_user(name, is_superuser=admin)
+    if team:
+        team, _ = Team.objects.get_or_create(name=team)
+        Membership.objects.create(user=user, team=team, is_lead=lead)
+    return user
+
+
+@pytest.fixture
+def machine(db):
+    """The local cluster, with the CPUs, memory and simulated GPUs of `tests.settings`."""
+    poll_local()
+
+
+@pytest.fixture
+def owner(db):
+    return person("owner", "vision")
+
+
+@pytest.fixture
+def teammate(db):
+    return person("teammate", "vision")
+
+
+@pytest.fixture
+def lead(db):
+    return person("lead", "vision", lead=True)
+
+
+@pytest.fixture
+def outsider(db):
+    return person("outsider", "speech", lead=True)
+
+
+@pytest.fixture
+def admin(db):
+    return person("admin", admin=True)
