@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from jobs.access import signed_in_admin
 from jobs.models import Environment, Variable
 
-FORMS: dict[str, type[ModelForm[Any]]] = {
+FORMS: "dict[str, type[ModelForm[Any]]]" = {
     "environment": modelform_factory(Environment, fields=["name", "path"]),
     "variable": modelform_factory(Variable, fields=["name", "value"]),
 }
