@@ -1,20 +1,24 @@
 """Commands that talk to a running portal."""
 
 import json
+import time
 from typing import IO, Any
 
 import click
 
-from portal.cli.connection import call
+from portal.cli.connection import Unanswered, call
+
+POLL_SECONDS = 0.5
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command()
 @click.argument("file", type=click.File("rb"))
+@click.option("--wait", is_flag=True, help="Wait for the job, and exit with its exit code.")
 @click.option("--dry-run", is_flag=True, help="Only check the job, and print it as understood.")
 @json_option
-def submit(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
+def submit(file: IO[bytes], wait: bool, dry_run: bool, as_json: bool) -> None:
     """Submit the job in a YAML or JSON FILE; - reads standard input."""
     kind = "json" if getattr(file, "name", "").lower().endswith(".json") else "yaml"
     answer = call(
@@ -24,10 +28,34 @@ def submit(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
         params={"dry_run": dry_run},
         headers={"Content-Type": f"application/{kind}"},
     )
-    if dry_run or as_json:
-        _print_json(answer)
-    else:
-        click.echo(f"Submitted job {answer['id']}: {answer['url']}")
+    if dry_run or (as_json and not wait):
+        return _print_json(answer)
+    click.echo(f"Submitted job {answer['id']}: {answer['url']}", err=as_json)
+    if wait:
+        job = _wait_for_end(answer)
+        if as_json:
+            _print_json(job)
+        # A cancelled job's command may well have exited with 0.
+        raise SystemExit(0 if job["state"] == "succeeded" else job["exit_code"] or 1)
+
+
+def _wait_for_end(job: dict[str, Any]) -> dict[str, Any]:
+    """Tell of each change. Jobs outlast a restart of the portal, so this does too."""
+    told = ""
+    try:
+        while not job["ended_at"]:
+            time.sleep(POLL_SECONDS)
+            try:
+                job = call("GET", f"jobs/{job['id']}/")
+                news = _summary(job)
+            except Unanswered:
+                news = "The portal is not answering. Still waiting."
+            if news != told:
+                click.echo(told := news, err=True)
+    except KeyboardInterrupt:
+        click.echo(f"\nNo longer waiting. Job {job['id']} carries on.", err=True)
+        raise SystemExit(130) from None
+    return job
 
 
 @click.command()
@@ -46,7 +74,7 @@ def jobs(as_json: bool, **query: Any) -> None:
     table = Table("ID", "Name", "State", "User", "GPUs", "Why", box=None, pad_edge=False)
     for job in found:
         cells = (job["id"], job["name"], _state(job), job["owner"], job["gpus"], _why(job))
-        table.add_row(*map(str, cells))
+        table.add_row(*(_printable(str(cell)) for cell in cells))
     Console(markup=False, emoji=False).print(table if found else "No jobs.")
 
 
@@ -58,7 +86,7 @@ def status(job_id: int, as_json: bool) -> None:
     job = call("GET", f"jobs/{job_id}/")
     if as_json:
         return _print_json(job)
-    click.echo(f"Job {job['id']}, {job['name']}: {_state(job)}. {_why(job)}".strip())
+    click.echo(_summary(job))
     attempt = job["attempts"][-1]
     for task in attempt["tasks"]:
         facts = [task["node"], task["isolation"], *task["devices"]]
@@ -69,12 +97,20 @@ def status(job_id: int, as_json: bool) -> None:
     click.echo(job["url"])
 
 
+def _summary(job: dict[str, Any]) -> str:
+    return f"Job {job['id']}, {_printable(job['name'])}: {_state(job)}. {_why(job)}".strip()
+
+
 def _state(job: dict[str, Any]) -> str:
     return f"{job['state']}{' (simulated)' * job['simulated']}"
 
 
 def _why(job: dict[str, Any]) -> str:
-    text = job["waiting"] or job["message"] or ""
+    return _printable(job["waiting"] or job["message"] or "")
+
+
+def _printable(text: str) -> str:
+    """Other people's text must not drive this terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
