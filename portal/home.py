@@ -2,13 +2,21 @@
 
 import contextlib
 import os
+import re
 import secrets
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import environ
 import platformdirs
+
+# Closed one by one, since the operator may have made the state folder and left it open.
+PRIVATE_FOLDERS = ("attempts", "caches", "logs", "run", "tmp", "uploads")
+SETTING = re.compile(r"""(?:export )?\s*(\w+)\s*=\s*(["']?)(.*?)\2(?:\s+#.*)?""")
+
+
+class UnusableHome(ValueError):
+    """The message says what is wrong with the state folder."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +28,45 @@ class Home:
         """Make the folder if it is new, and add its `settings.env` to the environment."""
         default = platformdirs.user_data_path("gpuyard-demo" if demo else "gpuyard")
         home = cls(Path(os.environ.get("GPUYARD_HOME") or default).expanduser().resolve())
-        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("run", "tmp", "logs"):
-            (home.path / name).mkdir(mode=0o700, exist_ok=True)
-        if (home.path / "settings.env").exists():
-            environ.Env.read_env(home.path / "settings.env", encoding="utf-8-sig")
+        try:
+            home._make()
+            for name, value in home._settings().items():
+                os.environ.setdefault(name, value)
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise UnusableHome(f"The state folder {home.path} cannot be used: {why}.") from None
         return home
+
+    def _make(self) -> None:
+        if os.pathsep in str(self.path):
+            raise ValueError("its path goes on the PATH of jobs, so it cannot hold a colon")
+        run = self.path / "run"
+        if os.geteuid() == 0 and run.exists() and run.stat().st_uid != 0:
+            # One lock or log file made by root would stop the portal that owns the folder.
+            raise ValueError(f"it belongs to uid {run.stat().st_uid}. Run gpuyard as that user")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in PRIVATE_FOLDERS:
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+
+    def _settings(self) -> dict[str, str]:
+        file = self.path / "settings.env"
+        lines = file.read_text(encoding="utf-8-sig").splitlines() if file.exists() else []
+        found = {}
+        for number, line in enumerate(map(str.strip, lines), start=1):
+            if not line or line.startswith("#"):
+                continue
+            if not (match := SETTING.fullmatch(line)):
+                raise ValueError(f"line {number} of settings.env is not NAME=value")
+            if match[1] in ("GPUYARD_HOME", "GPUYARD_DEMO"):
+                raise ValueError(f"{match[1]} chooses the folder, so settings.env cannot set it")
+            found[match[1]] = match[3]
+        return found
+
+    def private_file(self, name: str) -> Path:
+        file = self.path / name
+        if not file.exists():
+            file.touch(mode=0o600)
+        return file
 
     def secret_key(self) -> str:
         file = self.path / "secret_key"

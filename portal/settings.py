@@ -1,54 +1,39 @@
 from importlib.util import find_spec
+from logging import LogRecord
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import environ
-from django.core.exceptions import ImproperlyConfigured
-
 from jobs.spec.values import parse_mib
+from portal import options
 from portal.celery import app as celery_app  # noqa: F401 (whatever sends a message needs the app)
 from portal.home import Home
+from portal.options import read
 
 _home = Home.open()
 _checkout = Path(__file__).parents[1]
-env = environ.Env()
-
-
-def _mib(name: str, default: str) -> int:
-    try:
-        return parse_mib(env.str(name, default=default))
-    except ValueError as error:
-        raise ImproperlyConfigured(f"{name}: {error}") from None
-
-
-def _count(name: str, default: int) -> int:
-    text = env.str(name, default="") or str(default)
-    if not text.isdecimal():
-        raise ImproperlyConfigured(f"{name}: Give a whole number.")
-    return int(text)
-
 
 # What operators set; docs/operating.md describes each.
 
 HOME = _home.path
-DEMO = env.bool("GPUYARD_DEMO", default=False)  # Set by `up --demo`.
-PUBLIC_URL = env.str("GPUYARD_PUBLIC_URL", default="").rstrip("/")
-TIME_ZONE = env.str("GPUYARD_TIME_ZONE", default="UTC")
-SIMULATED_GPUS = _count("GPUYARD_SIMULATED_GPUS", 4 if DEMO else 0)
-LOCAL_CPUS = _count("GPUYARD_LOCAL_CPUS", 0)
-LOCAL_MEMORY_MIB = _mib("GPUYARD_LOCAL_MEMORY", "0M")
-TASK_UID = _count("GPUYARD_TASK_UID", 65534)
-MAX_UPLOAD_MIB = _mib("GPUYARD_MAX_UPLOAD", "10G")
-MAX_UNPACKED_MIB = _mib("GPUYARD_MAX_UNPACKED", "50G")
-MAX_ARCHIVE_FILES = _count("GPUYARD_MAX_ARCHIVE_FILES", 1_000_000)
-DEBUG = env.bool("GPUYARD_DEBUG", default=False)
+DEMO = read("GPUYARD_DEMO", options.flag, "no")  # Set by `up --demo`.
+PUBLIC_URL = read("GPUYARD_PUBLIC_URL", options.origin, "")
+TIME_ZONE = read("GPUYARD_TIME_ZONE", options.time_zone, "UTC")
+SIMULATED_GPUS = read("GPUYARD_SIMULATED_GPUS", options.count, "4" if DEMO else "0")
+LOCAL_CPUS = read("GPUYARD_LOCAL_CPUS", options.count, "0")
+LOCAL_MEMORY_MIB = read("GPUYARD_LOCAL_MEMORY", parse_mib, "0M")
+TASK_UID = read("GPUYARD_TASK_UID", options.uid, "65534")
+MAX_UPLOAD_MIB = read("GPUYARD_MAX_UPLOAD", parse_mib, "10G")
+MAX_UNPACKED_MIB = read("GPUYARD_MAX_UNPACKED", parse_mib, "50G")
+MAX_ARCHIVE_FILES = read("GPUYARD_MAX_ARCHIVE_FILES", options.count, "1000000")
+SECRET_KEY = read("GPUYARD_SECRET_KEY", str, "") or _home.secret_key()
+DEBUG = read("GPUYARD_DEBUG", options.flag, "no")
+REDIS_URL = read("REDIS_URL", options.redis_url, "")
+DATABASES = {"default": read("DATABASE_URL", options.database, "sqlite:///gpuyard.sqlite3")}
 
 # Database
 
-DATABASES = {"default": env.db_url_config(env.str("DATABASE_URL", default="") or "sqlite://")}
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    if DATABASES["default"]["NAME"] == ":memory:":
-        DATABASES["default"]["NAME"] = HOME / "gpuyard.sqlite3"
+    DATABASES["default"]["NAME"] = _home.private_file(DATABASES["default"]["NAME"])
     DATABASES["default"]["OPTIONS"] = {
         # A deferred transaction that turns into a write fails at once instead of waiting.
         "transaction_mode": "IMMEDIATE",
@@ -126,7 +111,7 @@ STORAGES = {
     "staticfiles": {"BACKEND": "whitenoise.storage.CompressedStaticFilesStorage"},
 }
 # `up` collects and compresses the files; `manage.py runserver` serves them from where they are.
-WHITENOISE_USE_FINDERS = not env.bool("GPUYARD_STATIC_COLLECTED", default=False)
+WHITENOISE_USE_FINDERS = not read("GPUYARD_STATIC_COLLECTED", options.flag, "no")
 STATIC_ROOT.mkdir(exist_ok=True)
 
 # Only the files route stores request bodies on disk, and only for people who are signed in.
@@ -136,7 +121,6 @@ DATA_UPLOAD_MAX_NUMBER_FILES = 2
 
 # Security
 
-SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="") or _home.secret_key()
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_home.recall("hosts").split()]
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
@@ -202,11 +186,19 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
 }
 
+
+def _not_healthz(record: LogRecord) -> bool:
+    """A 503 from /healthz is an answer, which `up` asks for until the workers are ready."""
+    path = getattr(getattr(record, "request", None), "path", "")
+    return (path, getattr(record, "status_code", 0)) != ("/healthz", 503)
+
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "filters": {"not_healthz": {"()": "django.utils.log.CallbackFilter", "callback": _not_healthz}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"level": "ERROR"}},
+    "loggers": {"django": {"level": "ERROR"}, "django.request": {"filters": ["not_healthz"]}},
 }

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
+from celery import current_app
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
+from kombu.exceptions import OperationalError
 
 from devices.inventory import poll_local
 from devices.models import Cluster
 from jobs.engines.local.bubblewrap import Unconfined
-from jobs.engines.local.environments import ensure_default_environment
 from jobs.lifecycle.launches import local_confinement, local_engine
 from jobs.lifecycle.placement import local_node
 from jobs.spec import GPU
@@ -27,10 +28,12 @@ UNUSED_STATIC = [
 def prepare_site(say: Callable[[str], None]) -> str | None:
     """Return the link that creates the first admin, unless there is an admin."""
     _keep_demo_and_real_apart()
+    if settings.REDIS_URL:
+        _check_redis()
     call_command("collectstatic", interactive=False, verbosity=0, ignore=UNUSED_STATIC)
     for interrupted_upload in settings.FILE_UPLOAD_TEMP_DIR.glob("*.upload*"):
         interrupted_upload.unlink()
-    ensure_default_environment(local_engine().default_environment)
+    local_engine().ensure_default_environment()
     poll_local()
     if settings.DEMO:
         catch_up()
@@ -46,6 +49,14 @@ def prepare_site(say: Callable[[str], None]) -> str | None:
         say(f"Jobs will run unconfined, with all of this account's access: {why}")
     path = invite_first_admin()
     return path and site_url() + path
+
+
+def _check_redis() -> None:
+    try:
+        with current_app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except (OperationalError, ValueError) as error:
+        raise ImproperlyConfigured(f"The Redis at REDIS_URL cannot be used: {error}") from None
 
 
 def _keep_demo_and_real_apart() -> None:

@@ -26,11 +26,17 @@ def confine(
     readable = [path for path in settings["readable"] if not _within(path, SYSTEM_FOLDERS)]
     for path in readable:
         arguments += _mount(path, path, writable=False)
-    if _within(settings["hidden"], [*SYSTEM_FOLDERS, *readable]):
-        arguments += ["--tmpfs", settings["hidden"]]
     arguments += _mount(os.path.dirname(__file__), RUNNER, writable=False)
+    shown = [*(path for path in SYSTEM_FOLDERS if not os.path.islink(path)), *readable]
     for source, target, writable in mounts:
         arguments += _mount(source, target, writable=writable)
+        if source == target:
+            shown.append(source)
+    # The state folder may lie within something that a task reads, such as /usr or an environment.
+    for path in shown:
+        real = os.path.realpath(path)
+        if _within(settings["hidden"], [real]):
+            arguments += ["--tmpfs", path + settings["hidden"][len(real) :]]
 
     present = [path for path in device_files if os.path.exists(path)]
     for path in present:

@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
+
+import psutil
 
 from portal.home import Home
 
@@ -20,17 +22,24 @@ from portal.home import Home
 PYTHON = [sys.executable, "-P", "-m"]
 PR_SET_PDEATHSIG = 1
 MAX_SOCKET_PATH_BYTES = 100
+# Meant for some other site on the machine, but our services would obey them too.
+FOREIGN_VARIABLES = ("DJANGO_SETTINGS_MODULE", "CELERY_", "GUNICORN_", "WEB_CONCURRENCY")
+
+
+def own_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith(FOREIGN_VARIABLES)}
 
 
 def _commands(bind: str) -> dict[str, list[str]]:
-    worker = [*PYTHON, "celery", "-A", "portal.worker", "worker", "-P", "threads"]
+    celery = [*PYTHON, "celery", "--quiet"]
+    worker = [*celery, "-A", "portal.worker", "worker", "-P", "threads"]
     worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     web = [*PYTHON, "gunicorn", "portal.wsgi", "--bind", bind, "--threads", "16"]
     return {
         "web": [*web, "--graceful-timeout", "3", "--no-control-socket"],
         "worker-fast": [*worker, "-Q", "fast", "-n", "fast", "-c", "4"],
         "worker-slow": [*worker, "-Q", "slow", "-n", "slow", "-c", "16"],
-        "beat": [*PYTHON, "celery", "-A", "portal.celery", "beat", "--max-interval", "1"],
+        "beat": [*celery, "-A", "portal.celery", "beat", "--max-interval", "1"],
     }
 
 
@@ -63,6 +72,8 @@ def _write_configuration(home: Home, commands: dict[str, list[str]]) -> dict[str
         "pidfile": "run/supervisor.pid",
         "childlogdir": "logs",
     }
+    if os.geteuid() == 0:
+        settings["supervisord"]["user"] = "0"  # Or it logs an alarm about running as root.
     variables = {}
     for name, command in commands.items():
         variable = f"GPUYARD_COMMAND_{name.upper().replace('-', '_')}"
@@ -94,12 +105,11 @@ def running_services(home: Home, bind: str) -> Iterator[subprocess.Popen[bytes]]
     with _private_redis(home) as redis:
         variables = _write_configuration(home, redis | _commands(bind))
         variables |= {"CELERY_SKIP_CHECKS": "1", "GPUYARD_STATIC_COLLECTED": "1"}
-        inherited = {k: v for k, v in os.environ.items() if k != "DJANGO_SETTINGS_MODULE"}
         prctl = ctypes.CDLL(None).prctl
         supervisor = subprocess.Popen(
             [*PYTHON, "supervisor.supervisord", "-c", "run/supervisor.conf"],
             cwd=home.path,
-            env=inherited | variables,
+            env=own_environment() | variables,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
             # Even if `up` is killed outright, no service stays behind.
@@ -110,3 +120,12 @@ def running_services(home: Home, bind: str) -> Iterator[subprocess.Popen[bytes]]
         finally:
             supervisor.terminate()
             supervisor.wait()
+            _kill_session(supervisor.pid)
+
+
+def _kill_session(leader: int) -> None:
+    """A supervisor that was killed leaves its services running. Jobs have sessions of their own."""
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)

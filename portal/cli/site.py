@@ -12,11 +12,12 @@ def site(*, migrate: bool = True) -> Iterator[None]:
     import django
     from django.core.exceptions import ImproperlyConfigured, ValidationError
     from django.core.management import call_command
-    from django.db import OperationalError
+    from django.db import DatabaseError
 
     from devices.locks import lock
 
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
+    # Whatever the shell had: it may name the settings of another Django project.
+    os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
     try:
         try:
             django.setup()
@@ -30,5 +31,5 @@ def site(*, migrate: bool = True) -> Iterator[None]:
         raise click.ClickException(" ".join(error.messages)) from error
     except ImproperlyConfigured as error:
         raise click.ClickException(str(error)) from error
-    except OperationalError as error:
+    except DatabaseError as error:
         raise click.ClickException(f"The database cannot be used: {error}") from error

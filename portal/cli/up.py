@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 import click
 
-from portal.cli.services import PYTHON, running_services
-from portal.home import Home
+from portal.cli.services import PYTHON, own_environment, running_services
+from portal.home import Home, UnusableHome
 
 START_SECONDS = 120
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -36,12 +36,15 @@ class Address:
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
 
     @property
+    def is_loopback(self) -> bool:
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(self.host).is_loopback
+        return self.host == "localhost"
+
+    @property
     def allowed_hosts(self) -> str:
         """On loopback, refusing other names keeps web pages from reaching us by DNS rebinding."""
-        with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(self.host).is_loopback:
-                return self.host
-        return self.host if self.host == "localhost" else "*"
+        return self.host if self.is_loopback else "*"
 
 
 def _parse_address(context: click.Context, option: click.Parameter, text: str) -> Address:
@@ -59,8 +62,8 @@ def up(bind: Address, demo: bool) -> None:
     """Migrate, then serve until Ctrl-C. Running jobs carry on after that."""
     try:
         home = Home.open(demo=demo)
-    except OSError as error:
-        raise click.ClickException(f"The state folder cannot be used: {error}") from error
+    except UnusableHome as error:
+        raise click.ClickException(str(error)) from error
     os.environ |= {"GPUYARD_HOME": str(home.path), "GPUYARD_DEMO": "1" * demo}
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
@@ -78,6 +81,8 @@ def up(bind: Address, demo: bool) -> None:
         with running_services(home, str(bind)) as supervisor:
             _wait_until_healthy(bind.reachable, home, supervisor)
             click.secho(f"\ngpuyard is up at {url}", bold=True)
+            if not bind.is_loopback:
+                click.echo(f"Other machines can reach port {bind.port}, which is not encrypted.")
             if link:
                 click.echo(
                     f"Create the first admin with this link, which works once:\n\n  {link}\n"
@@ -123,7 +128,8 @@ def _check_free(address: Address) -> None:
 
 def _prepare() -> str:
     """In a process of its own, so that this long-lived one never holds Django in memory."""
-    step = subprocess.run([*PYTHON, "portal.cli", "prepare"], stdout=subprocess.PIPE, text=True)
+    command = [*PYTHON, "portal.cli", "prepare"]
+    step = subprocess.run(command, env=own_environment(), stdout=subprocess.PIPE, text=True)
     if step.returncode:
         raise SystemExit(1)
     return step.stdout.strip()
@@ -134,7 +140,8 @@ def _wait_until_healthy(address: Address, home: Home, supervisor: subprocess.Pop
     answer = "The web server is not answering."
     while time.monotonic() < deadline and supervisor.poll() is None:
         connection = http.client.HTTPConnection(address.host, address.port, timeout=10)
-        with contextlib.closing(connection), contextlib.suppress(OSError):
+        unanswered = contextlib.suppress(OSError, http.client.HTTPException)
+        with contextlib.closing(connection), unanswered:
             connection.request("GET", "/healthz")
             response = connection.getresponse()
             if response.status == 200:

@@ -24,9 +24,9 @@ from jobs.engines.base import (
     read_report,
 )
 from jobs.engines.folder import AttemptFolder
+from jobs.engines.local import environments
 from jobs.engines.local.bubblewrap import Confinement
 from jobs.engines.local.disk import DiskStore
-from jobs.engines.local.environments import ensure_default_environment, interpreter_folders
 from jobs.localization.workspace import build_work_folder, everything_in, remove_tree
 from jobs.runner import documents, layout
 
@@ -43,11 +43,15 @@ class LocalEngine:
     def default_environment(self) -> Path:
         return self.home / "environment"
 
+    def ensure_default_environment(self) -> None:
+        confined = self.confinement is not None
+        environments.ensure_default_environment(self.default_environment, confined=confined)
+
     def prepare(self, launch: Launch) -> None:
         root = self._root(launch.folder)
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not launch.environment:
-            ensure_default_environment(self.default_environment)
+            self.ensure_default_environment()
         outputs = root / layout.OUTPUTS
         if launch.previous_folder and not outputs.exists():
             previous = self._root(launch.previous_folder) / layout.OUTPUTS
@@ -67,7 +71,8 @@ class LocalEngine:
         root = self._root(launch.folder)
         environment = Path(launch.environment or self.default_environment)
         try:
-            readable = interpreter_folders(environment)
+            readable = environments.interpreter_folders(environment)
+            readable |= environments.aliases(environment)
             document = launch.for_runner() | {
                 "environment": str(environment),
                 "default_environment": not launch.environment,

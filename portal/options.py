@@ -1,0 +1,76 @@
+"""Reads the operator's settings from the environment. A bad one is refused by name."""
+
+import os
+import zoneinfo
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+T = TypeVar("T")
+
+
+def read(name: str, parse: Callable[[str], T], default: str) -> T:
+    """An empty variable counts as unset."""
+    try:
+        return parse(os.environ.get(name, "").strip() or default)
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name}: {error}") from None
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("Give yes or no.")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise ValueError("Give a whole number.")
+    return int(text)
+
+
+def uid(text: str) -> int:
+    if count(text) == 0:
+        raise ValueError("Tasks may not run as root. Give the number of an unprivileged user.")
+    return count(text)
+
+
+def time_zone(text: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(text)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"There is no zone {text}. Give a name such as Europe/Berlin.") from None
+    return text
+
+
+def origin(text: str) -> str:
+    """As a browser writes it in `Origin`, which has to match for a form to be accepted."""
+    if not text:
+        return ""
+    parts = urlsplit(text.lower())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/"):
+        raise ValueError("Give an address with no path, such as https://gpus.example.org.")
+    host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
+    return f"{parts.scheme}://{host}"
+
+
+def redis_url(text: str) -> str:
+    if text and urlsplit(text).scheme not in ("redis", "rediss", "redis+socket"):
+        raise ValueError("Give an address such as redis://HOST:6379/0.")
+    return text
+
+
+def database(text: str) -> dict[str, Any]:
+    scheme = urlsplit(text).scheme
+    if scheme not in ("sqlite", "postgres", "postgresql"):
+        raise ValueError("Give an address such as postgres://USER:PASSWORD@HOST/NAME.")
+    found: dict[str, Any] = environ.Env.db_url_config(text)
+    if scheme == "sqlite" and found["NAME"] == ":memory:":
+        raise ValueError("Name a file, as in sqlite:///gpuyard.sqlite3.")
+    if scheme != "sqlite" and not find_spec("psycopg"):
+        raise ValueError("PostgreSQL needs a driver. Install gpuyard with its `postgres` extra.")
+    return found
