@@ -1,4 +1,4 @@
-"""`python -I -S __main__.py local FOLDER TASK LOCK`, or `... supervise CONTROL`."""
+"""`python -I -S __main__.py local FOLDER TASK LOCK`, `yarn LOG_FOLDER` or `supervise CONTROL`."""
 
 import os
 import sys
@@ -10,11 +10,17 @@ def main(mode: str, *arguments: str) -> int:
 
         return supervise(control=int(arguments[0]))
 
+    from jobs.runner.task import run_task
+
+    if mode == "yarn":
+        from jobs.runner.yarn.host import YarnHost
+
+        return run_task(YarnHost(log_folder=arguments[0]))
+
     # Leave the worker that started us: restarting the portal must not touch a job.
     if os.fork():
         os._exit(0)
     from jobs.runner.local import LocalHost
-    from jobs.runner.task import run_task
 
     folder, index, lock = arguments
     return run_task(LocalHost(folder, int(index), int(lock)))

@@ -45,6 +45,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
 
     home = f"{scratch}/home"
     variables = {
+        **launch.get("inherited", {}),
         "HOME": home,
         "USER": launch["user"],
         "LOGNAME": launch["user"],
@@ -60,8 +61,9 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
     }
     path = variables.get("PATH", SYSTEM_PATH)
     variables["PATH"] = f"{environment}/bin:{home}/.local/bin:{path}"
-    is_conda = os.path.isdir(os.path.join(launch["environment"], "conda-meta"))
-    variables["CONDA_PREFIX" if is_conda else "VIRTUAL_ENV"] = environment
+    for mark, name in {"conda-meta": "CONDA_PREFIX", "pyvenv.cfg": "VIRTUAL_ENV"}.items():
+        if os.path.exists(os.path.join(launch["environment"], mark)):
+            variables[name] = environment
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
     return Command(supervisor, shell, variables, f"{scratch}/work")
 

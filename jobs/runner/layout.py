@@ -14,6 +14,10 @@ RESULT = "result.json"
 ALIVE = "alive"
 SCRATCH = "scratch"
 
+# Beside LAUNCH in a YARN container's own folder.
+SECRET = "secret"
+WORK_ARCHIVE = "work.tar.gz"
+
 # Where a confined task finds its folders.
 CONFINED_ROOT = "/gpuyard"
 

@@ -1,0 +1,82 @@
+"""The attempt's folder in HDFS, over WebHDFS. Paths are relative to that folder."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import shutil
+from typing import IO, Any, Iterator
+from urllib.parse import quote, urlencode
+
+from jobs.runner.yarn.web import HadoopError, ask, exchange
+
+BLOCK_BYTES = 1 << 20
+
+
+class Hdfs:
+    def __init__(self, urls: list[str], user: str, folder: str, draft: str) -> None:
+        self._urls, self._user, self._folder, self._draft = urls, user, folder, draft
+
+    def publish(self, path: str, content: IO[bytes], size: int) -> None:
+        """Readers see the old file or the new one, never a part."""
+        draft = f"{self._draft}-{id(content)}"
+        self._send("PUT", "CREATE", draft, content, size, overwrite="true", permission="600")
+        self._ask("PUT", "MKDIRS", posixpath.dirname(path), permission="700")
+        target = f"{self._folder}/{path}"
+        self._ask("PUT", "RENAME", draft, destination=target, renameoptions="OVERWRITE")
+
+    def publish_bytes(self, path: str, content: bytes) -> None:
+        self.publish(path, io.BytesIO(content), len(content))
+
+    def append(self, path: str, content: IO[bytes], size: int) -> None:
+        self._send("POST", "APPEND", path, content, size)
+
+    def download(self, path: str, target: IO[bytes]) -> None:
+        with exchange("GET", self._data_node("GET", "OPEN", path)) as reply:
+            shutil.copyfileobj(reply, target, BLOCK_BYTES)
+
+    def delete(self, path: str) -> None:
+        self._ask("DELETE", "DELETE", path)
+
+    def files(self, path: str) -> Iterator[tuple[str, int]]:
+        """Every file below a folder, by its path from there, with its size."""
+        for entry in self._ask("GET", "LISTSTATUS", path)["FileStatuses"]["FileStatus"]:
+            name = entry["pathSuffix"]
+            if entry["type"] == "DIRECTORY":
+                yield from ((f"{name}/{p}", size) for p, size in self.files(f"{path}/{name}"))
+            else:
+                yield name, entry["length"]
+
+    def _send(
+        self, method: str, op: str, path: str, content: IO[bytes], size: int, **query: str
+    ) -> None:
+        url = self._data_node(method, op, path, **query)
+        with exchange(method, url, _blocks(content, size), size):
+            pass
+
+    def _data_node(self, method: str, op: str, path: str, **query: str) -> str:
+        return str(self._ask(method, op, path, noredirect="true", **query)["Location"])
+
+    def _ask(self, method: str, op: str, path: str, **query: str) -> Any:
+        parameters = urlencode({"op": op, "user.name": self._user, **query}, quote_via=quote)
+        request = f"/webhdfs/v1{quote(f'{self._folder}/{path}')}?{parameters}"
+        *others, last = self._urls
+        for url in others:
+            try:
+                return ask(method, url + request)
+            except HadoopError as error:
+                if error.exception not in ("", "StandbyException"):
+                    raise
+            except OSError:
+                continue
+        return ask(method, last + request)
+
+
+def _blocks(content: IO[bytes], size: int) -> Iterator[bytes]:
+    """Exactly `size` bytes of a file that a running command may still be changing."""
+    while size:
+        block = content.read(min(size, BLOCK_BYTES))
+        if not block:
+            raise OSError("The file shrank while it was being copied.")
+        size -= len(block)
+        yield block

@@ -1,0 +1,155 @@
+"""A task's container: its files come from YARN, its peers from the ApplicationMaster."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import tarfile
+import threading
+import time
+from typing import Any, Callable
+
+from jobs.runner import documents, layout
+from jobs.runner.yarn.assigned import GPU, assigned_devices
+from jobs.runner.yarn.hdfs import Hdfs
+from jobs.runner.yarn.heartbeat import Heartbeat
+from jobs.runner.yarn.mirrors import LogMirror, OutputMirror
+
+LOG_SYNC_SECONDS = 5
+OUTPUT_SYNC_SECONDS = 15
+# Long enough for a NameNode to fail over.
+RETRY_WAITS_SECONDS = (1, 2, 4, 8, 15, 30)
+PRIVATE_VARIABLES = ("GPUYARD_APPMASTER", "GPUYARD_TASK", "PWD", "OLDPWD")
+
+
+class YarnHost:
+    isolation = "yarn"
+    confinement: dict[str, Any] | None = None
+    held_descriptors: tuple[int, ...] = ()
+
+    def __init__(self, log_folder: str) -> None:
+        self.index = int(os.environ["GPUYARD_TASK"])
+        self.address = os.environ["NM_HOST"]
+        self.launch = documents.read(layout.LAUNCH) or {}
+        # What the NodeManager or the image has set: HADOOP_CONF_DIR, PATH, LD_LIBRARY_PATH.
+        self.launch["inherited"] = {
+            name: value for name, value in os.environ.items() if name not in PRIVATE_VARIABLES
+        }
+        self.log = os.path.join(log_folder, layout.LOG)
+        self.scratch = os.path.abspath(layout.SCRATCH)
+        self.outputs = os.path.abspath(layout.OUTPUTS)
+        self._yarn = self.launch["yarn"]
+        self._hdfs = Hdfs(
+            self._yarn["webhdfs"], self._yarn["user"], self._yarn["folder"], self._file(".draft")
+        )
+        self._log_mirror = LogMirror(self._hdfs, self.log, self._file(layout.LOG))
+        self._output_mirror = OutputMirror(self._hdfs, self.outputs)
+        with open(layout.SECRET, encoding="ascii") as secret:
+            master = os.environ["GPUYARD_APPMASTER"]
+            self._heartbeat = Heartbeat(
+                master, secret.read(), self.index, self.launch["grace_seconds"]
+            )
+        self._ended = threading.Event()
+        self._copiers: list[threading.Thread] = []
+        open(self.log, "ab").close()
+
+    def prepare(self) -> dict[str, list[str] | None]:
+        for folder in (f"{self.scratch}/home", f"{self.scratch}/work", self.outputs):
+            os.makedirs(folder)
+        if os.path.exists(layout.WORK_ARCHIVE):
+            with tarfile.open(layout.WORK_ARCHIVE) as archive:
+                # The portal made it, from files that it had checked. Modes must stay as they are.
+                archive.extraction_filter = lambda member, path: member
+                archive.extractall(f"{self.scratch}/work")
+        if not self.launch["environment"]:
+            self.launch["environment"] = self._offer_own_python()
+        _patiently(self._output_mirror.restore)
+        return self._find_devices()
+
+    def meet(self, address: str) -> list[str] | None:
+        self._heartbeat.address = address
+        self._heartbeat.start()
+        self._heartbeat.answered.wait()
+        return self._heartbeat.peers if self.stop_request() is None else None
+
+    def stop_request(self) -> float | None:
+        return self._heartbeat.grace_seconds
+
+    def report_failure(self) -> None:
+        self._heartbeat.fail()
+        if self._heartbeat.ident is None:
+            self._heartbeat.start()
+
+    def report_start(self, document: dict[str, Any]) -> None:
+        self._publish(layout.STARTED, document)
+        self._keep_doing(self._log_mirror.sync, LOG_SYNC_SECONDS)
+        self._keep_doing(lambda: self._output_mirror.sync(final=False), OUTPUT_SYNC_SECONDS)
+
+    def report_result(self, document: dict[str, Any]) -> None:
+        self._ended.set()
+        for copier in self._copiers:
+            copier.join()
+        try:
+            try:
+                _patiently(self._log_mirror.sync)
+            finally:
+                _patiently(lambda: self._output_mirror.sync(final=True))
+        except OSError as error:
+            unsaved = f"Its log or outputs could not all be saved to HDFS. {error}"
+            print(unsaved, file=sys.stderr)
+            self.report_failure()
+            document = {**document, "message": f"{document['message']} {unsaved}".strip()}
+            document["reason"] = document["reason"] or "lost"
+        self._publish(layout.RESULT, {**document, "ended_at": time.time()})
+
+    def _find_devices(self) -> dict[str, list[str] | None]:
+        task = self.launch["tasks"][self.index]
+        node = f"{self._yarn['scheme']}://{self.address}:{os.environ['NM_HTTP_PORT']}"
+        devices = {
+            resource: assigned_devices(node, self._yarn["user"], resource, count)
+            for resource, count in task["device_counts"].items()
+        }
+        # CUDA knows no minor numbers. Without UUIDs, hiding other cards is left to YARN.
+        gpus = devices.get(GPU)
+        if gpus and not any(map(str.isdecimal, gpus)):
+            task["device_variables"] = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        elif any(resource.rpartition("/")[2] == GPU for resource in devices):
+            task["device_variables"] = {}
+        return devices
+
+    def _offer_own_python(self) -> str:
+        """Many nodes have `python3` but no `python`."""
+        environment = f"{self.scratch}/environment"
+        os.makedirs(f"{environment}/bin")
+        for name, arguments in {"python": "", "python3": "", "pip": "-m pip"}.items():
+            with open(f"{environment}/bin/{name}", "w", encoding="utf-8") as script:
+                os.fchmod(script.fileno(), 0o755)
+                script.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
+        return environment
+
+    def _keep_doing(self, sync: Callable[[], None], seconds: float) -> None:
+        def repeat() -> None:
+            while not self._ended.wait(seconds):
+                try:
+                    sync()
+                except OSError as error:
+                    print(f"Will try HDFS again: {error}", file=sys.stderr)
+
+        self._copiers.append(threading.Thread(target=repeat, daemon=True))
+        self._copiers[-1].start()
+
+    def _publish(self, name: str, document: dict[str, Any]) -> None:
+        _patiently(lambda: self._hdfs.publish_bytes(self._file(name), documents.encode(document)))
+
+    def _file(self, name: str) -> str:
+        return layout.task_file(self.index, name)
+
+
+def _patiently(action: Callable[[], None]) -> None:
+    for seconds in RETRY_WAITS_SECONDS:
+        try:
+            return action()
+        except OSError:
+            time.sleep(seconds)
+    action()
