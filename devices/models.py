@@ -1,11 +1,28 @@
 from datetime import timedelta
+from urllib.parse import urlsplit
 
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
 
 from devices.plugins.base import Card
+from devices.yarn import NodeManager, ResourceManager
+from devices.yarn.addresses import parse_addresses
+from devices.yarn.facts import Facts
 
 STALE_AFTER = timedelta(seconds=90)
+
+POSITIVE = MinValueValidator(1)
+# WebHDFS's own rule: dfs.webhdfs.user.provider.user.pattern.
+HADOOP_USER = RegexValidator(
+    r"^[A-Za-z_][A-Za-z0-9._-]*\Z",
+    "A Hadoop user's name is letters, digits and . _ -, and starts with a letter.",
+)
+PLAIN_PROGRAM = RegexValidator(
+    r"^[A-Za-z0-9_./+-]+\Z", "Give a program's name or path, with no spaces or quotes."
+)
+FILE_SYSTEM = RegexValidator(r"^\w+://[\w.:-]+/?\Z", "Give it as hdfs://namenode.example:8020.")
 
 
 class Cluster(models.Model):
@@ -19,6 +36,55 @@ class Cluster(models.Model):
     is_default = models.BooleanField(default=False)
     polled_at = models.DateTimeField(null=True)
     problem = models.TextField(blank=True)
+    has_simulated_devices = models.BooleanField("its devices are stand-ins", default=False)
+
+    # The rest is only for YARN.
+    yarn_urls = models.CharField(
+        "ResourceManager",
+        max_length=1000,
+        blank=True,
+        help_text="Its web address, such as http://rm.example:8088. Put commas between several.",
+    )
+    webhdfs_urls = models.CharField(
+        "WebHDFS",
+        max_length=1000,
+        blank=True,
+        help_text="The NameNode's web address. Without it, the cluster is only watched.",
+    )
+    hadoop_user = models.CharField(
+        "gpuyard's own Hadoop user",
+        max_length=100,
+        default="gpuyard",
+        validators=[HADOOP_USER],
+        help_text="For reading the cluster's state, and for checks. Jobs run as their owners.",
+    )
+    default_queue = models.CharField(max_length=200, default="default")
+    default_cpus = models.PositiveIntegerField("default CPUs", default=1, validators=[POSITIVE])
+    default_memory_mib = models.PositiveIntegerField(
+        "default memory in MiB", default=2048, validators=[POSITIVE]
+    )
+    patience_seconds = models.PositiveIntegerField(
+        "patience in seconds",
+        default=60,
+        validators=[POSITIVE, MaxValueValidator(540)],  # YARN takes unused containers after 600.
+        help_text="How long a job holds only part of its containers before it gives them back.",
+    )
+    python = models.CharField(
+        "Python on the nodes", max_length=200, default="python3", validators=[PLAIN_PROGRAM]
+    )
+    classpath = models.TextField(
+        blank=True,
+        help_text="What `hadoop classpath` prints, if the jars are not in HADOOP_*_HOME.",
+    )
+    default_fs = models.CharField(
+        "HDFS address",
+        max_length=200,
+        blank=True,
+        validators=[FILE_SYSTEM],
+        help_text="The value of fs.defaultFS, if the NameNode does not show its settings.",
+    )
+    facts = models.JSONField(null=True, editable=False)
+    applications_read_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["name"]
@@ -30,6 +96,33 @@ class Cluster(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        problems = {}
+        for field in ("yarn_urls", "webhdfs_urls"):
+            try:
+                setattr(self, field, ",".join(parse_addresses(getattr(self, field))))
+            except ValueError as error:
+                problems[field] = str(error)
+        if self.is_yarn and not self.yarn_urls:
+            problems["yarn_urls"] = "Give the ResourceManager's web address."
+        if problems:
+            raise ValidationError(problems)
+
+    def resource_manager(self) -> ResourceManager:
+        return ResourceManager(parse_addresses(self.yarn_urls), self.hadoop_user)
+
+    def node_manager(self, address: str) -> NodeManager:
+        return NodeManager(f"{urlsplit(self.yarn_urls).scheme}://{address}", self.hadoop_user)
+
+    @property
+    def known(self) -> Facts | None:
+        """What the ResourceManager said at the last poll that it answered."""
+        return Facts.model_validate(self.facts) if self.facts else None
+
+    @property
+    def is_yarn(self) -> bool:
+        return self.engine == self.Engine.YARN
 
     @property
     def is_local(self) -> bool:
@@ -52,12 +145,25 @@ class Node(models.Model):
     state = models.CharField(max_length=30, default="running")
     problem = models.TextField(blank=True)
 
+    # The rest is only for YARN. Amounts are by YARN's names for resources.
+    address = models.CharField(max_length=300, blank=True)
+    labels = models.JSONField(default=list)
+    total = models.JSONField(default=dict)
+    used = models.JSONField(default=dict)
+    runs_docker = models.BooleanField(null=True)
+    devices_asked_at = models.DateTimeField(null=True)
+    devices_problem = models.TextField(blank=True)
+
     class Meta:
         ordering = ["cluster", "name"]
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node_a_name")]
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def free(self) -> dict[str, int]:
+        return {name: max(0, total - self.used.get(name, 0)) for name, total in self.total.items()}
 
 
 class DeviceQuerySet(models.QuerySet["Device"]):
@@ -79,6 +185,8 @@ class Device(models.Model):
     simulated = models.BooleanField(default=False)
     unusable = models.TextField(blank=True)
     missing_since = models.DateTimeField(null=True)
+    # The YARN application that held it at the last reading.
+    application = models.CharField(max_length=100, blank=True)
 
     read_at = models.DateTimeField(null=True)
     utilization = models.FloatField(null=True)

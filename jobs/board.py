@@ -1,14 +1,17 @@
 """Who holds which device. Everyone may see the holder's name and team; the job only if visible."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.contrib.auth.models import User
 
+from devices import yarn
 from devices.models import Cluster, Device, Node
-from jobs.models import Allocation, Job
+from jobs.models import Allocation, Attempt, Job, OutsideApplication
 from jobs.spec import GPU
+
+UNKNOWN_USER = "(not known yet)"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Holder:
     team: str
     since: datetime | None
     job: Job | None = None
+    application: str = ""  # Only for one that was not started here.
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,15 @@ class NodeBoard:
     slots: list[Slot]
 
     @property
+    def unlisted_gpus(self) -> int:
+        """A YARN node without the GPU plugin tells only how many it has."""
+        is_listed = any(slot.device.resource == GPU for slot in self.slots)
+        return 0 if is_listed else int(self.node.total.get(yarn.GPU, 0))
+
+    @property
     def free(self) -> int:
+        if self.unlisted_gpus:
+            return self.node.free[yarn.GPU] if self.node.state == "running" else 0
         return sum(slot.state == "free" and slot.device.resource == GPU for slot in self.slots)
 
 
@@ -49,6 +61,11 @@ class NodeBoard:
 class ClusterBoard:
     cluster: Cluster
     nodes: list[NodeBoard]
+    outside: list[OutsideApplication] = field(default_factory=list)
+
+    @property
+    def gpu_count(self) -> int:
+        return len(self.gpus) + sum(node.unlisted_gpus for node in self.nodes)
 
     @property
     def gpus(self) -> list[Slot]:
@@ -70,12 +87,27 @@ def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
         )
         for held in allocations
     }
-    return [Slot(device, holders.get(device.pk)) for device in devices]
+    devices = list(devices)
+    outsiders = _outsiders({device.application for device in devices} - {""})
+    return [Slot(d, holders.get(d.pk) or outsiders.get(d.application)) for d in devices]
+
+
+def _outsiders(applications: set[str]) -> dict[str, Holder]:
+    """For applications that nodes name as holders. Of our own, the ledger has the newer word."""
+    if not applications:
+        return {}
+    ours = Attempt.objects.filter(application__in=applications).values_list("application")
+    holders = {
+        a: Holder(UNKNOWN_USER, "", None, None, a) for a in applications - {a for (a,) in ours}
+    }
+    for row in OutsideApplication.objects.filter(application__in=list(holders)):
+        holders[row.application] = Holder(row.user_name, "", row.started_at, None, row.application)
+    return holders
 
 
 def board(viewer: User) -> list[ClusterBoard]:
     clusters = {cluster.pk: ClusterBoard(cluster, []) for cluster in Cluster.objects.all()}
-    nodes = {node.pk: NodeBoard(node, []) for node in Node.objects.all()}
+    nodes = {node.pk: NodeBoard(node, []) for node in Node.objects.exclude(state="gone")}
     for entry in nodes.values():
         clusters[entry.node.cluster_id].nodes.append(entry)
     devices = Device.objects.filter(node__in=list(nodes)).select_related("node")
@@ -83,4 +115,6 @@ def board(viewer: User) -> list[ClusterBoard]:
     devices = devices.exclude(plugin="simulated", missing_since__isnull=False)
     for slot in slots_of(devices, viewer):
         nodes[slot.device.node_id].slots.append(slot)
+    for application in OutsideApplication.objects.filter(ended_at=None, gpus__gt=0):
+        clusters[application.cluster_id].outside.append(application)
     return sorted(clusters.values(), key=lambda entry: not entry.cluster.is_local)

@@ -2,10 +2,14 @@
 
 from celery import shared_task
 
-from jobs.lifecycle import placement, steps, sweep
+from jobs.lifecycle import following, placement, steps, sweep
 
 shared_task(name="jobs.prepare")(steps.prepare)
 shared_task(name="jobs.place")(placement.place_jobs)
 shared_task(name="jobs.advance")(steps.advance)
 shared_task(name="jobs.tidy")(steps.tidy)
 shared_task(name="jobs.sweep")(sweep.sweep)
+shared_task(name="jobs.follow_yarn")(following.follow_yarn)
+shared_task(name="jobs.follow")(following.follow)
+shared_task(name="jobs.meter_yarn")(following.meter_yarn)
+shared_task(name="jobs.meter")(following.meter_cluster)

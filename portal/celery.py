@@ -21,6 +21,9 @@ def _every(seconds: float, task: str, queue: str, *arguments: str) -> dict[str, 
 schedule = {
     "sweep": _every(5, "jobs.sweep", "fast"),
     "poll-local": _every(10, "devices.poll_local", "slow"),
+    "poll-yarn": _every(5, "devices.poll_yarn", "fast"),
+    "follow-yarn": _every(2, "jobs.follow_yarn", "fast"),
+    "meter-yarn": _every(10, "jobs.meter_yarn", "fast"),
     "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),
     "heartbeat-slow": _every(10, "portal.heartbeat", "slow", "slow"),
 }

@@ -1,5 +1,6 @@
 """A node's devices as its NodeManager sees them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,12 @@ class PluggableDevice:
     healthy: bool
     status: str
     container_id: str | None
+
+
+def application_of(container_id: str | None) -> str:
+    """Empty for no container. The `e17` in container_e17_… counts ResourceManager restarts."""
+    match = re.match(r"container_(?:e\d+_)?(\d+_\d+)_", container_id or "")
+    return f"application_{match[1]}" if match else ""
 
 
 def parse_gpus(reply: Json) -> list[Gpu]:

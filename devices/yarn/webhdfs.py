@@ -86,12 +86,19 @@ class WebHdfs:
         ).close()
         return self.status(path)
 
-    def replace(self, path: str, content: bytes | IO[bytes], *, permission: int = 0o600) -> None:
+    def replace(
+        self,
+        path: str,
+        content: bytes | IO[bytes],
+        *,
+        permission: int = 0o600,
+        overwrite: bool = True,
+    ) -> None:
         """Readers see the old file or the new one, never a part."""
         draft = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.partial")
         try:
             self.create(draft, content, permission=permission)
-            self.rename(draft, path, overwrite=True)
+            self.rename(draft, path, overwrite=overwrite)
         except (Refused, DataNodeUnreachable):
             with contextlib.suppress(Refused, Unreachable):
                 self.delete(draft)

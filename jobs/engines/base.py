@@ -4,11 +4,15 @@ Engines raise `Unreachable` for "try later" and `Refused` for "give up". Times a
 """
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from jobs.engines.folder import AttemptFolder
 from jobs.localization.unpacking import Limits
 from jobs.localization.workspace import Entry
+
+Moment = Annotated[float, Field(ge=0, le=1e11)]
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Grant:
     node: str
     granted_at: float
     released_at: float | None = None
+    launched: bool = True  # False for one that was given back unused.
     estimated: bool = False
 
 
@@ -80,10 +85,10 @@ class Grant:
 class TaskResult:
     """`reason` is None for success, `stopped` if gpuyard ended the task, or else a job's reason."""
 
-    reason: str | None
-    exit_code: int | None
-    exited_at: float
-    ended_at: float
+    reason: Annotated[str, Field(max_length=30)] | None
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None
+    exited_at: Moment
+    ended_at: Moment
     message: str = ""
     estimated: bool = False
 
@@ -94,8 +99,8 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class TaskReport:
-    started_at: float | None = None
-    isolation: str = ""
+    started_at: Moment | None = None
+    isolation: Annotated[str, Field(max_length=30)] = ""
     devices: dict[str, list[str] | None] = field(default_factory=dict)
     result: TaskResult | None = None
 
@@ -118,6 +123,7 @@ class Observation:
     grants: list[Grant] = field(default_factory=list)  # Only where the cluster does the placing.
     failure: Failure | None = None  # The first one; later ones are mostly its echoes.
     waiting: str = ""
+    unplaced: list[int] = field(default_factory=list)  # Tasks that the cluster has no room for yet.
 
 
 def first_failure(tasks: list[TaskReport]) -> Failure | None:
@@ -131,17 +137,17 @@ def first_failure(tasks: list[TaskReport]) -> Failure | None:
     return Failure(result.reason, result.message, task=index, exit_code=result.exit_code)
 
 
+_REPORTS = TypeAdapter(TaskReport)
+
+
 def read_report(folder: AttemptFolder, index: int) -> TaskReport:
     """What a task's runner has written so far."""
     # The result first: a task that has one cannot start afterwards.
     result, started = folder.result(index), folder.started(index) or {}
-    names = ("reason", "exit_code", "exited_at", "ended_at", "message")
-    return TaskReport(
-        started_at=started.get("started_at"),
-        isolation=started.get("isolation", ""),
-        devices=started.get("devices", {}),
-        result=TaskResult(**{name: result[name] for name in names}) if result else None,
-    )
+    try:
+        return _REPORTS.validate_python({**started, "result": result})
+    except ValidationError:  # On YARN, the job's own user can write to these files.
+        return TaskReport()
 
 
 class Engine(Protocol):

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from devices.errors import NotFound
 from jobs.runner import layout
 
+MAX_DOCUMENT_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class Item:
@@ -39,10 +41,10 @@ class AttemptFolder:
 
     def document(self, path: str) -> dict[str, Any] | None:
         try:
-            document: dict[str, Any] = json.loads(b"".join(self._store.read(path)))
-        except NotFound:
+            document = json.loads(b"".join(self._store.read(path, 0, MAX_DOCUMENT_BYTES)))
+        except (NotFound, RecursionError, ValueError):
             return None
-        return document
+        return document if isinstance(document, dict) else None
 
     def started(self, task: int) -> dict[str, Any] | None:
         return self.document(layout.task_file(task, layout.STARTED))

@@ -7,8 +7,10 @@ from django.contrib.auth.models import User
 
 from devices.models import Cluster
 from jobs.errors import Invalid
+from jobs.hadoop_users import hadoop_user_of
 from jobs.lifecycle.launches import file_entry
 from jobs.lifecycle.placement import local_refusals
+from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.models import Environment, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.upload import SCHEME
@@ -21,18 +23,21 @@ class Admission:
     cluster: Cluster
     environment: Environment | None
     uploads: list[Upload]
+    hadoop_user: str
 
 
 def admit(owner: User, spec: JobSpec) -> Admission:
     """Resolve the spec's names for this user, or raise `Invalid`."""
+    cluster = _cluster(spec.cluster)
     admission = Admission(
         team=_team(owner, spec.team),
-        cluster=_cluster(spec.cluster),
+        cluster=cluster,
+        hadoop_user=hadoop_user_of(owner, cluster) if cluster.is_yarn else "",
         environment=_environment(spec.environment),
         uploads=[_upload(owner, entry, index) for index, entry in enumerate(spec.files)],
     )
     _check_targets(spec, admission.uploads)
-    refusals = dict(local_refusals(spec))
+    refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
     if spec.execution != "guaranteed":
         refusals["execution"] = "This version runs only `guaranteed` jobs."
     if spec.placement != "pack":
@@ -45,6 +50,7 @@ def admit(owner: User, spec: JobSpec) -> Admission:
 def open_clusters() -> list[Cluster]:
     """Those that take jobs, the default first."""
     clusters = Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED)
+    clusters = clusters.exclude(engine=Cluster.Engine.YARN, webhdfs_urls="")
     return list(clusters.order_by("-is_default", "engine", "name"))
 
 

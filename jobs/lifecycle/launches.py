@@ -1,15 +1,18 @@
 """From database rows to the plain values that engines take."""
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 
 from django.conf import settings
 
-from devices.models import Device
+from devices.models import Cluster, Device
 from devices.plugins import load_plugins
+from devices.yarn.addresses import parse_addresses
 from jobs.engines.base import Engine, Handle, Launch, TaskLaunch
 from jobs.engines.local.bubblewrap import Confinement, Unconfined, find_confinement
 from jobs.engines.local.engine import LocalEngine
+from jobs.engines.yarn.connection import Connection
+from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.unpacking import Limits
 from jobs.localization.workspace import Entry
 from jobs.models import Attempt, Job, Task, Upload, Variable
@@ -30,7 +33,28 @@ def local_engine() -> LocalEngine:
 
 
 def engine_for(job: Job) -> Engine:
-    return local_engine()
+    return yarn_engine(job.cluster, job.hadoop_user) if job.cluster.is_yarn else local_engine()
+
+
+def yarn_engine(cluster: Cluster, hadoop_user: str) -> YarnEngine:
+    connection = _kept_connection(
+        tuple(parse_addresses(cluster.yarn_urls)),
+        tuple(parse_addresses(cluster.webhdfs_urls)),
+        hadoop_user,
+        cluster.default_fs,
+        cluster.python,
+        cluster.classpath,
+    )
+    return YarnEngine(
+        connection,
+        scratch=settings.FILE_UPLOAD_TEMP_DIR,
+        is_node=lambda address: cluster.nodes.filter(address=address).exists(),
+        patience_seconds=cluster.patience_seconds,
+    )
+
+
+# A connection remembers the user's home, and which of several daemons is the active one.
+_kept_connection = lru_cache(maxsize=1000)(Connection)
 
 
 def handle_of(attempt: Attempt) -> Handle:
@@ -47,7 +71,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         job_id=job.pk,
         attempt=attempt.number,
         name=job.name,
-        user=job.owner.username,
+        user=job.hadoop_user or job.owner.username,
         user_id=job.owner_id,
         tasks=[_task_launch(*pair) for pair in tasks],
         limits=Limits(settings.MAX_UNPACKED_MIB, settings.MAX_ARCHIVE_FILES),
@@ -56,7 +80,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         environment=job.environment_path or None,
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,
-        queue=spec.queue,
+        queue=spec.queue or job.cluster.default_queue,
         priority=spec.priority,
         node_label=spec.node_label,
         image=spec.image,

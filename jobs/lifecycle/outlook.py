@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from django.contrib.auth.models import User
 
+from devices import yarn
+from devices.models import Cluster
 from jobs.engines.local.scheduler import Shortage, place
-from jobs.lifecycle import placement
+from jobs.lifecycle import placement, yarn_fit
 from jobs.lifecycle.admission import admit, open_clusters
 from jobs.spec import GPU, JobSpec
 
@@ -32,7 +34,22 @@ class Outlook:
 
 
 def offers() -> list[Offer]:
-    return [_local_offer(cluster.name) for cluster in open_clusters()]
+    return [_yarn_offer(c) if c.is_yarn else _local_offer(c.name) for c in open_clusters()]
+
+
+def _yarn_offer(cluster: Cluster) -> Offer:
+    free, total = Counter[str](), Counter[str]()
+    for node in cluster.nodes.filter(state="running"):
+        free.update(node.free)
+        total.update(node.total)
+    gpus = "Simulated GPUs" if cluster.has_simulated_devices else "GPUs"
+    labels = {yarn.GPU: gpus, yarn.VCORES: "CPUs", yarn.MEMORY: "GiB of memory"}
+    amounts = []
+    others = sorted(total.keys() - labels.keys())
+    for name in filter(total.get, [yarn.GPU, *others, yarn.VCORES, yarn.MEMORY]):
+        unit = 1024 if name == yarn.MEMORY else 1
+        amounts.append(Amount(labels.get(name, name), free[name] / unit, total[name] / unit))
+    return Offer(cluster.name, amounts, has_gpus=bool(total[yarn.GPU]))
 
 
 def _local_offer(name: str) -> Offer:
@@ -49,12 +66,24 @@ def _local_offer(name: str) -> Offer:
 
 
 def outlook_of(owner: User, spec: JobSpec) -> Outlook:
-    admit(owner, spec)
+    cluster = admit(owner, spec).cluster
+    if not cluster.is_yarn:
+        return _local_outlook(spec)
+    if lacking := yarn_fit.shortage(spec, cluster):
+        return Outlook(False, f"It would wait. {lacking}")
+    gets = _share(*yarn_fit.size_of(spec.tasks()[0], cluster))
+    return Outlook(True, f"There is room for it now, if its queue allows. {gets}")
+
+
+def _share(cpus: float, memory_mib: int) -> str:
+    return f"Each worker gets {round(cpus, 2):g} CPU, {memory_mib / 1024:.3g} GiB."
+
+
+def _local_outlook(spec: JobSpec) -> Outlook:
     node = placement.local_node()
     machine = placement.whole_machine(node)
     needs = placement.needs_of(spec, machine)
-    share = f"{round(needs[0].cpus, 2):g} CPU, {needs[0].memory_mib / 1024:.3g} GiB"
-    gets = f"Each worker gets {share}."
+    gets = _share(needs[0].cpus, needs[0].memory_mib)
     if ahead := placement.unplaced_jobs(node).count():
         return Outlook(False, f"It would wait behind {ahead} job{'s' * (ahead > 1)}. {gets}")
     if isinstance(shortage := place(needs, placement.free_room(node, machine)), Shortage):

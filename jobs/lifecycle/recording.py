@@ -1,10 +1,10 @@
 """Writes what an engine has seen to the job, its tasks and the ledger."""
 
-from datetime import UTC, datetime
-
 from jobs.engines.base import Failure, Observation, TaskReport
 from jobs.lifecycle import states
+from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
+from jobs.lifecycle.yarn_fit import shortage
 from jobs.models import Attempt, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES
 from jobs.usage import ledger
@@ -12,14 +12,12 @@ from jobs.usage import ledger
 STOPPED_FROM_OUTSIDE = Failure(Reason.LOST, "It was stopped by something other than gpuyard.")
 
 
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
 def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
     with states.changing(job_id) as job:
-        for task, report in zip(attempt.tasks.all(), observation.tasks, strict=True):
+        tasks = list(attempt.tasks.all())
+        for task, report in zip(tasks, observation.tasks, strict=True):
             _record_task(job, task, report)
+        record_grants(job, tasks, observation)
         if job.stale_since:
             Job.objects.filter(pk=job.pk).update(stale_since=None, details="")
 
@@ -35,12 +33,20 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
             states.end_attempt(job, attempt, failure or _unfinished_work(job, observation), at=at)
         elif observation.phase == "stopping":
             fields = states.failure_fields(attempt, failure) if failure else {}
-            states.move(job, State.STOPPING, **fields)
+            moved = states.move(job, State.STOPPING, **fields)
+            if fields and not moved and not job.reason:  # The cause became known only later.
+                Job.objects.filter(pk=job.pk).update(**fields)
         elif job.state in WAITING_STATES and observation.phase != "running":
-            states.move(job, State(observation.phase), waiting=observation.waiting)
-            if job.waiting != observation.waiting:
-                Job.objects.filter(pk=job.pk).update(waiting=observation.waiting)
+            waiting = _why_waiting(job, observation)
+            states.move(job, State(observation.phase), waiting=waiting)
+            if job.waiting != waiting:
+                Job.objects.filter(pk=job.pk).update(waiting=waiting)
     return job
+
+
+def _why_waiting(job: Job, observation: Observation) -> str:
+    lacking = observation.unplaced and shortage(job.parsed_spec, job.cluster, observation.unplaced)
+    return f"{observation.waiting} {lacking}" if lacking else observation.waiting
 
 
 def _record_task(job: Job, task: Task, report: TaskReport) -> None:

@@ -10,11 +10,13 @@ from devices.locks import discard_lock, lock
 from jobs.engines.base import Engine, Failure
 from jobs.lifecycle import states
 from jobs.lifecycle.launches import engine_for, handle_of, launch_of
-from jobs.lifecycle.nudges import nudge_placement
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement
 from jobs.lifecycle.recording import record
 from jobs.lifecycle.watchers import watch
+from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.models import Attempt, Job, Reason, State
+from jobs.models.job import JobQuerySet
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,15 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         if attempt.prepared_at or attempt.ended_at:
             return
         states.move(job, State.LOCALIZING, waiting="Putting its files in place.")
+        if job.cluster.is_yarn:
+            for task, spec in zip(attempt.tasks.all(), job.parsed_spec.tasks(), strict=True):
+                task.cpus, task.memory_mib = size_of(spec, job.cluster)
+                task.save(update_fields=["cpus", "memory_mib"])
     failure = None
     try:
         engine_for(job).prepare(launch_of(job, attempt))
     except Unreachable as error:
-        return _mark_stale(job, error)
+        return mark_stale(Job.objects.filter(pk=job_id), error)
     except (LocalizationError, Refused, OSError) as error:
         failure = Failure(Reason.LOCALIZATION, str(error))
     with states.changing(job_id) as job:
@@ -48,8 +54,12 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         if failure:
             return states.end_attempt(job, attempt, failure)
         _stamp(attempt, prepared_at=timezone.now())
-        states.move(job, State.SCHEDULED, waiting="Looking for room.")
-        nudge_placement()
+        states.move(job, State.SCHEDULED, waiting="Looking for room.", stale_since=None, details="")
+        if job.cluster.is_yarn:
+            _stamp(attempt, launched_at=timezone.now())
+            nudge_advance(job)
+        else:
+            nudge_placement()
 
 
 def advance(job_id: int) -> None:
@@ -63,8 +73,8 @@ def advance(job_id: int) -> None:
         if held and attempt.launched_at and not attempt.ended_at:
             try:
                 _advance(job, attempt, engine_for(job))
-            except Unreachable as error:
-                _mark_stale(job, error)
+            except (Unreachable, Refused) as error:
+                mark_stale(Job.objects.filter(pk=job_id), error)
 
 
 def _advance(job: Job, attempt: Attempt, engine: Engine) -> None:
@@ -111,8 +121,8 @@ def _stamp(attempt: Attempt, **fields: datetime | str | bool) -> None:
     attempt.save(update_fields=list(fields))
 
 
-def _mark_stale(job: Job, error: Unreachable) -> None:
-    """Unreachable is not failed: the job keeps its state, and says since when it is unsure."""
-    log.warning("Job %s: %s", job.pk, error)
-    current = Job.objects.unfinished().filter(pk=job.pk, stale_since=None)
-    current.update(stale_since=timezone.now(), details=str(error))
+def mark_stale(jobs: JobQuerySet, error: Exception) -> None:
+    """Unreachable is not failed: a job keeps its state, and says since when it is unsure."""
+    newly = Job.objects.unfinished().filter(pk__in=jobs, stale_since=None)
+    if count := newly.update(stale_since=timezone.now(), details=str(error)):
+        log.warning("Lost sight of %s jobs: %s", count, error)

@@ -21,6 +21,7 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
             name=spec.name or _name_from(spec.command),
             spec=spec.as_data(),
             environment_path=admission.environment.path if admission.environment else "",
+            hadoop_user=admission.hadoop_user,
             gpus=sum(task.resources.gpus for task in spec.tasks()),
         )
         job.uploads.set(admission.uploads)

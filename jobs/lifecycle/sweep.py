@@ -11,7 +11,10 @@ BATCH = 200
 def sweep() -> None:
     jobs = Job.objects.unfinished().exclude(cluster__engine=Cluster.Engine.SIMULATED)
     current = Attempt.objects.filter(job__in=jobs, ended_at=None).select_related("job__cluster")
-    for attempt in current.exclude(launched_at=None):
+    # Launched jobs on YARN are left to `following`.
+    for attempt in current.filter(job__cluster__engine=Cluster.Engine.LOCAL).exclude(
+        launched_at=None
+    ):
         nudge_advance(attempt.job)
     nudge_placement()
     for cluster in Cluster.objects.all():

@@ -1,3 +1,4 @@
+from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation
 from jobs.models.site import Environment, Variable
@@ -9,8 +10,10 @@ __all__ = [
     "Attempt",
     "Environment",
     "Event",
+    "HadoopUser",
     "Job",
     "Membership",
+    "OutsideApplication",
     "Reason",
     "State",
     "Task",

@@ -58,6 +58,8 @@ class Job(models.Model):
     name = models.CharField(max_length=200)
     spec = models.JSONField()
     environment_path = models.CharField(max_length=1000, blank=True)
+    # Stamped at submission: the job's folders stay in this user's HDFS home.
+    hadoop_user = models.CharField(max_length=100, blank=True)
     uploads = models.ManyToManyField(Upload, related_name="jobs")
     gpus = models.PositiveIntegerField(default=0)
 

@@ -10,7 +10,11 @@ class AllocationQuerySet(models.QuerySet["Allocation"]):
     def visible_to(self, user: User) -> "AllocationQuerySet":
         if user.is_superuser:
             return self.all()
-        return self.filter(models.Q(user=user) | models.Q(team__in=Team.objects.of(user)))
+        own = models.Q(user=user) | models.Q(team__in=Team.objects.of(user))
+        if Team.objects.managed_by(user).exists():
+            # Nobody knows whose team these belong to, and finding that out is a lead's work.
+            own |= models.Q(team=None) & ~models.Q(application="")
+        return self.filter(own)
 
     def open(self) -> "AllocationQuerySet":
         return self.filter(ended_at=None)
@@ -35,6 +39,8 @@ class Allocation(models.Model):
     count = models.FloatField(default=1)
     # The cluster's id for the grant. Empty where the portal itself handed the device out.
     grant = models.CharField(max_length=100, blank=True)
+    # Only for a YARN application that was not started here.
+    application = models.CharField(max_length=100, blank=True, db_index=True)
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, db_index=True)

@@ -2,10 +2,10 @@
 
 import click
 
-from portal.cli import client, operator, up
+from portal.cli import client, cluster, doctor, operator, up
 
 
-@click.group(commands=[up.up, *operator.COMMANDS, *client.COMMANDS])
+@click.group(commands=[up.up, cluster.cluster, doctor.doctor, *operator.COMMANDS, *client.COMMANDS])
 @click.version_option(package_name="gpuyard")
 def main() -> None:
     """A portal for training jobs and GPU inventory.

@@ -1,0 +1,1 @@
+"""Runs tasks on Hadoop YARN: files go over WebHDFS, the application over REST."""

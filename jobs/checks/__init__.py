@@ -1,0 +1,1 @@
+"""Tries each thing that gpuyard needs of a cluster. A failure names the setting to change."""

@@ -1,0 +1,86 @@
+"""A plain sentence for each thing that YARN says in its own way."""
+
+import re
+
+from devices.yarn import Application
+from jobs.engines.base import Failure
+from jobs.engines.yarn.appmaster.status import Container
+
+TOO_MUCH_MEMORY = "YARN killed it for using more memory than it asked for. Raise `memory`."
+# By ContainerExitStatus.
+YARN_ENDED_IT = {
+    -100: ("lost", "Its node was lost."),
+    -101: ("lost", "Its node's disks failed."),
+    -102: ("preempted", "YARN took its container for another queue."),
+    -103: (
+        "out_of_memory",
+        "YARN killed it for its virtual memory, of which CUDA reserves a great deal. "
+        "Ask an admin to set yarn.nodemanager.vmem-check-enabled to false.",
+    ),
+    -104: ("out_of_memory", TOO_MUCH_MEMORY),
+    -108: ("preempted", "Its node stopped it to make room for other work."),
+    -109: ("lost", "YARN killed it because its log grew past the node's limit."),
+}
+START_PROBLEMS = {
+    r"exec: \S+: not found|python\S*: (command not found|No such file)": (
+        "Its node has no Python. It needs Python 3.8 or newer; "
+        "an admin can name it in the cluster's settings."
+    ),
+    r"SyntaxError": "The Python on its node is too old. It needs 3.8 or newer.",
+    r"Docker|docker": "Its node could not start the image.",
+    r"Failed to find enough GPUs": "Its node had fewer free GPUs than YARN had counted.",
+}
+MASTER_PROBLEMS = {
+    r"unknown queue|non-leaf queue|[Qq]ueue .* (is STOPPED|does not exist)": (
+        "YARN did not take the job in that queue. Choose another `queue`."
+    ),
+    r"does not have permission to submit|cannot submit applications": (
+        "This Hadoop user may not submit to that queue."
+    ),
+    r"NoClassDefFoundError|ClassNotFoundException": (
+        "Its ApplicationMaster did not find Hadoop's jars on the node. An admin has to give the "
+        "output of `hadoop classpath` as the cluster's classpath."
+    ),
+    r"/bin/java: No such file": (
+        "Its node does not pass JAVA_HOME to containers. "
+        "An admin has to add it to yarn.nodemanager.env-whitelist."
+    ),
+}
+
+
+def explain_container(container: Container, *, has_started: bool) -> tuple[str, str]:
+    """The reason and the message for a container whose runner left no result."""
+    if container.exit_status in YARN_ENDED_IT:
+        assert container.exit_status is not None
+        return YARN_ENDED_IT[container.exit_status]
+    if container.diagnostics.startswith("Given back"):
+        return "stopped", ""
+    if has_started or container.lost or not container.released_at:
+        return "lost", "Its container ended without leaving a result."
+    return "launch", _match(START_PROBLEMS, container.diagnostics) or "Its container did not start."
+
+
+def explain_application(application: Application | None, *, has_started: bool) -> Failure:
+    """For an application that has ended with no last word from its ApplicationMaster."""
+    if not application:
+        message = "YARN no longer knows the application, and it left no result: outcome unknown."
+        return Failure("lost", message)
+    words = application.diagnostics
+    if application.state == "KILLED":
+        return Failure("lost", "The application was killed in YARN, from outside gpuyard.", words)
+    if has_started:
+        return Failure("lost", "Its ApplicationMaster died, so YARN ended its containers.", words)
+    message = _match(MASTER_PROBLEMS, words) or "YARN could not start its ApplicationMaster."
+    return Failure("launch", message, words)
+
+
+def explain_waiting(application: Application) -> str:
+    if "AM resource limit exceeded" in application.diagnostics:
+        return f"Queue {application.queue} is running as many applications as it may."
+    if application.master_container:
+        return "Its ApplicationMaster is starting."
+    return f"Waiting in queue {application.queue} for room for its ApplicationMaster."
+
+
+def _match(problems: dict[str, str], words: str) -> str | None:
+    return next((text for pattern, text in problems.items() if re.search(pattern, words)), None)

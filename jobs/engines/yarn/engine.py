@@ -1,0 +1,128 @@
+"""Submits an attempt's ApplicationMaster, follows it, and stops it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from devices.errors import NotFound
+from devices.yarn import AlreadyExists, Application, Submission
+from jobs.engines.base import Handle, Launch, Observation, TaskReport, read_report
+from jobs.engines.folder import AttemptFolder
+from jobs.engines.yarn.appmaster.plan import master_launch
+from jobs.engines.yarn.appmaster.status import Container, Phase
+from jobs.engines.yarn.connection import Connection
+from jobs.engines.yarn.observation import interpret, is_over
+from jobs.engines.yarn.staging import STAGED, SYNC_SECONDS, master_files, stage
+from jobs.engines.yarn.store import HdfsStore
+from jobs.runner import documents, layout
+
+APPLICATION = "application.json"
+# An ApplicationMaster looks for the stop marker every second.
+ANSWER_SECONDS = 15
+
+# Reading two files for each task at every look would be most of the cost of following a job.
+_reports: dict[str, dict[int, TaskReport]] = {}
+
+
+@dataclass(frozen=True)
+class YarnEngine:
+    connection: Connection
+    scratch: Path
+    is_node: Callable[[str], bool]
+    patience_seconds: float = 60
+
+    def prepare(self, launch: Launch) -> None:
+        stage(self.connection, launch, self.scratch, self.patience_seconds)
+
+    def start(self, launch: Launch) -> Handle:
+        yarn, store = self.connection.yarn, HdfsStore(self.connection, launch.folder)
+        # The id is on record before it is posted, so a repeat can ask what became of it.
+        record = self._write_once(
+            launch.folder, APPLICATION, lambda: {"id": yarn.new_application()}
+        )
+        handle = Handle(launch.folder, len(launch.tasks), str(record["id"]))
+        if not self._application(handle) and not store.status:
+            master = master_launch(self.connection.classpath)
+            submission = Submission(
+                handle.application,
+                launch.name,
+                master.command,
+                master.environment,
+                master_files(self.connection, launch.folder),
+                queue=launch.queue or "default",
+                priority=launch.priority,
+                tags=[f"gpuyard-job-{launch.job_id}"],
+                memory_mib=master.memory_mib,
+            )
+            yarn.submit(submission)
+        return handle
+
+    def observe(self, handle: Handle) -> Observation:
+        # In this order: once the application has ended, its files are final.
+        application = self._application(handle)
+        store = HdfsStore(self.connection, handle.folder)
+        status = store.status
+        over = is_over(application, status)
+        key = self.connection.path(handle.folder)
+        reports = _reports.pop(key, {}) if over else _reports.setdefault(key, {})
+        for container in status.containers if status else ():
+            known = reports.get(container.task, TaskReport())
+            if status and container.launched_at and _has_news(known, container, status.phase, over):
+                reports[container.task] = read_report(AttemptFolder(store), container.task)
+        tasks = [reports.get(index, TaskReport()) for index in range(handle.tasks)]
+        if over and not (status and status.phase == Phase.ENDED):
+            # In case a ResourceManager has forgotten an application that is still alive.
+            self._request_stop(handle, 0)
+        return interpret(application, status, tasks)
+
+    def stop(self, handle: Handle, grace_seconds: int) -> None:
+        application = self._application(handle)
+        if not application or application.is_finished:
+            return
+        overdue = time.time() - self._request_stop(handle, grace_seconds) - grace_seconds
+        status = HdfsStore(self.connection, handle.folder).status
+        is_stopping = status and status.phase in (Phase.STOPPING, Phase.ENDED)
+        if not status or overdue > ANSWER_SECONDS + (SYNC_SECONDS if is_stopping else 0):
+            self.connection.yarn.kill(handle.application, "Stopped by gpuyard.")
+
+    def tidy(self, folder: str) -> None:
+        self.connection.hdfs.delete(f"{self.connection.path(folder)}/{STAGED}", recursive=True)
+
+    def folder(self, folder: str) -> AttemptFolder:
+        return AttemptFolder(HdfsStore(self.connection, folder, self.is_node))
+
+    def _application(self, handle: Handle) -> Application | None:
+        try:
+            return self.connection.yarn.application(handle.application)
+        except NotFound:
+            return None
+
+    def _request_stop(self, handle: Handle, grace_seconds: int) -> float:
+        """Return when the first request was made."""
+        request = {"grace_seconds": grace_seconds, "requested_at": time.time()}
+        marker = self._write_once(handle.folder, layout.STOP, lambda: request)
+        requested_at = marker.get("requested_at")
+        return requested_at if isinstance(requested_at, float) else 0
+
+    def _write_once(
+        self, folder: str, name: str, make: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        """Return what is there afterwards, which is the first writer's."""
+        reader = AttemptFolder(HdfsStore(self.connection, folder))
+        if document := reader.document(name):
+            return document
+        path = f"{self.connection.path(folder)}/{name}"
+        with suppress(AlreadyExists):
+            self.connection.hdfs.replace(path, documents.encode(make()), overwrite=False)
+        return reader.document(name) or {}
+
+
+def _has_news(known: TaskReport, container: Container, phase: Phase, over: bool) -> bool:
+    if known.result:
+        return False
+    if over or container.released_at or phase == Phase.STOPPING:
+        return True
+    return phase == Phase.RUNNING and not known.started_at

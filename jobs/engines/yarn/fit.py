@@ -1,0 +1,111 @@
+"""Whether tasks fit on a cluster's nodes: ever, and now. YARN decides; this only explains."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from devices import yarn
+from devices.yarn import MEMORY, VCORES, Resources
+from jobs.spec import GPU
+
+SPEC_KEYS = {yarn.GPU: "gpus", VCORES: "cpus", MEMORY: "memory"}
+
+
+@dataclass(frozen=True)
+class Misfit:
+    key: str  # Of the spec's `resources`, or `workers`.
+    message: str
+
+
+def yarn_name(resource: str) -> str:
+    return yarn.GPU if resource == GPU else resource
+
+
+def need_of(cpus: float, memory_mib: int, device_counts: dict[str, int]) -> Resources:
+    """Devices come first: they are what people ask about."""
+    devices = {yarn_name(name): count for name, count in device_counts.items()}
+    return {**devices, VCORES: int(cpus), MEMORY: memory_mib}
+
+
+def task_misfit(need: Resources, maximum: Resources, nodes: Sequence[Resources]) -> Misfit | None:
+    """Why one task could not run even on an empty cluster."""
+    for resource, wanted in need.items():
+        key = SPEC_KEYS.get(resource, "devices")
+        asks = f"A worker asks for {_amount(resource, wanted)}"
+        if resource not in maximum:
+            return Misfit(
+                key,
+                f"{asks}, but this cluster has no such resource type. "
+                f"An admin has to add {resource} to yarn.resource-types in resource-types.xml.",
+            )
+        largest = max((node.get(resource, 0) for node in nodes), default=0)
+        if wanted > largest:
+            advice = f"Lower `{key}`" + (" or add workers." if largest else ".")
+            return Misfit(
+                key, f"{asks} but the largest node has {_bare(resource, largest)}. {advice}"
+            )
+        if wanted > maximum[resource]:
+            limit = _bare(resource, maximum[resource])
+            return Misfit(
+                key, f"{asks} but YARN grants a container at most {limit}. Lower `{key}`."
+            )
+    return None
+
+
+def job_misfit(needs: Sequence[Resources], nodes: Sequence[Resources]) -> Misfit | None:
+    """Why the tasks could never all run at once. A job that passes may still not fit."""
+    for need, count in Counter(tuple(need.items()) for need in needs).items():
+        if count > (room := sum(_times(dict(need), node) for node in nodes)):
+            return Misfit(
+                "workers",
+                f"This job asks for {count} workers of one size but the cluster has room for "
+                f"{room}, even when it is empty. Lower `workers`, or what each asks for.",
+            )
+    for resource, wanted in _sum(needs).items():
+        if wanted > (total := _sum(nodes)[resource]):
+            return Misfit(
+                "workers",
+                f"This job asks for {_amount(resource, wanted)} in all but the cluster has "
+                f"{_bare(resource, total)}.",
+            )
+    return None
+
+
+def shortage(needs: Sequence[Resources], free: Sequence[Resources]) -> str | None:
+    """What keeps these tasks from starting now, or None if there seems to be room."""
+    for resource, wanted in _sum(needs).items():
+        available = _sum(free)[resource]
+        if wanted > available:
+            return f"Needs {_amount(resource, wanted)}; free now: {_bare(resource, available)}."
+        each = max(need.get(resource, 0) for need in needs)
+        largest = sum(need.get(resource, 0) == each for need in needs)
+        if sum(node.get(resource, 0) // each for node in free) < largest:
+            return (
+                f"A worker needs {_amount(resource, each)} on one node. "
+                f"{_bare(resource, available)} are free, but on different nodes."
+            )
+    if job_misfit(needs, free):
+        return "No node has the GPUs, CPUs and memory of a worker free together."
+    return None
+
+
+def _times(need: Resources, node: Resources) -> int:
+    return min(node.get(resource, 0) // wanted for resource, wanted in need.items())
+
+
+def _sum(amounts: Sequence[Resources]) -> Counter[str]:
+    total = Counter[str]()
+    for amount in amounts:
+        total.update(amount)
+    return total
+
+
+def _bare(resource: str, amount: int) -> str:
+    return f"{amount / 1024:.4g} GiB" if resource == MEMORY else str(amount)
+
+
+def _amount(resource: str, amount: int) -> str:
+    if resource == MEMORY:
+        return f"{_bare(resource, amount)} of memory"
+    noun = {yarn.GPU: "GPU", VCORES: "CPU"}.get(resource, f"{resource} device")
+    return f"{amount} {noun}{'s' * (amount != 1)}"

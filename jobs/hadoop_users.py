@@ -1,0 +1,35 @@
+"""From people to Hadoop users, and back."""
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+
+from devices.models import Cluster
+from jobs.errors import Invalid
+from jobs.models import HadoopUser
+from jobs.models.hadoop import check_hadoop_user
+
+
+def hadoop_user_of(person: User, cluster: Cluster) -> str:
+    if mapped := cluster.hadoop_users.filter(user=person).first():
+        return mapped.name
+    try:
+        check_hadoop_user(person.username)
+        if cluster.hadoop_users.filter(name=person.username).exists():
+            raise ValidationError(f"The Hadoop user {person.username} is someone else's.")
+    except ValidationError as error:
+        advice = f"Ask an admin to give you a Hadoop user on {cluster}."
+        raise Invalid.of("cluster", f"{error.messages[0]} {advice}") from None
+    return person.username
+
+
+def person_behind(name: str, cluster: Cluster) -> User | None:
+    """None for a Hadoop user that is nobody's, or that several people share."""
+    if mapped := list(cluster.hadoop_users.filter(name=name).select_related("user")[:2]):
+        return mapped[0].user if len(mapped) == 1 else None
+    others = cluster.hadoop_users.values("user")
+    return User.objects.filter(username=name).exclude(pk__in=others).first()
+
+
+def map_user(cluster: Cluster, person: User, name: str) -> None:
+    check_hadoop_user(name)
+    HadoopUser.objects.update_or_create(cluster=cluster, user=person, defaults={"name": name})

@@ -1,0 +1,46 @@
+"""Looks at a YARN cluster's jobs one after another, so a silent cluster ties up one thread."""
+
+from devices.errors import Refused, Unreachable
+from devices.locks import lock
+from devices.models import Cluster
+from jobs.lifecycle import steps
+from jobs.lifecycle.nudges import SLOW, send
+from jobs.models import Job
+from jobs.models.job import JobQuerySet
+from jobs.usage.outside import meter
+
+
+def follow_yarn() -> None:
+    busy = _launched().filter(cluster__engine=Cluster.Engine.YARN)
+    for cluster_id in busy.values_list("cluster", flat=True).distinct():
+        send("jobs.follow", SLOW, cluster_id)
+
+
+def follow(cluster_id: int) -> None:
+    with lock(f"follow-{cluster_id}", wait=False) as held:
+        if not held:
+            return
+        jobs = _launched().filter(cluster=cluster_id)
+        try:
+            Cluster.objects.get(pk=cluster_id).resource_manager().info()
+        except (Unreachable, Refused) as error:
+            steps.mark_stale(jobs, error)
+            return
+        for job_id in list(jobs.order_by("id").values_list("id", flat=True)):
+            steps.advance(job_id)
+
+
+def meter_yarn() -> None:
+    for cluster in Cluster.objects.filter(engine=Cluster.Engine.YARN):
+        send("jobs.meter", SLOW, cluster.pk)
+
+
+def meter_cluster(cluster_id: int) -> None:
+    with lock(f"meter-{cluster_id}", wait=False) as held:
+        if held and (cluster := Cluster.objects.filter(pk=cluster_id).first()):
+            meter(cluster)
+
+
+def _launched() -> JobQuerySet:
+    unfinished = Job.objects.unfinished()
+    return unfinished.filter(attempts__launched_at__isnull=False, attempts__ended_at=None)

@@ -1,0 +1,64 @@
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from portal.cli.site import site
+
+if TYPE_CHECKING:
+    from jobs.checks.finding import Finding
+
+COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
+
+
+def report(findings: Iterable["Finding"]) -> bool:
+    """Print each finding as it comes. Return whether none was a failure."""
+    passed = True
+    for finding in findings:
+        level = click.style(f"{finding.level:<8}", fg=COLOURS[finding.level])
+        text = finding.text.replace("\n", "\n" + " " * 11)
+        click.echo(f"  {level} {finding.subject}: {text}")
+        passed = passed and finding.level != "failure"
+    return passed
+
+
+@click.command()
+@click.option("--trial/--no-trial", default=True, help="Run a tiny job on each YARN cluster.")
+def doctor(trial: bool) -> None:
+    """Check this machine and every cluster. Exits with 1 if a check fails."""
+    with site():
+        from devices.models import Cluster
+        from jobs.checks.cluster import check_cluster
+
+        click.secho("This machine", bold=True)
+        passed = report(_check_machine())
+        for cluster in Cluster.objects.filter(engine=Cluster.Engine.YARN):
+            click.secho(f"Cluster {cluster}", bold=True)
+            passed &= report(check_cluster(cluster, trial=trial))
+    raise SystemExit(0 if passed else 1)
+
+
+def _check_machine() -> Iterator["Finding"]:
+    import os
+    import shutil
+
+    from devices.inventory import poll_local
+    from jobs.checks.finding import Finding
+    from jobs.engines.local.bubblewrap import Unconfined
+    from jobs.lifecycle.launches import local_confinement
+    from jobs.lifecycle.placement import local_node
+
+    if os.environ.get("REDIS_URL") or shutil.which("redis-server"):
+        yield Finding("ok", "Messages", "They go through Redis.")
+    else:
+        advice = "Install redis-server, or set REDIS_URL."
+        yield Finding("warning", "Messages", f"They go through files, more slowly. {advice}")
+    if isinstance(why := local_confinement(), Unconfined):
+        yield Finding("warning", "Confinement", f"Local jobs run unconfined: {why}")
+    else:
+        yield Finding("ok", "Confinement", "Local jobs run under bubblewrap.")
+    poll_local()
+    node = local_node()
+    devices = node.devices.usable()
+    found = f"{devices.count()} usable, {devices.filter(simulated=True).count()} of them simulated."
+    yield Finding("warning" if node.problem else "ok", "Devices", f"{found} {node.problem}".strip())
