@@ -4,7 +4,7 @@ from typing import IO, Any
 from rest_framework.parsers import BaseParser
 
 from jobs.spec import load_json, load_yaml
-from jobs.spec.parsing import MAX_BYTES
+from jobs.spec.documents import MAX_BYTES
 
 
 class JsonSpecParser(BaseParser):

@@ -4,12 +4,19 @@ import posixpath
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, WithJsonSchema, field_validator, model_validator
 
 from jobs.spec.values import AnyCase, Section, Text
 
-# The target follows the last colon, so a source may hold colons of its own, such as a port.
-SHORT_FORM = re.compile(r"(?P<source>.+?):(?!//)(?P<target>[^:]+)(?::(?P<mode>ro|rw))?", re.I)
+# A source's own colons are those of its scheme and port. One with more needs the long form.
+SOURCE = r"upload://[^:]*|[a-z][\w+.-]*://[^/:]*+(?::\d+(?=/))?+[^:]*|[^:]+(?!://)"
+SHORT_FORM = re.compile(
+    rf"(?P<source>{SOURCE}): *(?!(?:ro|rw)$)(?P<target>[^: ][^:]*)(?::(?P<mode>[^:]*))?", re.I
+)
+HOW_TO_WRITE = (
+    "Write source:target or source:target:ro, with no spaces round a colon, "
+    "such as upload://7f3a:. or upload://7f3a:./data:ro"
+)
 
 
 class FileEntry(Section):
@@ -21,20 +28,32 @@ class FileEntry(Section):
     @model_validator(mode="before")
     @classmethod
     def _read_short_form(cls, data: Any) -> Any:
-        if not isinstance(data, str):
+        if isinstance(data, dict) and not any("://" in str(key) for key in data):
             return data
-        match = SHORT_FORM.fullmatch(data.strip()[:4000])
-        if not match:
-            raise ValueError("Write source:target, such as upload://7f3a:. or upload://7f3a:./data")
-        return match.groupdict()
+        if not isinstance(data, str) or not (match := SHORT_FORM.fullmatch(data.strip()[:4000])):
+            raise ValueError(HOW_TO_WRITE)
+        return {key: value for key, value in match.groupdict().items() if value is not None}
 
     @field_validator("target")
     @classmethod
     def _normalize_target(cls, target: str) -> str:
         if ".." in target.split("/"):
-            raise ValueError("A target may not hold `..`.")
+            raise ValueError("A target may not hold `..`. Use one such as ./data.")
+        if "\\" in target:
+            raise ValueError("Separate folders with /, as in ./data/train.")
         return posixpath.normpath(target)
 
     @property
     def writable(self) -> bool:
         return self.mode == "rw" if self.mode else self.target == "."
+
+
+# For the API's schema, which would otherwise know only the long form.
+EITHER_FORM = WithJsonSchema(
+    {
+        "anyOf": [
+            {"type": "string", "examples": ["upload://7f3a:."]},
+            FileEntry.model_json_schema(),
+        ]
+    }
+)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from devices.plugins.base import GPU
-from jobs.spec.files import FileEntry
+from jobs.spec.files import EITHER_FORM, FileEntry
 from jobs.spec.values import AnyCase, Mib, Name, Seconds, Section, Text, Whole
 
 WORKER = "worker"
@@ -31,7 +31,10 @@ def check_variable_name(name: str) -> str:
 def _variable_value(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return "" if value is None else value
+    if value is None:
+        # YAML reads all of these as no value: `A: ~`, `A: null`, and the b of `{A: a,b}`.
+        raise ValueError('Give a value. Put it in quotes if it is "", "~", "null" or has a comma.')
+    return value
 
 
 def _resource_name(name: str) -> str:
@@ -45,6 +48,12 @@ def _resource_name(name: str) -> str:
 def _role_name(name: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
         raise ValueError("A role's name is lower-case letters, digits, - and _, such as ps.")
+    return name
+
+
+def _image_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_./:@-]{0,299}", name):
+        raise ValueError("Name an image as Docker does, such as pytorch/pytorch:latest.")
     return name
 
 
@@ -111,7 +120,7 @@ class JobSpec(Section):
     workers: Workers = 1
     resources: Resources = Resources()
     roles: dict[Annotated[str, AfterValidator(_role_name)], Role] = Field({}, max_length=20)
-    files: list[FileEntry] = Field([], max_length=200)
+    files: list[Annotated[FileEntry, EITHER_FORM]] = Field([], max_length=200)
     env: Variables = Field({}, max_length=500)
     environment: Name | None = None
     execution: Annotated[Literal["guaranteed", "opportunistic"], AnyCase] = "guaranteed"
@@ -122,7 +131,7 @@ class JobSpec(Section):
     priority: Annotated[int, Field(ge=0, le=1000), Whole] = 0
     queue: Name | None = None
     node_label: Name | None = None
-    image: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./:@-]{0,299}$")] | None = None
+    image: Annotated[str, AfterValidator(_image_name)] | None = None
     links: dict[Name, Annotated[Text, AfterValidator(_web_address)]] = Field({}, max_length=20)
 
     @model_validator(mode="before")
@@ -133,11 +142,20 @@ class JobSpec(Section):
                 return {**data, "command": command}
         return data
 
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _bare_role_has_defaults(cls, roles: Any) -> Any:
+        if not isinstance(roles, dict):
+            return roles
+        return {name: {} if role is None else role for name, role in roles.items()}
+
     @field_validator("time_limit")
     @classmethod
     def _limit_is_positive(cls, seconds: int | None) -> int | None:
         if seconds == 0:
             raise ValueError("A time limit of 0 would stop the job at once. Leave it out for none.")
+        if seconds and seconds > 3650 * 86400:
+            raise ValueError("A time limit is at most 3650d. Leave it out for none.")
         return seconds
 
     @field_validator("grace_period")

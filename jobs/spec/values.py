@@ -67,6 +67,12 @@ def format_seconds(seconds: int) -> str:
     return "".join(parts) or "0s"
 
 
+def _real_size(mib: int) -> int:
+    if not 1 <= mib <= 2**30:
+        raise ValueError("Give a size from 1M to 1024T.")
+    return mib
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("Give a whole number.")
@@ -95,14 +101,13 @@ Whole = BeforeValidator(_not_boolean)
 AnyCase = BeforeValidator(_lower)
 Mib = Annotated[
     int,
-    Field(ge=1, le=2**30),
+    AfterValidator(_real_size),
     BeforeValidator(parse_mib),
     PlainSerializer(format_mib),
     WithJsonSchema({"type": "string", "examples": ["16G"]}),
 ]
 Seconds = Annotated[
     int,
-    Field(le=10 * 365 * 86400),
     BeforeValidator(parse_seconds),
     PlainSerializer(format_seconds),
     WithJsonSchema({"type": "string", "examples": ["12h"]}),
