@@ -1,5 +1,6 @@
 """Reads zip and tar files as one kind of thing: a stream of members."""
 
+import errno
 import lzma
 import stat
 import tarfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 CHUNK_BYTES = 1 << 20
 MAX_LINK_BYTES = 4096
 
@@ -41,15 +43,15 @@ def open_archive(path: Path, name: str) -> Iterator[Iterator[Member]]:
     try:
         if name.lower().endswith(".zip"):
             with zipfile.ZipFile(path) as zip_file:
-                yield _zip_members(zip_file)
+                yield _zip_members(zip_file, name)
         else:
             with tarfile.open(path) as tar_file:
                 yield _tar_members(tar_file)
-    except (*damage, NotImplementedError, ValueError, OSError) as error:
-        # The gzip and bz2 modules report damage as an OSError without a number.
-        if isinstance(error, OSError) and error.errno:
+    except (*damage, NotImplementedError, ValueError, OverflowError, OSError) as error:
+        # To gzip and bz2, damage is an OSError without a number; a zip's leads to a bad seek.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        detail = str(error).partition(":\n")[0]
+        detail = str(error).partition(":\n")[0] or "it ends too early"
         raise LocalizationError(
             f"{name} is damaged or is not the archive that its name says ({detail}). "
             "Pack it again and upload the new file."
@@ -69,12 +71,17 @@ def check_archive(path: Path, name: str, *, budget_bytes: int = 256 << 20) -> No
                 return
 
 
-def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
+def _zip_members(archive: zipfile.ZipFile, archive_name: str) -> Iterator[Member]:
     for info in archive.infolist():
         name = _zip_name(info).replace("\\", "/")
         mode = info.external_attr >> 16
         if info.flag_bits & 1:
-            raise LocalizationError(f"{name} needs a password. Pack it again without one.")
+            raise LocalizationError(f"{archive_name} needs a password. Pack it again without one.")
+        if info.compress_type not in ZIP_METHODS:
+            raise LocalizationError(
+                f"{archive_name} uses a compression method that gpuyard cannot read, such as the "
+                "Deflate64 that Windows picks for large files. Pack it as a .tar.gz instead."
+            )
         if name.endswith("/"):
             yield Member(name, "folder")
             continue
@@ -89,12 +96,13 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     # Zip tools on macOS and Linux write UTF-8 names without setting the flag that says so.
     unix, utf8_flag = 3, 0x800
     if info.create_system == unix and not info.flag_bits & utf8_flag:
-        return info.filename.encode("cp437").decode(errors="surrogateescape")
+        return info.orig_filename.encode("cp437").decode(errors="surrogateescape")
     return info.filename
 
 
 def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
-    for info in archive:
+    while info := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps every header it reads.
         if info.isfile():
             yield Member(info.name, "file", info.mode, info.size, content=archive.extractfile(info))
         elif info.issym() or info.islnk():

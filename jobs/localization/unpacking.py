@@ -28,7 +28,8 @@ def unpack(path: Path, name: str, folder: Path, limits: Limits) -> None:
             if size > limits.unpacked_mib << 20 or number > limits.members:
                 raise LocalizationError(
                     f"{name} unpacks to more than the limit of {limits.unpacked_mib:,} MiB "
-                    f"or {limits.members:,} files."
+                    f"or {limits.members:,} files. Leave data sets out, or ask an admin to raise "
+                    "GPUYARD_MAX_UNPACKED or GPUYARD_MAX_ARCHIVE_FILES."
                 )
             parts = _safe_parts(member.name, name)
             if not parts or _is_finder_litter(parts):
@@ -47,7 +48,9 @@ def unpack(path: Path, name: str, folder: Path, limits: Limits) -> None:
             elif member.content:
                 write_file(member.content, target, member.mode)
             else:
-                raise LocalizationError(f"{member.name} in {name} is a device or a pipe.")
+                raise LocalizationError(
+                    f"{member.name} in {name} is a device or a pipe. Pack it again without that."
+                )
         # Links come last, when every parent is a real folder, so nothing is written through one.
         for target, member in symlinks:
             target.symlink_to(member.link)
@@ -69,17 +72,27 @@ def check_links(folder: Path, name: str) -> None:
     for parent, subfolders, files in os.walk(root):
         for link in filter(os.path.islink, (os.path.join(parent, n) for n in subfolders + files)):
             destination = os.readlink(link)
-            if os.path.isabs(destination) or not Path(os.path.realpath(link)).is_relative_to(root):
+            if os.path.isabs(destination) or not _ends_within(link, root):
                 raise LocalizationError(
                     f"{os.path.relpath(link, root)} in {name} is a link to {destination}, "
                     "outside the archive. Pack it again without that link."
                 )
 
 
+def _ends_within(link: str, root: str) -> bool:
+    try:
+        return Path(os.path.realpath(link)).is_relative_to(root)
+    except RecursionError:  # Hundreds of links in a row, which no system would follow.
+        return False
+
+
 def _safe_parts(member: str, archive: str) -> list[str]:
     parts = [part for part in member.split("/") if part not in ("", ".")]
     if ".." in parts or (parts and member.startswith("/")):
-        raise LocalizationError(f"{member} in {archive} points outside the archive.")
+        raise LocalizationError(
+            f"{member} in {archive} points outside the archive. "
+            "Pack it again from within the project's folder."
+        )
     if len(parts) > MAX_DEPTH:
         raise LocalizationError(f"{archive} has folders nested more than {MAX_DEPTH} deep.")
     return parts

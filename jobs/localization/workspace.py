@@ -3,7 +3,9 @@
 import os
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,9 +100,13 @@ def everything_in(root: Path) -> Iterator[Path]:
 
 
 def remove_tree(root: Path) -> None:
-    """Also where a task has taken the permissions off its folders."""
-    shutil.rmtree(root, ignore_errors=True)
-    if root.exists():
-        for path in filter(_is_real_folder, everything_in(root)):
-            path.chmod(0o700)
-        shutil.rmtree(root)
+    """Also where a task has locked its folders, or nested them deeper than Python can recurse."""
+    with suppress(RecursionError):
+        shutil.rmtree(root, ignore_errors=True)
+    if not os.path.lexists(root):
+        return
+    if _is_real_folder(root):
+        subprocess.run(["chmod", "-R", "u+rwX", "--", root], capture_output=True)
+    removal = subprocess.run(["rm", "-rf", "--", root], capture_output=True)
+    if removal.returncode:
+        raise OSError(removal.stderr[:500].decode(errors="replace").strip())
