@@ -1,6 +1,6 @@
 """First in, first out, on one machine: a pure function from a snapshot to decisions."""
 
-from collections import Counter
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -27,8 +27,16 @@ class Room:
     cards: tuple[Card, ...] = ()
 
     def matching(self, resource: str, model: str | None = None) -> list[Card]:
-        wanted = (model or "").lower() if resource == GPU else ""
-        return [c for c in self.cards if c.resource == resource and wanted in c.model.lower()]
+        """A model matches by whole words, so that whoever asks for an A10 gets no A100."""
+        cards = [card for card in self.cards if card.resource == resource]
+        if not model or resource != GPU:
+            return cards
+        wanted = _words(model)
+        return [card for card in cards if wanted and wanted <= _words(card.model)]
+
+
+def _words(model: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", model.lower()))
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,8 @@ def place(needs: Sequence[Need], room: Room) -> list[list[Card]] | Shortage:
     chosen: list[list[Card]] = [[] for _ in needs]
     left = list(room.cards)
     # The choosiest tasks pick first, so that a task that takes any GPU leaves them theirs.
-    for index, need in sorted(enumerate(needs), key=lambda pair: -len(pair[1].gpu_model or "")):
+    choice = {model: len(room.matching(GPU, model)) for model in {n.gpu_model for n in needs}}
+    for index, need in sorted(enumerate(needs), key=lambda pair: choice[pair[1].gpu_model]):
         for resource, count in need.device_counts.items():
             cards = Room(0, 0, tuple(left)).matching(resource, need.gpu_model)[:count]
             if len(cards) < count:
@@ -101,11 +110,10 @@ def _device_shortage(
     needs: Sequence[Need], room: Room, resource: str, model: str | None
 ) -> Shortage:
     model = model if resource == GPU else None
-    needed = Counter[str]()
-    for need in needs:
-        if not model or need.gpu_model == model:
-            needed.update(need.device_counts)
-    return Shortage(resource, needed[resource], len(room.matching(resource, model)), model)
+    # A task that asks for an "A100 80GB" competes for the cards of one that asks for an "A100".
+    rivals = [need for need in needs if _words(model or "") <= _words(need.gpu_model or "")]
+    needed = sum(need.device_counts.get(resource, 0) for need in rivals)
+    return Shortage(resource, needed, len(room.matching(resource, model)), model)
 
 
 def schedule(queue: Iterable[tuple[int, Sequence[Need]]], machine: Room, free: Room) -> Decisions:
