@@ -21,6 +21,8 @@ POWER = (
     "gpu_power_readings/power_draw",
     "gpu_power_readings/instant_power_draw",
 )
+# nvidia-smi's exit code for a warning about a card's stored statistics. The card still works.
+CORRUPT_INFOROM = 14
 MIG = "MIG mode is on, and gpuyard does not hand out MIG slices."
 
 
@@ -30,7 +32,7 @@ class NvidiaPlugin:
     def discover(self) -> list[Card]:
         if not shutil.which("nvidia-smi"):
             return []
-        cards = parse_report(run_tool("nvidia-smi", "-x", "-q"))
+        cards = parse_report(run_tool("nvidia-smi", "-x", "-q", tolerated_codes=[CORRUPT_INFOROM]))
         if cards and not os.path.exists("/dev/nvidia-uvm"):
             # CUDA makes this file on first use through a setuid helper, which no confined task
             # can run. On a machine that has just booted, nothing has done so yet.
@@ -48,9 +50,13 @@ class NvidiaPlugin:
         return Access([*own, *CONTROL_FILES], {"CUDA_VISIBLE_DEVICES": visible})
 
 
-def parse_report(xml: bytes) -> list[Card]:
+def parse_report(output: bytes) -> list[Card]:
+    # Warnings may stand round the report, and the process names in it may hold any byte.
+    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", output.decode(errors="replace"))
+    if not (xml := re.search(r"<nvidia_smi_log>.*</nvidia_smi_log>", text, re.DOTALL)):
+        raise Unreachable(f"nvidia-smi gave no whole report: {text[:200].strip() or 'no output'}")
     try:
-        report = ElementTree.fromstring(xml)
+        report = ElementTree.fromstring(xml[0])
     except (ParseError, ValueError) as error:
         raise Unreachable(f"nvidia-smi did not answer in XML: {error}.") from error
     return [
@@ -72,7 +78,8 @@ def _card(gpu: Element, index: int, uuid: str) -> Card:
         reading=Reading(
             utilization=_number(gpu, "utilization/gpu_util", most=100),
             memory_used_mib=_whole(_number(gpu, "fb_memory_usage/used", most=memory_mib or 2**30)),
-            temperature_c=_number(gpu, "temperature/gpu_temp", most=200),
+            # A virtual GPU has no sensor, and says 0 C.
+            temperature_c=_number(gpu, "temperature/gpu_temp", most=200) or None,
             power_w=_number(gpu, *POWER),
         ),
     )

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from collections.abc import Collection
 
 from devices.errors import Unreachable
 
@@ -10,7 +11,7 @@ TIMEOUT_SECONDS = 20
 _stuck: dict[str, subprocess.Popen[bytes]] = {}
 
 
-def run_tool(*command: str) -> bytes:
+def run_tool(*command: str, tolerated_codes: Collection[int] = ()) -> bytes:
     name = command[0]
     if name in _stuck and _stuck[name].poll() is None:
         raise Unreachable(f"{name} is still stuck in the driver from an earlier call.")
@@ -29,7 +30,7 @@ def run_tool(*command: str) -> bytes:
             raise Unreachable(f"{name} gave no answer in {TIMEOUT_SECONDS} seconds.") from None
         output.seek(0)
         errors.seek(0)
-        if process.returncode:
+        if process.returncode not in (0, *tolerated_codes):
             words = (errors.read(500) + output.read(500)).decode(errors="replace").strip()
             raise Unreachable(f"{name} failed with code {process.returncode}: {words}")
         return output.read()
