@@ -20,11 +20,15 @@ class JobFilter(django_filters.FilterSet):
 
     q = django_filters.CharFilter(method="search", label="Search", max_length=200)
     state = django_filters.ChoiceFilter(
-        method="in_state", choices=STATE_CHOICES, empty_label="Any state", label="State"
+        method="in_state",
+        choices=STATE_CHOICES,
+        empty_label="Any state",
+        label="State",
+        error_messages={"invalid_choice": f"Choose one of: {', '.join(dict(STATE_CHOICES))}."},
     )
-    user = django_filters.CharFilter("owner__username", label="User")
+    user = django_filters.CharFilter("owner__username", lookup_expr="iexact", label="User")
     team = django_filters.CharFilter("team__name", lookup_expr="iexact", label="Team")
-    cluster = django_filters.CharFilter("cluster__name", label="Cluster")
+    cluster = django_filters.CharFilter("cluster__name", lookup_expr="iexact", label="Cluster")
     gpus_from = DayFilter(method="held_gpus", label="Held GPUs on or after")
     gpus_to = DayFilter(method="held_gpus", label="Held GPUs on or before")
 

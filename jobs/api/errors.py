@@ -13,6 +13,9 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     match error:
         case Invalid():
             return Response(error.messages, status.HTTP_400_BAD_REQUEST)
+        case exceptions.UnsupportedMediaType():
+            types = " or ".join(parser.media_type for parser in context["request"].parsers)
+            error = exceptions.UnsupportedMediaType("", f"Send this with Content-Type {types}.")
         case NotFound():
             error = exceptions.NotFound(str(error))
         case Unreachable() | Refused():

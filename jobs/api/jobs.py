@@ -1,6 +1,6 @@
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from jobs.access import signed_in
 from jobs.api.paging import NewestFirst
 from jobs.api.parsers import SPEC_PARSERS
-from jobs.api.serializers import JobSerializer
+from jobs.api.serializers import JobSerializer, SubmitQuerySerializer, read_query
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.submission import cancel_job, submit_job
@@ -35,12 +35,12 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     @extend_schema(
         request=JobSpec,
         responses={201: JobSerializer, 200: JobSpec},
-        parameters=[OpenApiParameter("dry_run", bool, description="Only check the spec.")],
+        parameters=[SubmitQuerySerializer],
     )
     def create(self, request: Request) -> Response:
         """Submit a job, as JSON or YAML."""
         spec = parse_spec(request.data)
-        if request.query_params.get("dry_run", "false").lower() not in ("false", "0"):
+        if read_query(SubmitQuerySerializer, request)["dry_run"]:
             admit(signed_in(request), spec)
             return Response(spec.as_data())
         job = submit_job(owner=signed_in(request), spec=spec)

@@ -1,7 +1,13 @@
+import re
+from contextlib import suppress
 from typing import Any
 
-from rest_framework.pagination import CursorPagination
+from rest_framework.exceptions import NotFound
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.request import Request
 from rest_framework.response import Response
+
+from jobs.errors import Invalid
 
 
 class Paging(CursorPagination):
@@ -11,6 +17,18 @@ class Paging(CursorPagination):
     page_size = 100
     page_size_query_param = "limit"
     max_page_size = 1000
+
+    def get_page_size(self, request: Request) -> int | None:
+        if not re.fullmatch(r"([1-9][0-9]{0,9})?", request.query_params.get("limit", "")):
+            raise Invalid.of("limit", f"Give a whole number from 1 to {self.max_page_size}.")
+        return super().get_page_size(request)
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        with suppress(NotFound):
+            cursor = super().decode_cursor(request)
+            if not cursor or re.fullmatch(r"[0-9]{1,18}", str(cursor.position or 0)):
+                return cursor
+        raise Invalid.of("cursor", "Use the `next` address of the page before, unchanged.")
 
     def get_paginated_response(self, data: Any) -> Response:
         return Response({"next": self.get_next_link(), "results": data})

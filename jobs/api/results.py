@@ -21,6 +21,7 @@ from jobs.api.serializers import (
     LogSearchSerializer,
     MatchSerializer,
     OutputSerializer,
+    read_query,
 )
 from jobs.results import log_of, outputs_of, search_log
 
@@ -32,12 +33,6 @@ def _page_of(name: str, results: serializers.BaseSerializer[Any]) -> Any:
     return inline_serializer(
         name, {"next": serializers.URLField(allow_null=True), "results": results}
     )
-
-
-def _query(serializer: type[serializers.Serializer[None]], request: Request) -> dict[str, Any]:
-    query = serializer(data=request.query_params.dict())
-    query.is_valid(raise_exception=True)
-    return dict(query.validated_data)
 
 
 def _download(name: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
@@ -71,7 +66,7 @@ class LogView(APIView):
     @extend_schema(parameters=[LogQuerySerializer], responses=BYTES)
     def get(self, request: Request, job_id: int) -> StreamingHttpResponse:
         """A task's raw output. `X-Log-Offset` is where it starts; `X-Log-Size` the log's length."""
-        job, query = visible_job(request, job_id), _query(LogQuerySerializer, request)
+        job, query = visible_job(request, job_id), read_query(LogQuerySerializer, request)
         log = log_of(job, query["task"], query.get("attempt"))
         size, offset = log.size(), query["offset"]
         offset = max(size + offset, 0) if offset < 0 else offset
@@ -89,7 +84,7 @@ class LogSearchView(APIView):
     )
     def get(self, request: Request, job_id: int) -> Response:
         """The lines of a task's log that hold some text."""
-        job, query = visible_job(request, job_id), _query(LogSearchSerializer, request)
+        job, query = visible_job(request, job_id), read_query(LogSearchSerializer, request)
         log = log_of(job, query["task"], query.get("attempt"))
         matches, resume = search_log(log, query["q"], query["offset"])
         following = resume and replace_query_param(request.build_absolute_uri(), "offset", resume)

@@ -1,6 +1,7 @@
 from typing import Any
 
 from rest_framework import serializers
+from rest_framework.request import Request
 
 from devices.models import Node
 from jobs.board import Holder, Slot
@@ -66,6 +67,16 @@ class UploadSerializer(serializers.ModelSerializer[Upload]):
     class Meta:
         model = Upload
         fields = ["uri", "name", "size", "sha256"]
+
+
+def read_query(serializer: type[serializers.Serializer[None]], request: Request) -> dict[str, Any]:
+    query = serializer(data=request.query_params.dict())
+    query.is_valid(raise_exception=True)
+    return dict(query.validated_data)
+
+
+class SubmitQuerySerializer(serializers.Serializer[None]):
+    dry_run = serializers.BooleanField(default=False, help_text="Only check the spec.")
 
 
 class LogQuerySerializer(serializers.Serializer[None]):

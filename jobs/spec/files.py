@@ -52,7 +52,7 @@ class FileEntry(Section):
 EITHER_FORM = WithJsonSchema(
     {
         "anyOf": [
-            {"type": "string", "examples": ["upload://7f3a:."]},
+            {"type": "string", "description": "source:target[:ro|rw]"},
             FileEntry.model_json_schema(),
         ]
     }

@@ -21,10 +21,23 @@ SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 DURATION_PART = rf"({NUMBER}) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 
 
+def _as_openapi_3_0(schema: dict[str, Any]) -> None:
+    """That version has no rules for keys, and no null type; null means left out anyway."""
+    for described in schema["properties"].values():
+        described.pop("propertyNames", None)
+        if "anyOf" in described:
+            given, _null = described.pop("anyOf")
+            described.update(given)
+        if described.get("default", "") is None:
+            del described["default"]
+
+
 class Section(BaseModel):
     """Refuses unknown keys. A key with no value counts as left out."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, json_schema_extra=_as_openapi_3_0
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -104,11 +117,11 @@ Mib = Annotated[
     AfterValidator(_real_size),
     BeforeValidator(parse_mib),
     PlainSerializer(format_mib),
-    WithJsonSchema({"type": "string", "examples": ["16G"]}),
+    WithJsonSchema({"type": "string", "description": "Such as 512M or 16G."}),
 ]
 Seconds = Annotated[
     int,
     BeforeValidator(parse_seconds),
     PlainSerializer(format_seconds),
-    WithJsonSchema({"type": "string", "examples": ["12h"]}),
+    WithJsonSchema({"type": "string", "description": "Such as 90s or 12h."}),
 ]
