@@ -17,7 +17,7 @@ class DayField(forms.DateField):
     """Only ISO dates: 01/02/2026 is a different day in different places."""
 
     input_formats = ["%Y-%m-%d"]
-    default_error_messages = {"invalid": "Write the date as YYYY-MM-DD."}
+    default_error_messages = {"invalid": "Write a day that exists, as YYYY-MM-DD."}
     default_validators = [MinValueValidator(FIRST_DAY), MaxValueValidator(LAST_DAY)]
 
 
@@ -42,7 +42,7 @@ class UsageForm(forms.Form):
         last = data["to"] or timezone.localdate()
         first = data["from"] or last - timedelta(days=DEFAULT_DAYS - 1)
         if first > last:
-            self.add_error("from", "The first day is after the last.")
+            self.add_error("from", f"The first day is after the last, which is {last}.")
         elif (last - first).days >= MAX_DAYS:
             self.add_error("from", f"A report covers at most {MAX_DAYS:,} days.")
         return {"from": first, "to": last, "group_by": data["group_by"] or "user"}
