@@ -70,7 +70,11 @@ def person(request: HttpRequest, user_id: int) -> HttpResponse:
         messages.success(request, f"Saved {subject}.")
         return redirect("people")
     link = None
-    if "password_link" in request.POST:
+    if "password_link" in request.POST and not subject.is_active:
+        messages.warning(
+            request, f"{subject} may not sign in. Allow that and save, then try again."
+        )
+    elif "password_link" in request.POST:
         link = request.build_absolute_uri(services.invite_to_set_password(subject, by=admin))
     return render(request, "portal/person.html", {"person": subject, "form": form, "link": link})
 

@@ -44,6 +44,8 @@ def account(request: HttpRequest) -> HttpResponse:
         return redirect("account")
     if password_form.is_valid():
         update_session_auth_hash(request, password_form.save())
+        # Or whoever holds an unused link could set the password again.
+        user.invitations.all().delete()
         messages.success(request, "Your password is changed.")
         return redirect("account")
     context = {"tokens": tokens, "new_token": new_token, "password_form": password_form}
