@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,23 @@ from tests.support import free_port, wait_for
 
 GPUYARD = [sys.executable, "-P", "-m", "portal.cli"]
 FINAL = ("succeeded", "failed", "cancelled")
+PASSWORD = "a long enough password"
+HOLD = 'echo holding; until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do sleep 0.05; done'
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def submit_form(session, page, action=None, **fields):
+    text = session.get(page, timeout=60).text
+    fields["csrfmiddlewaretoken"] = re.search(r'csrfmiddlewaretoken" value="(\w+)', text)[1]
+    response = session.post(action or page, fields, timeout=60)
+    assert response.ok and response.history, response.text
+    return response
 
 
 class Portal:
@@ -27,7 +45,7 @@ class Portal:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("GPUYARD_", "DJANGO_", "DATABASE_URL"))
+            if not name.startswith(("GPUYARD_", "DJANGO_", "DATABASE_URL", "REDIS_URL"))
         }
         self.variables = inherited | {"GPUYARD_HOME": str(self.home), "GPUYARD_URL": self.url}
         self.variables |= variables
@@ -42,6 +60,9 @@ class Portal:
 
     def __exit__(self, *error):
         self.stop()
+        for runner in self.runners():  # Jobs outlast the portal, but must not outlast the test.
+            with suppress(psutil.NoSuchProcess):
+                runner.kill()
 
     def start(self, timeout=180):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -69,10 +90,53 @@ class Portal:
 
     @property
     def first_link(self):
-        return re.search(r"http://\S+/join/\S+", self.output)[0]
+        return re.search(r"https?://\S+/join/\S+", self.output)[0]
 
     def services(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def is_healthy(self):
+        try:
+            return requests.get(f"{self.url}/healthz", timeout=10).ok
+        except requests.RequestException:
+            return False
+
+    def service(self, word):
+        """The running service whose command line holds `word`."""
+        (supervisor,) = psutil.Process(self.process.pid).children()
+        for child in supervisor.children():
+            with suppress(psutil.NoSuchProcess):
+                if word in " ".join([os.path.basename(part) for part in child.cmdline()[:12]]):
+                    return child
+        return None
+
+    def attempt_folder(self, job, attempt=1):
+        (folder,) = self.home.glob(f"attempts/{job}-*/{attempt}")
+        return folder
+
+    def runners(self, job=None):
+        folder = self.attempt_folder(job) if job else self.home / "attempts"
+        return [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if (words := process.info["cmdline"] or [])[4:5] == ["local"]
+            and Path(words[5]).is_relative_to(folder)
+        ]
+
+    def release(self, job):
+        """Let a job go on past `HOLD`."""
+        (self.attempt_folder(job) / "outputs" / "go").touch()
+
+    def shell(self, code):
+        """Run Python with the portal's models, and return what it prints."""
+        return self.run("manage", "shell", "-v0", "-c", code).stdout.strip()
+
+    def session(self, name):
+        """For the pages: a session signed in through the link that `user add` prints."""
+        session = requests.Session()
+        link = self.run("user", "add", name).stdout.strip()
+        submit_form(session, link, new_password1=PASSWORD, new_password2=PASSWORD)
+        return session
 
     def run(self, *arguments, check=True, stdin=None, **variables):
         done = subprocess.run(
@@ -136,6 +200,19 @@ class Api:
 
     def wait_for_log(self, job, text, task=0, timeout=60):
         wait_for(lambda: text in self.log(job, task), timeout, f"{text!r} in the log")
+
+    def succeed(self, command, **spec):
+        """Run a job that has to succeed, and return its log."""
+        job = self.submit(command, **spec)
+        found = self.wait(job)
+        assert found["state"] == "succeeded", (found["message"], self.log(job))
+        return self.log(job)
+
+    def hold(self, before="", after="", **spec):
+        """Submit a job, and return once it has reached `HOLD`."""
+        job = self.submit(f"{before}\n{HOLD}\n{after}", **spec)
+        self.wait_for_log(job, "holding")
+        return job
 
     def output(self, job, path):
         return self.get(f"jobs/{job}/outputs/{path}").content

@@ -1,0 +1,121 @@
+"""Nothing of a task outlives it, whether or not it is confined."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.running_portal import Portal, is_alive
+from tests.support import require
+
+GRACE_SECONDS = 2
+ONE_GPU = {"resources": {"gpus": 1}, "grace_period": f"{GRACE_SECONDS}s"}
+# A grandchild in a session of its own that shrugs off TERM. Its lock stands for a GPU's memory.
+STUBBORN = """
+cat > stubborn.py <<'END'
+import fcntl, os, signal, time
+if os.fork():
+    os._exit(0)
+os.setsid()
+memory = open(os.path.expanduser("~/.cache/gpu-memory"), "w")
+fcntl.flock(memory, fcntl.LOCK_EX)
+signal.signal(signal.SIGTERM, lambda *_: print("ignoring TERM"))
+open("ready", "w").close()
+time.sleep(600)
+END
+python stubborn.py
+until [ -e ready ]; do sleep 0.05; done
+"""
+NEEDS_A_CLEAR_GPU = "flock --nonblock ~/.cache/gpu-memory true"
+
+
+@pytest.fixture(scope="module", params=["unconfined", "bubblewrap"])
+def portal(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "bubblewrap":
+        require("bwrap")
+    path = os.environ["PATH"] if request.param == "bubblewrap" else str(folder)
+    with Portal(folder, PATH=path, GPUYARD_SIMULATED_GPUS="1") as running:
+        running.isolation = request.param
+        yield running
+
+
+@pytest.fixture(scope="module")
+def ada(portal):
+    return portal.add_user("ada")
+
+
+@pytest.fixture
+def stubborn(portal, ada):
+    """A running job, all of its processes, and a job that waits for its GPU."""
+    job = ada.hold(STUBBORN, **ONE_GPU)
+    (runner,) = portal.runners(job)
+    processes = runner.children(recursive=True)
+    assert any("stubborn.py" in process.cmdline() for process in processes if is_alive(process))
+    waiting = ada.submit(NEEDS_A_CLEAR_GPU, **ONE_GPU)
+    ada.wait(waiting, "scheduled")
+    yield job, processes, waiting
+    ada.cancel(job)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "succeeded"])
+def test_a_stubborn_grandchild_gets_term_then_grace_then_kill(portal, ada, stubborn, ending):
+    job, processes, waiting = stubborn
+    asked_at = datetime.now(UTC)
+    (ada.cancel if ending == "cancelled" else portal.release)(job)
+
+    task = ada.wait(job, ending)["attempts"][0]["tasks"][0]
+    assert task["isolation"] == portal.isolation
+    assert "ignoring TERM" in ada.log(job)
+    assert datetime.fromisoformat(task["ended_at"]) >= asked_at + timedelta(seconds=GRACE_SECONDS)
+    assert not any(map(is_alive, processes))
+    assert ada.wait(waiting)["state"] == "succeeded"
+
+
+def test_a_killed_runner_takes_its_task_along_and_the_job_is_lost(portal, ada, stubborn):
+    job, processes, waiting = stubborn
+    portal.runners(job)[0].kill()
+
+    found = ada.wait(job, "failed")
+    assert (found["reason"], found["exit_code"]) == ("lost", None)
+    assert ada.wait(waiting)["state"] == "succeeded"
+    assert not any(map(is_alive, processes))
+
+
+def test_a_runner_that_is_told_to_end_lets_its_task_save_first(portal, ada):
+    job = ada.hold("trap 'echo saved; exit 0' TERM")
+    portal.runners(job)[0].terminate()
+    assert ada.wait(job, "failed")["reason"] == "lost"
+    assert "saved" in ada.log(job)
+
+
+def test_a_script_that_kills_its_own_process_group_spares_the_runner(ada):
+    job = ada.submit("trap '' TERM; kill 0; exit 3")
+    found = ada.wait(job, "failed")
+    assert (found["reason"], found["exit_code"]) == ("exit_code", 3)
+
+
+def test_pip_installs_for_this_job_alone(ada):
+    build = """
+mkdir -p toy/toy-1.dist-info && cd toy && touch toy.py toy-1.dist-info/RECORD
+printf 'Metadata-Version: 2.1\\nName: toy\\nVersion: 1\\n' > toy-1.dist-info/METADATA
+printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n' > toy-1.dist-info/WHEEL
+python -m zipfile -c ../toy-1-py3-none-any.whl * && cd .. && rm -r toy
+"""
+    look = "python -c 'import toy' 2>/dev/null && echo found || echo missing"
+    assert ada.succeed(f"{build}\npip install --no-index *.whl\n{look}").endswith("found\n")
+    assert ada.succeed(look) == "missing\n"
+
+
+def test_the_operator_and_the_job_page_are_told_when_jobs_are_unconfined(portal, ada):
+    job = ada.submit("true")
+    page = portal.session("ada").get(ada.wait(job, "succeeded")["url"])
+    assert page.ok
+    unconfined = portal.isolation == "unconfined"
+    assert ("Unconfined" in page.text) == unconfined
+    assert ("run unconfined" in portal.output) == unconfined
+
+
+def test_a_task_has_the_users_cache_and_none_of_the_portals_variables(ada):
+    ada.succeed("echo weights > ~/.cache/model")
+    assert ada.succeed("cat ~/.cache/model; echo ${GPUYARD_HOME-unset}") == "weights\nunset\n"
