@@ -3,10 +3,17 @@
 from typing import Any
 
 from rest_framework import exceptions, status, views
+from rest_framework.request import Request
 from rest_framework.response import Response
 
 from devices.errors import NotFound, Refused, Unreachable
 from jobs.errors import Invalid
+
+
+def require_length(request: Request, field: str) -> None:
+    """Django reads a chunked body as an empty one, which would be refused for the wrong reason."""
+    if "Transfer-Encoding" in request.headers:
+        raise Invalid.of(field, "Send the request with a Content-Length, not in chunks.")
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from jobs.access import signed_in
+from jobs.api.errors import require_length
 from jobs.api.serializers import UploadSerializer
 from jobs.errors import Invalid
 from jobs.uploads import LimitedUploadHandler, store_upload
@@ -32,6 +33,7 @@ class FilesView(APIView):
     @extend_schema(request={"multipart/form-data": FORM}, responses={201: UploadSerializer})
     def post(self, request: Request) -> Response:
         """Upload a file or an archive, for use in a job's `files`."""
+        require_length(request, "file")
         try:
             received = request.FILES.getlist("file")
         except (ParseError, TooManyFilesSent):

@@ -7,9 +7,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs.access import signed_in
+from jobs.api.errors import require_length
 from jobs.api.paging import NewestFirst
 from jobs.api.parsers import SPEC_PARSERS
 from jobs.api.serializers import JobSerializer, SubmitQuerySerializer, read_query
+from jobs.errors import WHOLE_SPEC
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.submission import cancel_job, submit_job
@@ -39,6 +41,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     )
     def create(self, request: Request) -> Response:
         """Submit a job, as JSON or YAML."""
+        require_length(request, WHOLE_SPEC)
         spec = parse_spec(request.data)
         if read_query(SubmitQuerySerializer, request)["dry_run"]:
             admit(signed_in(request), spec)

@@ -1,8 +1,15 @@
-from django.urls import path
+from django.urls import path, register_converter
+from django.urls.converters import PathConverter
 from rest_framework.routers import SimpleRouter
 
 from jobs.api import files, inventory, jobs, results, usage
 
+
+class FilePath(PathConverter):
+    regex = r"[\s\S]+"  # A file's name may hold a line break, which Django's `path` does not match.
+
+
+register_converter(FilePath, "file")
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet, basename="api-job")
 
@@ -11,7 +18,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/log/", results.LogView.as_view(), name="api-log"),
     path("jobs/<int:job_id>/log/search/", results.LogSearchView.as_view(), name="api-log-search"),
     path("jobs/<int:job_id>/outputs/", results.OutputListView.as_view(), name="api-outputs"),
-    path("jobs/<int:job_id>/outputs/<path:path>", results.OutputView.as_view(), name="api-output"),
+    path("jobs/<int:job_id>/outputs/<file:path>", results.OutputView.as_view(), name="api-output"),
     path("files/", files.FilesView.as_view(), name="api-files"),
     path("nodes/", inventory.NodeListView.as_view(), name="api-nodes"),
     path("devices/", inventory.DeviceListView.as_view(), name="api-devices"),

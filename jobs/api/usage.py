@@ -29,6 +29,11 @@ class CsvRenderer(BaseRenderer):
 class UsageView(APIView):
     renderer_classes = [JSONRenderer, CsvRenderer]
 
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        if request.query_params.get("format", "") not in ("", "json", "csv"):
+            raise Invalid.of("format", "Choose json or csv.")
+        super().initial(request, *args, **kwargs)
+
     @extend_schema(
         parameters=[
             OpenApiParameter(

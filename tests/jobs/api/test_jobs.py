@@ -79,6 +79,12 @@ def test_a_forgotten_content_type_is_answered_with_the_right_ones(api):
     assert "application/json or application/yaml" in response.json()["detail"]
 
 
+@pytest.mark.parametrize(("route", "field"), [("jobs", "spec"), ("files", "file")])
+def test_a_chunked_body_is_not_mistaken_for_an_empty_one(api, route, field):
+    response = api.generic("POST", f"/api/v1/{route}/", headers={"Transfer-Encoding": "chunked"})
+    assert "Content-Length" in response.json()[field][0]
+
+
 def test_a_placed_job_and_its_devices_name_each_other(api, job):
     start(job)
     [task] = api.get(f"{JOBS}{job.pk}/").json()["attempts"][0]["tasks"]

@@ -1,6 +1,7 @@
 """Logs and outputs."""
 
 import os
+from urllib.parse import quote
 
 import psutil
 import pytest
@@ -133,10 +134,10 @@ def test_outputs_are_listed_in_pages(api, get, folder, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("name", ["report.html", "模型 1.pt", 'say "hi".svg'])
+@pytest.mark.parametrize("name", ["report.html", "模型 1.pt", "a\nb", 'say "hi".svg'])
 def test_an_output_is_a_download_and_never_a_page(get, folder, name):
     (folder / "outputs" / name).write_text("<script>")
-    response = get(f"outputs/{name}")
+    response = get(f"outputs/{quote(name)}")
     assert response.getvalue() == b"<script>"
     assert response["Content-Disposition"].startswith("attachment; filename")
     assert response["Content-Type"] == "application/octet-stream"

@@ -137,6 +137,7 @@ def test_any_other_date_is_refused_rather_than_guessed(ask, day):
         ({"first": "2026-06-01"}, "from", "after the last"),
         ({"first": "2000-01-01"}, "from", "at most 3,660 days"),
         ({"last": "9999-12-31"}, "to", "2999-12-31"),
+        ({"format": "xlsx"}, "format", "json or csv"),
         ({"group_by": "colour"}, "group_by", "user, team"),
         ({"group_by": "colour", "format": "csv"}, "group_by", "user, team"),
     ],
