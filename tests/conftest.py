@@ -1,10 +1,12 @@
-"""A machine, and the five kinds of people whom every permission has to tell apart."""
+"""A machine, a cluster, and the five kinds of people whom every permission has to tell apart."""
 
 import pytest
 from django.contrib.auth.models import User
 
 from devices.inventory import poll_local
 from jobs.models import Membership, Team
+from tests.support import require
+from tests.yarn.sandbox import Sandbox
 
 
 def person(name, team=None, *, lead=False, admin=False):
@@ -19,6 +21,13 @@ def person(name, team=None, *, lead=False, admin=False):
 def machine(db):
     """The local cluster, with the CPUs, memory and simulated GPUs of `tests.settings`."""
     poll_local()
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    require("java", "javac", "mvn")
+    with Sandbox(tmp_path_factory.mktemp("sandbox")) as running:
+        yield running
 
 
 @pytest.fixture

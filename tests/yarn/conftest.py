@@ -1,11 +1,14 @@
 import pytest
 
-from tests.support import require
-from tests.yarn.sandbox import Sandbox
+from tests.yarn.portal import connected_portal
 
 
-@pytest.fixture(scope="session")
-def sandbox(tmp_path_factory):
-    require("java", "javac", "mvn")
-    with Sandbox(tmp_path_factory.mktemp("sandbox")) as running:
+@pytest.fixture(scope="package")
+def portal(sandbox, tmp_path_factory):
+    with connected_portal(sandbox, tmp_path_factory.mktemp("portal")) as running:
         yield running
+
+
+@pytest.fixture(scope="package")
+def alice(portal):
+    return portal.add_user("alice", "--team", "vision", "--lead")

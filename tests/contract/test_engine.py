@@ -1,0 +1,69 @@
+"""The promises in the docstrings of `Engine`."""
+
+import secrets
+
+import pytest
+
+from jobs.engines.base import Launch, TaskLaunch
+from jobs.engines.local.engine import LocalEngine
+from jobs.engines.yarn.connection import Connection
+from jobs.engines.yarn.engine import YarnEngine
+from jobs.localization.unpacking import Limits
+from tests.support import wait_for
+
+
+@pytest.fixture(scope="module")
+def engine(engine_name, request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("engine")
+    if engine_name == "local":
+        return LocalEngine(folder)
+    sandbox = request.getfixturevalue("sandbox")
+    connection = Connection((sandbox.resource_manager_url,), (sandbox.webhdfs_url,), "alice")
+    return YarnEngine(connection, folder, is_node=lambda address: True)
+
+
+def launch_of(command):
+    task = TaskLaunch("worker", 0, command, cpus=1, memory_mib=256)
+    return Launch(f"{secrets.token_hex(4)}/1", 1, 1, "contract", "alice", 1, [task], Limits(1, 1))
+
+
+def await_end(engine, handle):
+    return wait_for(
+        lambda: (seen := engine.observe(handle)).phase == "ended" and seen, 90, "the end"
+    )
+
+
+def test_repeating_any_step_runs_the_command_once(engine, tmp_path):
+    """Case 13."""
+    launch = launch_of(f"echo ran | tee -a {tmp_path}/runs; sleep 1; exit 5")
+    engine.prepare(launch)
+    engine.prepare(launch)
+
+    handle = engine.start(launch)
+    assert engine.start(launch) == handle
+    first = await_end(engine, handle)
+    assert engine.start(launch) == handle
+    engine.stop(handle, 0)
+    engine.tidy(handle.folder)
+    engine.tidy(handle.folder)
+
+    assert first.failure.exit_code == 5
+    assert await_end(engine, handle) == first
+    assert (tmp_path / "runs").read_text() == "ran\n"
+    assert b"".join(engine.folder(handle.folder).read_log(0, 0, 4)) == b"ran\n"
+
+
+def test_work_that_is_stopped_as_it_starts_ends(engine):
+    launch = launch_of("sleep 600")
+    engine.prepare(launch)
+    handle = engine.start(launch)
+
+    engine.stop(handle, 1)
+
+    assert all(grant.released_at for grant in await_end(engine, handle).grants)
+
+
+def test_an_attempt_that_never_began_has_an_empty_log_and_no_outputs(engine):
+    folder = engine.folder("never/1")
+
+    assert (folder.log_size(0), list(folder.outputs())) == (0, [])

@@ -1,0 +1,143 @@
+"""Connecting a cluster, and what the checks say when something that we need is missing."""
+
+import socket
+
+import pytest
+
+from devices.models import Cluster
+from devices.yarn import WebHdfs
+from devices.yarn_inventory import poll_cluster, poll_node
+from jobs.checks.cluster import check_cluster
+from jobs.engines.base import Launch, TaskLaunch
+from jobs.lifecycle.launches import yarn_engine
+from jobs.localization.unpacking import Limits
+from tests.running_portal import Portal
+from tests.support import free_port, wait_for
+from tests.yarn.portal import connected_portal
+from tests.yarn.sandbox import Sandbox
+
+pytestmark = pytest.mark.yarn
+
+
+@pytest.fixture
+def cluster(db, sandbox):
+    return Cluster.objects.create(
+        name="sandbox",
+        engine="yarn",
+        yarn_urls=sandbox.resource_manager_url,
+        webhdfs_urls=sandbox.webhdfs_url,
+    )
+
+
+def problems(cluster, **changes):
+    Cluster.objects.filter(pk=cluster.pk).update(**changes)
+    cluster.refresh_from_db()
+    return {f.subject: f.text for f in check_cluster(cluster) if f.level != "ok"}
+
+
+def test_doctor_passes_on_the_sandbox_after_running_a_job_there(portal):
+    report = portal.run("doctor").stdout
+
+    assert "Trial job: It ran on 127.0.0." in report
+    assert "The scheduler counts GPUs; the nodes offer 8." in report
+
+
+def test_adding_takes_addresses_as_copied_from_a_browser_and_refuses_a_dead_one(sandbox, tmp_path):
+    portal = Portal(tmp_path)
+    dead = f"127.0.0.1:{free_port()}"
+
+    refused = portal.run("cluster", "add", "lab", "--yarn", dead, check=False)
+    watched = portal.run(
+        "cluster", "add", "lab", "--yarn", f"{dead}, {sandbox.resource_manager_url}/cluster/apps"
+    )
+    twice = portal.run(
+        "cluster", "add", "other", "--yarn", sandbox.resource_manager_url, check=False
+    )
+
+    assert refused.returncode == 1
+    assert "yarn.resourcemanager.webapp.address" in refused.stderr
+    assert "the cluster is only watched" in watched.stdout
+    assert "This is the cluster lab" in twice.stderr
+    portal.run("cluster", "remove", "lab")
+    assert "Cluster lab" not in portal.run("doctor").stdout
+
+
+def test_a_wrong_setting_of_ours_is_named(cluster, sandbox):
+    assert (
+        "dfs.namenode.http-address" in problems(cluster, webhdfs_urls=cluster.yarn_urls)["WebHDFS"]
+    )
+    found = problems(cluster, webhdfs_urls=sandbox.webhdfs_url, default_queue="nightly")
+    assert "default, research" in found["Queue"]
+
+
+def test_nodes_without_python_or_hadoops_jars_are_found_out(cluster):
+    assert "has no Python" in problems(cluster, python="python9")["Trial job"]
+    assert "hadoop classpath" in problems(cluster, classpath="/nowhere/*")["Trial job"]
+
+
+def test_a_user_who_cannot_write_their_home_is_told_how_to_get_one(cluster, sandbox):
+    WebHdfs(sandbox.webhdfs_url, "hdfs").mkdirs("/user/homeless", 0o755)
+
+    assert (
+        "-chown homeless /user/homeless" in problems(cluster, hadoop_user="homeless")["HDFS home"]
+    )
+
+
+def test_an_unreachable_datanode_is_told_apart_from_the_namenode(cluster, sandbox):
+    sandbox.kill_datanode()
+    try:
+        found = problems(cluster)
+    finally:
+        sandbox.start_datanode()
+
+    assert list(found) == ["DataNodes"]
+    assert "dfs.datanode.http.address" in found["DataNodes"]
+
+
+def test_a_node_that_stops_answering_keeps_its_devices_and_their_age(cluster):
+    first, second = poll_cluster(cluster)
+    poll_node(first)
+    read_at = set(first.devices.values_list("read_at", flat=True))
+
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        first.address = f"127.0.0.1:{closed.getsockname()[1]}"
+    poll_node(first)
+    poll_node(second)
+
+    first.refresh_from_db()
+    assert "cannot be reached" in first.devices_problem
+    assert set(first.devices.usable().values_list("read_at", flat=True)) == read_at
+    gpus = second.devices.filter(resource="gpu").values_list("index", "minor", "memory_mib")
+    assert list(gpus) == [(0, 1, 16384), (1, 2, 16384), (2, 3, 16384), (3, 0, 16384)]
+
+
+def test_an_image_is_asked_for_through_yarns_runtime_variables(cluster):
+    """The sandbox has no Docker and ignores them, which is why admission refuses `image` here."""
+    engine = yarn_engine(cluster, "alice")
+    task = TaskLaunch("worker", 0, "env | grep ^YARN_CONTAINER_RUNTIME | sort", 1, 256)
+    launch = Launch("image/1", 1, 1, "image", "alice", 1, [task], Limits(1, 1), image="lab/torch:2")
+    engine.prepare(launch)
+    handle = engine.start(launch)
+
+    wait_for(lambda: engine.observe(handle).phase == "ended", 90)
+
+    assert b"".join(engine.folder("image/1").read_log(0, 0, 1000)).split() == [
+        b"YARN_CONTAINER_RUNTIME_DOCKER_IMAGE=lab/torch:2",
+        b"YARN_CONTAINER_RUNTIME_TYPE=docker",
+    ]
+
+
+def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(sandbox, tmp_path):
+    """Case 20."""
+    with (
+        Sandbox(tmp_path / "hadoop", devices=False) as plain,
+        connected_portal(plain, tmp_path / "portal") as portal,
+    ):
+        api = portal.add_user("alice")
+        job = api.submit('echo "[${CUDA_VISIBLE_DEVICES-unset}]"', resources={"gpus": 0})
+        refused = api.request("POST", "jobs/", json={"command": "true", "resources": {"gpus": 1}})
+
+        assert "yarn.resource-types" in refused.json()["resources.gpus"][0]
+        assert "DominantResourceCalculator" in portal.run("doctor", "--no-trial").stdout
+        api.wait(job, "succeeded")
+        assert api.log(job) == "[]\n"
