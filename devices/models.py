@@ -133,6 +133,10 @@ class Cluster(models.Model):
         return self.engine == self.Engine.SIMULATED
 
     @property
+    def shows_simulation(self) -> bool:
+        return self.is_simulated or self.has_simulated_devices
+
+    @property
     def is_stale(self) -> bool:
         return not self.polled_at or timezone.now() - self.polled_at > STALE_AFTER
 

@@ -54,12 +54,14 @@ def search_log(log: Log, text: str, offset: int) -> tuple[list[Match], int | Non
     end = min(size, offset + SEARCH_BYTES)
     matches: list[Match] = []
     window, position = b"", 0  # `window` starts at `offset`; before `position` all is searched.
-    for chunk in log.read(offset, min(size, end + len(needle)) - offset):
+    reach = min(size, end + len(needle) + CONTEXT_BYTES)
+    for chunk in log.read(offset, reach - offset):
         window += chunk
         lowered = window.lower()
         # Leave a match near the window's edge to the next round, when more of its line is here.
-        is_last = offset + len(window) >= end
+        is_last = offset + len(window) >= reach
         limit = len(window) if is_last else max(len(window) - CONTEXT_BYTES - len(needle), 0)
+        limit = min(limit, end - offset)
         while 0 <= (found := lowered.find(needle, position)) < limit:
             before = re.split(rb"[\r\n]", window[max(found - CONTEXT_BYTES, 0) : found])[-1]
             after = re.split(rb"[\r\n]", window[found : found + len(needle) + CONTEXT_BYTES])[0]

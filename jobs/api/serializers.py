@@ -5,7 +5,7 @@ from rest_framework.request import Request
 
 from devices.models import Node
 from jobs.board import Holder, Slot
-from jobs.models import Attempt, Job, Task, Upload
+from jobs.models import Attempt, Event, Job, Task, Upload
 from jobs.usage.report import Report, Row
 
 
@@ -39,6 +39,15 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
         fields = ["number", "application", "ended_at", "tasks"]
 
 
+class EventSerializer(serializers.ModelSerializer[Event]):
+    reason = TextOrNull()
+    message = TextOrNull()
+
+    class Meta:
+        model = Event
+        fields = ["at", "state", "reason", "message"]
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     url = serializers.HyperlinkedIdentityField("job", lookup_url_kwarg="job_id")
     owner = serializers.CharField()
@@ -51,13 +60,14 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     waiting = TextOrNull()
     diagnosis = serializers.DictField(allow_null=True, help_text="Null: logs are not analysed.")
     attempts = AttemptSerializer(many=True)
+    events = EventSerializer(many=True)
 
     class Meta:
         model = Job
         fields = [
             *("id", "url", "name", "owner", "team", "cluster", "simulated", "gpus"),
             *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
-            *("stale_since", "created_at", "started_at", "ended_at", "spec", "attempts"),
+            *("stale_since", "created_at", "started_at", "ended_at", "spec", "attempts", "events"),
         ]
 
 
@@ -107,7 +117,7 @@ class OutputSerializer(serializers.Serializer[None]):
 
 class NodeSerializer(serializers.ModelSerializer[Node]):
     cluster = serializers.CharField()
-    simulated = serializers.BooleanField(source="cluster.is_simulated")
+    simulated = serializers.BooleanField(source="cluster.shows_simulation")
     polled_at = serializers.DateTimeField(source="cluster.polled_at")
     problem = TextOrNull()
 
@@ -115,7 +125,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
         model = Node
         fields = [
             *("name", "cluster", "state", "cpus", "memory_mib"),
-            *("problem", "simulated", "polled_at"),
+            *("labels", "problem", "simulated", "polled_at"),
         ]
 
 
@@ -123,6 +133,7 @@ class HolderSerializer(serializers.Serializer[Holder]):
     user = serializers.CharField()
     team = TextOrNull()
     since = serializers.DateTimeField(allow_null=True)
+    application = TextOrNull(help_text="YARN's id for one that was not started here.")
 
 
 class DeviceSerializer(serializers.Serializer[Slot]):

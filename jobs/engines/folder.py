@@ -1,6 +1,7 @@
 """Reads an attempt's folder, wherever it is kept."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,6 +9,7 @@ from typing import Any, Protocol
 from devices.errors import NotFound
 from jobs.runner import layout
 
+PRINTED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 MAX_DOCUMENT_BYTES = 1 << 20
 
 
@@ -19,8 +21,8 @@ class Item:
 
     @property
     def printable(self) -> str:
-        """The path, with a question mark for each byte that is not UTF-8."""
-        return self.path.encode(errors="replace").decode()
+        """The path, with each byte that is not UTF-8 written as \\xff is."""
+        return self.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class Store(Protocol):
@@ -86,7 +88,11 @@ class AttemptFolder:
     def open_output(self, path: str) -> tuple[int, Iterator[bytes]]:
         if "\0" in path or {"", ".", ".."} & set(path.split("/")):
             raise NotFound(f"There is no output named {path}.")
-        size = self._store.size(f"{layout.OUTPUTS}/{path}")
+        try:
+            size = self._store.size(f"{layout.OUTPUTS}/{path}")
+        except NotFound:
+            path = PRINTED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
+            size = self._store.size(f"{layout.OUTPUTS}/{path}")
         return size, self._store.read(f"{layout.OUTPUTS}/{path}", 0, size)
 
     def _children(self, path: str) -> list[Item]:

@@ -113,4 +113,6 @@ def local_refusals(spec: JobSpec) -> Iterator[tuple[str, str]]:
     if shortage.model and not shortage.available:
         key, models = "gpu_model", sorted({card.model for card in machine.matching(GPU)})
         advice = f"Its GPUs: {', '.join(models) or 'none'}."
-    yield f"{spec.resources_field('worker')}.{key}", f"{message} {advice}"
+    pairs = zip(spec.tasks(), needs_of(spec, machine), strict=True)
+    task, _ = max(pairs, key=lambda pair: pair[1].amount(shortage.resource))
+    yield f"{spec.resources_field(task.role)}.{key}", f"{message} {advice}"

@@ -6,6 +6,7 @@ from devices import yarn
 from devices.models import Cluster, Device, Node
 from devices.yarn.facts import Facts
 from devices.yarn_inventory import RUNTIMES
+from jobs.engines.local.scheduler import is_model
 from jobs.engines.yarn import fit
 from jobs.spec import GPU, JobSpec, TaskSpec
 
@@ -73,6 +74,7 @@ def _size_refusals(
 ) -> Iterator[tuple[str, str]]:
     needs, totals = needs_of(spec, cluster), [node.total for node in nodes]
     gpus = Device.objects.filter(node__in=nodes, resource=GPU, missing_since=None).order_by()
+    models = list(gpus.values_list("model", flat=True).distinct())
     fits = True
     for task, need in zip(spec.tasks(), needs, strict=True):
         if task.rank:
@@ -81,7 +83,7 @@ def _size_refusals(
         if misfit := fit.task_misfit(need, facts.scheduler.maximum_allocation, totals):
             fits = False
             yield f"{field}.{misfit.key}", misfit.message
-        elif model and (gpus.exclude(model__icontains=model).exists() or not gpus.exists()):
+        elif model and not all(is_model(model, name) for name in models or [""]):
             yield (
                 f"{field}.gpu_model",
                 f"YARN cannot choose GPUs by model, and not all of these are {model}. "

@@ -29,18 +29,24 @@ def meter(cluster: Cluster) -> None:
     try:
         yarn = cluster.resource_manager()
         # In this order, so that one that ends in between is in both lists rather than neither.
-        listed = {a.id: a for a in yarn.running_applications() + yarn.finished_applications(since)}
+        applications = yarn.running_applications() + yarn.finished_applications(since)
     except (Unreachable, Refused) as error:
         log.warning("Cluster %s: %s", cluster, error)
         return
+    record_applications(cluster, applications, now)
+    cluster.outside_applications.filter(ended_at__lt=since - timedelta(days=7)).delete()
+    Cluster.objects.filter(pk=cluster.pk).update(applications_read_at=now)
+
+
+def record_applications(cluster: Cluster, applications: list[Application], now: datetime) -> None:
+    """`applications` has all that are unfinished; one that is missing has been forgotten."""
+    listed = {application.id: application for application in applications}
     with_gpus = [app for app in listed.values() if app.gpus or app.gpu_seconds]
     for application in _not_ours(cluster, with_gpus):
         _charge(cluster, application, now)
     for forgotten in cluster.outside_applications.filter(ended_at=None):
         if forgotten.application not in listed:
             _close(forgotten, forgotten.charged_until, "unknown")
-    cluster.outside_applications.filter(ended_at__lt=since - timedelta(days=7)).delete()
-    Cluster.objects.filter(pk=cluster.pk).update(applications_read_at=now)
 
 
 def _not_ours(cluster: Cluster, applications: list[Application]) -> list[Application]:

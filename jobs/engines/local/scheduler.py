@@ -27,12 +27,15 @@ class Room:
     cards: tuple[Card, ...] = ()
 
     def matching(self, resource: str, model: str | None = None) -> list[Card]:
-        """A model matches by whole words, so that whoever asks for an A10 gets no A100."""
         cards = [card for card in self.cards if card.resource == resource]
         if not model or resource != GPU:
             return cards
-        wanted = _words(model)
-        return [card for card in cards if wanted and wanted <= _words(card.model)]
+        return [card for card in cards if is_model(model, card.model)]
+
+
+def is_model(wanted: str, model: str) -> bool:
+    """By whole words, so that whoever asks for an A10 gets no A100."""
+    return set() < _words(wanted) <= _words(model)
 
 
 def _words(model: str) -> set[str]:
@@ -45,6 +48,10 @@ class Need:
     memory_mib: int
     device_counts: dict[str, int] = field(default_factory=dict)
     gpu_model: str | None = None
+
+    def amount(self, resource: str) -> float:
+        amounts = {"cpus": self.cpus, "memory": self.memory_mib, **self.device_counts}
+        return amounts.get(resource, 0)
 
 
 @dataclass(frozen=True)

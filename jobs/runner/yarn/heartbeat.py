@@ -36,8 +36,10 @@ class Heartbeat(threading.Thread):
                 self.peers = rest
             elif word == "stop":
                 self.grace_seconds = float(rest[0])
-            elif self.grace_seconds is None and time.monotonic() - heard_at > SILENCE_SECONDS:
-                self.grace_seconds = self._own_grace
+            elif time.monotonic() - heard_at > SILENCE_SECONDS:
+                self.grace_seconds = self.grace_seconds or self._own_grace
+                self.answered.set()
+                return
             if self.peers is not None or self.grace_seconds is not None:
                 self.answered.set()
             self._wake.wait(1 if self.answered.is_set() else 0.2)

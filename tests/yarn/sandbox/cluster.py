@@ -35,7 +35,7 @@ class Sandbox:
     """HDFS, a ResourceManager and two NodeManagers, with all their state in `folder`.
 
     Node 1 has the non-exclusive label `fast`. YARN lends such a node to tasks but not to
-    ApplicationMasters, so those run on node 0.
+    ApplicationMasters, so those run on node 0. Without `devices`, it knows only CPUs and memory.
     """
 
     def __init__(
@@ -43,7 +43,10 @@ class Sandbox:
         folder: Path,
         progress: Callable[[str], None] = lambda message: None,
         version: str = HADOOP_VERSION,
+        *,
+        devices: bool = True,
     ) -> None:
+        self._devices = devices
         self.folder = folder.resolve()
         self.version = version
         self._progress = progress
@@ -161,10 +164,11 @@ class Sandbox:
             (self.folder / scratch).mkdir()
         (self.folder / "hosts").write_text(f"{MASTER_HOST} localhost {socket.gethostname()}\n")
         self._addresses = choose_addresses(SERVICE_HOSTS, self.folder / "ports.json")
-        write_configuration(self._master, self._addresses)
+        write_configuration(self._master, self._addresses, devices=self._devices)
         for node in range(len(NODE_HOSTS)):
-            write_configuration(self.node_folder(node), self._addresses, node)
-            install_hardware(node, self.node_folder(node))
+            folder = self.node_folder(node)
+            write_configuration(folder, self._addresses, node, devices=self._devices)
+            install_hardware(node, folder)
 
     def _start_daemons(self) -> None:
         self._progress(f"Starting Hadoop {self.version}; its logs are in {self.folder / 'logs'}")

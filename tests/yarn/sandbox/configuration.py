@@ -1,6 +1,7 @@
 """Hadoop's configuration files for the sandbox."""
 
 import os
+import re
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -49,10 +50,14 @@ log4j.logger.org.apache.hadoop.hdfs.server.datanode=WARN
 log4j.logger.org.apache.hadoop.hdfs.server.namenode.FSNamesystem.audit=WARN
 """
 
+DEVICE_SETTING = re.compile("container-executor|resource-plugins|pluggable-device")
+
 Settings = dict[str, object]
 
 
-def write_configuration(folder: Path, addresses: dict[str, str], node: int | None = None) -> None:
+def write_configuration(
+    folder: Path, addresses: dict[str, str], node: int | None = None, *, devices: bool
+) -> None:
     """Fill `folder/conf` for the master daemons, or for a node. Their data goes in `folder`."""
     yarn = _yarn(addresses)
     yarn |= _resource_manager(folder) if node is None else _node(folder, addresses, node)
@@ -63,6 +68,9 @@ def write_configuration(folder: Path, addresses: dict[str, str], node: int | Non
         "capacity-scheduler.xml": _scheduler(),
         "resource-types.xml": {"yarn.resource-types": "yarn.io/gpu,example.com/npu"},
     }
+    if not devices:
+        files["resource-types.xml"] = {}
+        files["yarn-site.xml"] = {k: v for k, v in yarn.items() if not DEVICE_SETTING.search(k)}
     conf = folder / "conf"
     conf.mkdir(parents=True, exist_ok=True)
     (conf / "log4j.properties").write_text(LOG4J)

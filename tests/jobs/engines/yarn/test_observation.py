@@ -1,0 +1,74 @@
+"""Endings that a healthy sandbox cannot be made to produce."""
+
+from datetime import UTC, datetime
+
+from devices.yarn.applications import parse_application
+from jobs.engines.base import TaskReport, TaskResult
+from jobs.engines.yarn.appmaster.status import Cause, Container, Phase, Status, Stop
+from jobs.engines.yarn.observation import interpret
+
+
+def at(seconds):
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def application(state, final_status, diagnostics=""):
+    names = {"id": "a", "user": "u", "name": "n", "applicationType": "gpuyard", "queue": "q"}
+    return parse_application(
+        names | {"state": state, "finalStatus": final_status, "diagnostics": diagnostics}
+    )
+
+
+def container(task, exit_status, diagnostics=""):
+    return Container(
+        f"c{task}",
+        task,
+        "node",
+        "node:1",
+        at(10),
+        at(11),
+        at(50),
+        at(49),
+        False,
+        exit_status,
+        diagnostics,
+    )
+
+
+def ended(stop, *containers):
+    return Status(Phase.ENDED, at(51), 1, None, stop, containers)
+
+
+def report(reason, exit_code, exited_at):
+    return TaskReport(12, result=TaskResult(reason, exit_code, exited_at, exited_at))
+
+
+def test_an_application_that_finished_as_failed_is_a_failure():
+    """Case 19."""
+    seen = interpret(application("FINISHED", "FAILED", "Its own words."), None, [TaskReport()])
+
+    assert (seen.phase, seen.failure.details) == ("ended", "Its own words.")
+
+
+def test_preemption_outranks_the_exit_code_that_its_signal_caused():
+    status = ended(Stop(Cause.FAILED, 0, ""), container(0, -102, "Container preempted"))
+
+    failure = interpret(None, status, [report("exit_code", 143, 49)]).failure
+
+    assert (failure.reason, failure.details) == ("preempted", "Container preempted")
+
+
+def test_the_first_failure_is_the_masters_whatever_the_nodes_clocks_say():
+    status = ended(Stop(Cause.FAILED, 1, ""), container(0, 1), container(1, 1))
+
+    seen = interpret(None, status, [report("exit_code", 9, 20), report("exit_code", 7, 40)])
+
+    assert (seen.failure.task, seen.failure.exit_code) == (1, 7)
+
+
+def test_containers_of_tasks_that_do_not_exist_are_ignored():
+    status = ended(
+        Stop(Cause.FINISHED, None, ""), container(0, 0), container(5, 0), container(-1, 0)
+    )
+
+    assert [grant.task for grant in interpret(None, status, [report(None, 0, 49)]).grants] == [0]

@@ -1,0 +1,119 @@
+"""The steps that workers take, called by hand so that any order and any repeat can be tried."""
+
+import threading
+
+import pytest
+from django.db import connection
+
+from devices.inventory import poll_local
+from jobs.errors import Invalid
+from jobs.lifecycle import placement, steps
+from jobs.lifecycle.submission import cancel_job, submit_job
+from jobs.models import Allocation, Job
+from jobs.spec import parse_spec
+from tests.conftest import person
+from tests.support import wait_for
+
+
+def prepared(owner, command="true", gpus=0, **spec):
+    job = submit_job(
+        owner=owner, spec=parse_spec({"command": command, "resources": {"gpus": gpus}, **spec})
+    )
+    steps.prepare(job.pk)
+    return job
+
+
+def fresh(job):
+    return Job.objects.get(pk=job.pk)
+
+
+def run_to_its_end(job):
+    def has_ended():
+        steps.advance(job.pk)
+        return fresh(job).ended_at
+
+    wait_for(has_ended)
+    return fresh(job)
+
+
+def test_repeated_and_early_steps_give_one_timeline_and_one_charge(machine, owner):
+    job = prepared(owner, gpus=2)
+
+    for _ in range(2):
+        steps.advance(job.pk)
+        steps.prepare(job.pk)
+        placement.place_jobs()
+    run_to_its_end(job)
+    steps.advance(job.pk)
+
+    states = [event.state for event in job.events.all()]
+    assert states == ["queued", "localizing", "scheduled", "running", "succeeded"]
+    assert [line.outcome for line in Allocation.objects.exclude(ended_at=None)] == ["succeeded"] * 2
+
+
+def test_jobs_start_in_order_and_say_why_they_wait(machine, owner):
+    first, large, small = (prepared(owner, gpus=gpus) for gpus in (2, 3, 1))
+
+    placement.place_jobs()
+
+    assert fresh(large).waiting == "Next in line. Needs 3 GPUs; free now: 2."
+    assert fresh(small).waiting == placement.BEHIND
+    run_to_its_end(first)
+    placement.place_jobs()
+    assert Allocation.objects.open().count() == 4
+
+
+def test_a_job_cancelled_while_it_waits_never_holds_a_device(machine, owner, lead):
+    job = prepared(owner, gpus=1)
+
+    cancel_job(job, by=lead)
+    placement.place_jobs()
+    steps.advance(job.pk)
+
+    assert (fresh(job).state, fresh(job).message) == ("cancelled", "Cancelled by lead.")
+    assert not Allocation.objects.exists()
+
+
+def test_a_job_whose_cards_have_gone_waits_without_blocking_others(machine, owner, settings):
+    stranded, small = prepared(owner, gpus=4), prepared(owner, gpus=1)
+    settings.SIMULATED_GPUS = 2
+
+    poll_local()
+    placement.place_jobs()
+
+    assert fresh(stranded).waiting == "Needs 4 GPUs, but the machine now has only 2."
+    assert [line.job for line in Allocation.objects.open()] == [small]
+
+
+def test_a_refusal_names_the_role_that_does_not_fit(machine, owner):
+    with pytest.raises(Invalid) as refusal:
+        prepared(owner, roles={"ps": {"resources": {"memory": "1T"}}})
+
+    assert list(refusal.value.messages) == ["roles.ps.resources.memory"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_workers_that_race_give_no_device_twice():
+    poll_local()
+    owner = person("owner")
+    jobs = [prepared(owner, gpus=1) for _ in range(6)]
+    errors = []
+
+    def in_a_worker(step):
+        try:
+            step()
+        except Exception as error:
+            errors.append(error)
+        finally:
+            connection.close()
+
+    racing = [placement.place_jobs] * 4 + [lambda: cancel_job(jobs[-1], by=owner)] * 2
+    threads = [threading.Thread(target=in_a_worker, args=[step]) for step in racing]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+    assert not errors
+    assert sorted(line.job_id for line in Allocation.objects.open()) == [j.pk for j in jobs[:4]]
+    assert jobs[-1].events.filter(state="cancelled").count() == 1

@@ -1,0 +1,46 @@
+"""The parts of the runner that no sandbox container reaches."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobs.runner.yarn import heartbeat
+from jobs.runner.yarn.assigned import assigned_devices, gpus_that_open, uuids_by_minor
+from jobs.runner.yarn.names import real_path, stored_path
+from tests.support import free_port
+
+
+@settings(derandomize=True, database=None)
+@given(st.lists(st.sampled_from([*"%:/a.é\n\udcff", "%41", ".snapshot"])).map("".join))
+def test_any_name_is_stored_in_a_form_that_hdfs_takes_and_reads_back(path):
+    stored = stored_path(path)
+
+    assert real_path(stored) == path
+    assert stored.isprintable()
+    assert ":" not in stored
+    assert ".snapshot" not in stored.split("/")
+
+
+def test_a_runner_whose_master_falls_silent_stops(monkeypatch):
+    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 0.3)
+    beating = heartbeat.Heartbeat(f"127.0.0.1:{free_port()}", "secret", 0, grace_seconds=7)
+
+    beating.start()
+
+    assert beating.answered.wait(30)
+    assert (beating.grace_seconds, beating.peers) == (7, None)
+
+
+def test_without_an_answer_from_its_node_a_runner_does_not_guess():
+    assert assigned_devices(f"http://127.0.0.1:{free_port()}", "alice", "acme.com/npu", 1) is None
+
+
+def test_gpus_are_otherwise_those_whose_files_open(tmp_path):
+    for name in ("nvidia1", "nvidiactl", "nvidia-uvm"):
+        (tmp_path / name).touch()
+    (tmp_path / "nvidia0").mkdir()  # Opening it for writing fails, as for a card that is denied.
+    (tmp_path / "0000:3b:00.0").mkdir()
+    information = "Model: \t\t Tesla T4\nGPU UUID: \t GPU-12ab-34\nDevice Minor: \t 1\n"
+    (tmp_path / "0000:3b:00.0" / "information").write_text(information)
+
+    assert gpus_that_open(tmp_path) == ["1"]
+    assert uuids_by_minor(tmp_path) == {"1": "GPU-12ab-34"}

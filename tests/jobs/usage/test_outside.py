@@ -1,0 +1,87 @@
+"""The arithmetic of charging from GPU-seconds. tests/yarn does the same with a real application."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from devices.models import Cluster
+from devices.yarn.applications import parse_application
+from devices.yarn.replies import decode
+from jobs.hadoop_users import map_user
+from jobs.lifecycle import states
+from jobs.models import Allocation, Job
+from jobs.usage.outside import record_applications
+from jobs.usage.report import usage_report
+
+START = datetime(2026, 5, 4, 8, tzinfo=UTC)
+
+
+@pytest.fixture
+def cluster(db):
+    return Cluster.objects.create(name="lab", engine="yarn")
+
+
+def application(gpu_seconds, *, user="carol", ended=None, tags=""):
+    """With the repeated key of case 21."""
+    reply = f"""{{
+        "id": "application_1_0001", "user": "{user}", "name": "n", "applicationType": "SPARK",
+        "queue": "default", "state": "{"FINISHED" if ended else "RUNNING"}",
+        "finalStatus": "{"FAILED" if ended else "UNDEFINED"}", "applicationTags": "{tags}",
+        "launchTime": {START.timestamp() * 1000:.0f},
+        "finishedTime": {ended.timestamp() * 1000 if ended else 0:.0f},
+        "resourceSecondsMap": {{"entry": {{"key": "yarn.io/gpu", "value": "{gpu_seconds}"}},
+                                "entry": {{"key": "vcores", "value": "3600"}}}}
+    }}"""
+    return parse_application(decode(reply))
+
+
+def hours(viewer, group_by="user"):
+    report = usage_report(
+        Allocation.objects.visible_to(viewer), START.date(), START.date(), group_by
+    )
+    assert report.total.estimated_gpu_hours == report.total.gpu_hours
+    return {row.key: round(row.gpu_hours, 6) for row in report.rows}
+
+
+def test_growth_is_charged_once_in_few_lines(cluster, admin):
+    for minute in range(1, 181):
+        record_applications(cluster, [application(minute * 120)], START + timedelta(minutes=minute))
+    ended = application(180 * 120, ended=START + timedelta(hours=3))
+    for hour in (4, 5):
+        record_applications(cluster, [ended], START + timedelta(hours=hour))
+
+    assert hours(admin, "state") == {"failed": 6}
+    assert Allocation.objects.count() <= 4
+
+
+def test_an_application_that_yarn_forgets_keeps_what_it_was_charged(cluster, admin):
+    record_applications(cluster, [application(7200)], START + timedelta(hours=1))
+
+    record_applications(cluster, [], START + timedelta(hours=9))
+
+    assert hours(admin, "state") == {"unknown": 2}
+    assert not cluster.outside_applications.filter(ended_at=None).exists()
+
+
+def test_unknown_users_show_to_leads_and_mapped_ones_to_their_team(
+    cluster, owner, teammate, outsider
+):
+    record_applications(cluster, [application(3600)], START + timedelta(hours=1))
+    assert (hours(outsider), hours(teammate)) == ({"carol": 1}, {})
+
+    map_user(cluster, owner, "carol")
+    record_applications(cluster, [application(10800)], START + timedelta(hours=3))
+
+    assert (hours(outsider), hours(teammate)) == ({"carol": 1}, {"owner": 2})
+
+
+def test_our_own_application_is_never_charged_as_an_outsider(cluster, owner, admin):
+    job = Job.objects.create(owner=owner, cluster=cluster, spec={"command": "true"})
+    states.begin_attempt(job, 1)
+    ours = application(3600, tags=f"gpuyard-job-{job.pk}")
+
+    record_applications(cluster, [ours], START + timedelta(hours=1))
+    job.attempts.update(application=ours.id)
+    record_applications(cluster, [ours], START + timedelta(hours=1))
+
+    assert hours(admin) == {}
