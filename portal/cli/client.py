@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import click
 
-from portal.cli.connection import Unanswered, call
+from portal.cli.connection import Missing, Unanswered, call
 
 POLL_SECONDS = 0.5
 
@@ -83,7 +83,10 @@ def jobs(as_json: bool, **query: Any) -> None:
 @json_option
 def status(job_id: int, as_json: bool) -> None:
     """Show one job."""
-    job = call("GET", f"jobs/{job_id}/")
+    try:
+        job = call("GET", f"jobs/{job_id}/")
+    except Missing:
+        raise click.ClickException(f"There is no job {job_id} that you may see.") from None
     if as_json:
         return _print_json(job)
     click.echo(_summary(job))

@@ -14,6 +14,10 @@ class Unanswered(click.ClickException):
     """The portal is down, or restarting."""
 
 
+class Missing(click.ClickException):
+    """It is not there, or not the caller's to see."""
+
+
 def call(method: str, route: str, **options: Any) -> Any:
     """`route` is relative to /api/v1/. Returns the parsed answer."""
     base = (os.environ.get("GPUYARD_URL", "").strip() or "http://127.0.0.1:8000").rstrip("/")
@@ -30,6 +34,8 @@ def call(method: str, route: str, **options: Any) -> Any:
         raise click.ClickException(f"{problem} Check GPUYARD_URL.") from None
     if response.status_code == 401:
         raise click.ClickException("The portal does not accept GPUYARD_TOKEN.")
+    if response.status_code == 404:
+        raise Missing(_explain(answer))
     if not response.ok:
         raise click.ClickException(_explain(answer))
     return answer
