@@ -48,7 +48,8 @@ class Portal:
             if not name.startswith(("GPUYARD_", "DJANGO_", "DATABASE_URL", "REDIS_URL"))
         }
         self.variables = inherited | {"GPUYARD_HOME": str(self.home), "GPUYARD_URL": self.url}
-        self.variables |= variables
+        # Without saved bytecode, each of the many processes would compile its imports anew.
+        self.variables |= {"PYTHONDONTWRITEBYTECODE": ""} | variables
         self.process = None
 
     def __enter__(self):
@@ -106,7 +107,7 @@ class Portal:
         (supervisor,) = psutil.Process(self.process.pid).children()
         for child in supervisor.children():
             with suppress(psutil.NoSuchProcess):
-                if word in " ".join([os.path.basename(part) for part in child.cmdline()[:12]]):
+                if word in " ".join(child.cmdline()):
                     return child
         return None
 

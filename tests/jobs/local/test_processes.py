@@ -31,9 +31,10 @@ NEEDS_A_CLEAR_GPU = "flock --nonblock ~/.cache/gpu-memory true"
 
 @pytest.fixture(scope="module", params=["unconfined", "bubblewrap"])
 def portal(request, tmp_path_factory):
+    """The unconfined one has an empty PATH: no bubblewrap, and no redis-server either."""
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "bubblewrap":
-        require("bwrap")
+        require("bwrap", "redis-server")
     path = os.environ["PATH"] if request.param == "bubblewrap" else str(folder)
     with Portal(folder, PATH=path, GPUYARD_SIMULATED_GPUS="1") as running:
         running.isolation = request.param
@@ -114,6 +115,15 @@ def test_the_operator_and_the_job_page_are_told_when_jobs_are_unconfined(portal,
     unconfined = portal.isolation == "unconfined"
     assert ("Unconfined" in page.text) == unconfined
     assert ("run unconfined" in portal.output) == unconfined
+
+
+def test_a_burst_of_jobs_runs_with_or_without_redis(portal, ada):
+    has_redis = portal.isolation == "bubblewrap"
+    assert bool(portal.service("redis-server")) == has_redis
+    assert ("redis-server is not installed" not in portal.output) == has_redis
+    for number, job in enumerate([ada.submit(f"echo {number}") for number in range(8)]):
+        ada.wait(job, "succeeded")
+        assert ada.log(job) == f"{number}\n"
 
 
 def test_a_task_has_the_users_cache_and_none_of_the_portals_variables(ada):

@@ -1,0 +1,128 @@
+"""The state folder, and the operator's settings."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from portal import options
+from portal.home import Home, UnusableHome
+from tests.running_portal import Portal
+from tests.support import ROOT, free_port
+
+
+@pytest.fixture
+def variables(monkeypatch, tmp_path):
+    """`Home.open` writes to the environment, so it gets one of its own."""
+    monkeypatch.setattr(os, "environ", {"GPUYARD_HOME": str(tmp_path)})
+    return os.environ
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("GPUYARD_TIME_ZONE", "Berlin"),
+        ("GPUYARD_SIMULATED_GPUS", "four"),
+        ("GPUYARD_MAX_UPLOAD", "10"),
+        ("GPUYARD_TASK_UID", "0"),
+        ("GPUYARD_PUBLIC_URL", "gpus.example.org"),
+        ("DATABASE_URL", "gpuyard.db"),
+        ("REDIS_URL", "127.0.0.1:6379"),
+    ],
+)
+def test_up_refuses_a_bad_setting_by_name_in_one_line(tmp_path, name, value):
+    done = Portal(tmp_path).run("up", "--bind", free_port(), check=False, **{name: value})
+    assert done.returncode == 1
+    assert re.fullmatch(f"Error: {name}: .+\n", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "message"),
+    [
+        ("REDIS_URL", "redis://:hunter2@127.0.0.1:{}", "The Redis at REDIS_URL cannot be used"),
+        ("DATABASE_URL", "postgres://u:hunter2@127.0.0.1:{}/d", "The database cannot be used"),
+    ],
+)
+def test_up_says_which_server_is_down_and_keeps_its_password(tmp_path, name, address, message):
+    setting = {name: address.format(free_port())}
+    done = Portal(tmp_path).run("up", "--bind", free_port(), check=False, **setting)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"Error: {message}") and "hunter2" not in done.stderr
+
+
+def test_a_damaged_database_gets_a_plain_message(tmp_path):
+    (portal := Portal(tmp_path)).home.mkdir()
+    (portal.home / "gpuyard.sqlite3").write_text("not a database " * 100)
+    done = portal.run("token", "ada", check=False)
+    assert done.stderr == "Error: The database cannot be used: file is not a database\n"
+
+
+@pytest.mark.parametrize(("name", "why"), [("a-file", "File exists"), ("a:b", "colon")])
+def test_up_says_why_a_state_folder_cannot_be_used(tmp_path, name, why):
+    (tmp_path / "a-file").touch()
+    done = Portal(tmp_path).run("up", check=False, GPUYARD_HOME=name)
+    assert re.fullmatch(f"Error: The state folder .*{name} cannot be used: .*{why}.\n", done.stderr)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write in another user's folder")
+def test_root_keeps_out_of_another_users_state_folder(tmp_path, variables):
+    (tmp_path / "run").mkdir()
+    os.chown(tmp_path / "run", 4242, 4242)
+    with pytest.raises(UnusableHome, match="belongs to uid 4242"):
+        Home.open()
+    assert os.listdir(tmp_path) == ["run"]
+
+
+def test_the_settings_file_is_read_as_people_write_it_and_yields_to_variables(tmp_path, variables):
+    lines = ["# Ours", "", "A=1", "export B = two words  # why", "C='$x #1'", 'D="a=b"', "E=a#b"]
+    (tmp_path / "settings.env").write_text("\r\n".join([*lines, "F=file"]), encoding="utf-8-sig")
+    variables["F"] = "variable"
+    Home.open()
+    found = [variables[name] for name in "ABCDEF"]
+    assert found == ["1", "two words", "$x #1", "a=b", "a#b", "variable"]
+
+
+@pytest.mark.parametrize(
+    ("line", "why"), [("GPUYARD_DEBUG: yes", "line 2"), ("GPUYARD_HOME=/srv", "GPUYARD_HOME")]
+)
+def test_a_line_of_the_settings_file_is_never_silently_ignored(tmp_path, variables, line, why):
+    (tmp_path / "settings.env").write_text(f"A=1\n{line}\n")
+    with pytest.raises(UnusableHome, match=why):
+        Home.open()
+
+
+def test_each_state_folder_makes_its_own_key_and_keeps_it(tmp_path):
+    (tmp_path / "other").mkdir()
+    key = Home(tmp_path).secret_key()
+    assert key == Home(tmp_path).secret_key() != Home(tmp_path / "other").secret_key()
+
+
+def test_an_empty_variable_counts_as_unset(variables):
+    variables["GPUYARD_LOCAL_CPUS"] = ""
+    assert options.read("GPUYARD_LOCAL_CPUS", options.count, "3") == 3
+
+
+def test_the_public_address_is_kept_as_a_browser_would_send_it(variables):
+    assert options.origin("HTTPS://GPUs.example.org:443/") == "https://gpus.example.org"
+    variables["URL"] = "https://example.org/gpuyard"
+    with pytest.raises(ImproperlyConfigured, match="no path"):
+        options.read("URL", options.origin, "")
+
+
+def test_the_manual_describes_every_setting():
+    source = (ROOT / "portal" / "settings.py").read_text()
+    set_by_up = {"GPUYARD_DEMO", "GPUYARD_STATIC_COLLECTED"}
+    names = set(re.findall(r'read\(\s*"(\w+)"', source)) - set_by_up
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert names and not [name for name in names if f"`{name}`" not in manual]
+
+
+def test_manage_py_works_from_any_folder(tmp_path):
+    command = [sys.executable, ROOT / "manage.py", "check", "--fail-level", "WARNING"]
+    done = subprocess.run(
+        command, env=Portal(tmp_path).variables, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "no issues" in done.stdout, done.stderr
