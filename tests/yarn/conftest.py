@@ -10,5 +10,14 @@ def portal(sandbox, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def alice(portal):
+def signed_in_lead(portal):
     return portal.add_user("alice", "--team", "vision", "--lead")
+
+
+@pytest.fixture
+def alice(signed_in_lead):
+    """A test that fails leaves no job behind to fail the next."""
+    yield signed_in_lead
+    for job in signed_in_lead.get("jobs/").json()["results"]:
+        if not job["ended_at"]:
+            signed_in_lead.cancel(job["id"])

@@ -79,7 +79,8 @@ def _with_result(report: TaskReport, container: Container, grant: Grant) -> Task
     if grant.released_at is None:
         return report
     # A runner that gets YARN's TERM cannot know why, and its command may die of the same signal.
-    if report.result and not (report.result.failed and container.exit_status in YARN_ENDED_IT):
+    was_taken = container.lost or container.exit_status in YARN_ENDED_IT
+    if report.result and not (report.result.reason and was_taken):
         return report
     reason, message = explain_container(container, has_started=bool(report.started_at))
     at = max(grant.released_at, report.started_at or 0)

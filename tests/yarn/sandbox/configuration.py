@@ -140,6 +140,8 @@ def _node(folder: Path, addresses: dict[str, str], node: int) -> Settings:
         "resource.memory-mb": 8192,
         "resource.cpu-vcores": 8,
         "vmem-check-enabled": "false",
+        # By default Hadoop leaves the limit to cgroups, whether or not it uses them.
+        "resource.memory.enforced": "false",
         "disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
         "env-whitelist": "JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_COMMON_HOME,HADOOP_HDFS_HOME,"
         "HADOOP_YARN_HOME,HADOOP_CONF_DIR,LANG",
