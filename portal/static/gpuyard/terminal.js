@@ -3,6 +3,7 @@
 
 const MAX_COLUMNS = 2000; // Longer lines wrap, so one endless line costs no more than many short.
 const MAX_LINES = 20000;
+const MAX_CHARACTERS = 1_000_000; // Laying text out is what stalls a tab, however few its lines.
 // A control sequence, an operating system command (such as a link), another escape, or one control.
 const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|[\x00-\x08\x0a-\x1f\x7f]/g;
 const UNFINISHED = /\x1b(?:\[[0-?]{0,50}|\][^\x07\x1b\n]{0,2000}\x1b?|[ -/]?)$/;
@@ -82,7 +83,7 @@ export class Terminal {
 
   #line() {
     while (this.#lines.length <= this.#row) {
-      this.#lines.push({ runs: [] });
+      this.#lines.push({ runs: [], length: 0 });
       this.#changed.add(this.#lines.at(-1));
     }
     this.#changed.add(this.#lines[this.#row]);
@@ -95,10 +96,11 @@ export class Terminal {
       const part = text.slice(position, position + MAX_COLUMNS - this.#column);
       const line = this.#line();
       const end = this.#column + part.length;
-      const before = between(line.runs, 0, this.#column);
-      const gap = this.#column - before.reduce((total, run) => total + run.text.length, 0);
+      const gap = Math.max(this.#column - line.length, 0);
       const run = { text: " ".repeat(gap) + part, style: this.#style };
-      line.runs = [...before, run, ...between(line.runs, end, Infinity)];
+      if (this.#column >= line.length) line.runs.push(run);
+      else line.runs = [...between(line.runs, 0, this.#column), run, ...between(line.runs, end, Infinity)];
+      line.length = Math.max(line.length, end);
       this.#column = end;
       position += part.length;
     }
@@ -119,12 +121,16 @@ export class Terminal {
     else if (command === "G") this.#column = Math.min(count, MAX_COLUMNS) - 1;
     else if (command === "K") {
       const line = this.#line();
-      line.runs = codes[0] ? [] : between(line.runs, 0, this.#column);
+      line.length = codes[0] ? 0 : Math.min(line.length, this.#column);
+      line.runs = between(line.runs, 0, line.length);
     }
   }
 
   #draw() {
-    const dropped = this.#lines.splice(0, Math.max(this.#lines.length - MAX_LINES, 0));
+    const oldest = Math.max(this.#lines.length - MAX_LINES, 0);
+    let first = this.#lines.length;
+    for (let room = MAX_CHARACTERS; first > oldest && room > 0; ) room -= this.#lines[--first].length;
+    const dropped = this.#lines.splice(0, first);
     this.#row = Math.max(this.#row - dropped.length, 0);
     for (const line of dropped) {
       line.element?.remove();
