@@ -33,6 +33,7 @@ NODES = {  # Model, memory, and the GPUs in each lane.
 }
 # One node's recent jobs last minutes, so that a visitor sees things start and end.
 BRIEF_NODE = "sim-l4-1"
+RECENT = timedelta(minutes=15)
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,16 @@ def _continue_lane(lane: list[Device], now: datetime) -> Iterator[Run]:
         if not job.ended_at:
             return
         start = max(start, job.ended_at + plan.pause_after)
+    brief_from = now - RECENT if lane[0].node.name == BRIEF_NODE else None
     while start <= now:
-        key = new_key(brief=lane[0].node.name == BRIEF_NODE and now - start < timedelta(hours=3))
+        key = new_key(brief=bool(brief_from and start >= brief_from))
         plan = plan_of(key, len(lane))
-        yield Run(key, plan, lane, start)
-        start += plan.duration + plan.pause_after
+        following = start + plan.duration + plan.pause_after
+        if brief_from and start < brief_from < following:
+            following = brief_from  # This long job would have kept the lane still for hours.
+        else:
+            yield Run(key, plan, lane, start)
+        start = following
 
 
 def _finish(job: Job, plan: Plan, at: datetime) -> None:

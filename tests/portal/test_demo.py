@@ -1,0 +1,53 @@
+from datetime import timedelta
+from itertools import pairwise
+
+import pytest
+import time_machine
+from django.contrib.auth.models import User
+from django.utils import timezone
+
+from devices.models import Device
+from jobs.lifecycle.submission import cancel_job
+from jobs.models import Allocation, Job, State
+from portal.demo.fleet import catch_up
+
+
+@pytest.fixture
+def demo(machine, settings):
+    settings.DEMO = True
+    catch_up()
+
+
+def test_the_demo_has_months_of_simulated_history_and_no_way_in(demo):
+    assert Job.objects.earliest("created_at").created_at < timezone.now() - timedelta(days=90)
+    assert not Allocation.objects.filter(simulated=False).exists()
+    assert not any(user.has_usable_password() for user in User.objects.all())
+
+
+def test_jobs_start_and_end_as_time_passes_and_never_share_a_gpu(demo):
+    now = timezone.now()
+    for later in (timedelta(minutes=30), timedelta(days=3)):
+        with time_machine.travel(now + later):
+            catch_up()
+        assert Job.objects.filter(started_at__gt=now + later / 2, ended_at__isnull=False).exists()
+    for device in Device.objects.all():
+        spans = device.allocations.order_by("started_at")
+        assert all(one.ended_at <= two.started_at for one, two in pairwise(spans))
+
+
+def test_a_simulated_job_can_be_cancelled(demo, admin):
+    job = Job.objects.unfinished().first()
+    cancel_job(job, by=admin)
+    catch_up()
+    job.refresh_from_db()
+    assert job.state == State.CANCELLED
+    assert not job.allocations.open().exists()
+
+
+def test_every_page_says_that_it_is_simulated_and_jobs_go_to_the_real_machine(demo, admin, client):
+    client.force_login(admin)
+    job = Job.objects.first().get_absolute_url()
+    for path in ("/", "/jobs/", job, "/devices/", "/usage/", "/people/", "/no-such-page/"):
+        assert "history here are simulated" in client.get(path).text
+    client.post("/jobs/new/", {"command": "true"})
+    assert admin.jobs.get().cluster.is_local
