@@ -68,6 +68,11 @@ def gib(mib: float) -> str:
 
 
 @register.filter
+def memory(mib: int) -> str:
+    return f"{mib} MiB" if mib < 1024 else f"{gib(mib)} GiB"
+
+
+@register.filter
 def hours(value: float) -> str:
     """A job of a few seconds still shows as more than nothing."""
     if 0 < value < 0.0001:

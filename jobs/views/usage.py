@@ -45,7 +45,9 @@ def _jobs_link(report: Report, row: Row | None) -> str | None:
     if row and report.group_by == "day":
         query = dict.fromkeys(query, row.key)
     elif row:
-        if report.group_by == "model" or row.key in UNNAMED.values():
+        # The list has no filter for these. A row's state is that of an attempt, not of its job:
+        # a job that succeeded on its retry has hours under "failed" too.
+        if report.group_by in ("model", "state") or row.key in UNNAMED.values():
             return None
         query[report.group_by] = row.key
     return f"{reverse('jobs')}?{urlencode(query)}"
