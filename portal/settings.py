@@ -3,7 +3,7 @@ from logging import LogRecord
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jobs.spec.values import parse_mib
+from jobs.spec.values import parse_mib, parse_seconds
 from portal import options
 from portal.celery import app as celery_app  # noqa: F401 (whatever sends a message needs the app)
 from portal.home import Home
@@ -25,6 +25,11 @@ TASK_UID = read("GPUYARD_TASK_UID", options.uid, "65534")
 MAX_UPLOAD_MIB = read("GPUYARD_MAX_UPLOAD", parse_mib, "10G")
 MAX_UNPACKED_MIB = read("GPUYARD_MAX_UNPACKED", parse_mib, "50G")
 MAX_ARCHIVE_FILES = read("GPUYARD_MAX_ARCHIVE_FILES", options.count, "1000000")
+MAX_ENTRY_MIB = read("GPUYARD_MAX_ENTRY", parse_mib, "50G")
+MAX_FETCH_SECONDS = read("GPUYARD_MAX_FETCH_TIME", parse_seconds, "2h")
+MAX_REDIRECTS = read("GPUYARD_MAX_REDIRECTS", options.count, "10")
+DOWNLOAD_HOSTS = tuple(read("GPUYARD_DOWNLOAD_HOSTS", str, "").replace(",", " ").split())
+CACHE_MIB = read("GPUYARD_CACHE_SIZE", parse_mib, "100G")
 SECRET_KEY = read("GPUYARD_SECRET_KEY", str, "") or _home.secret_key()
 DEBUG = read("GPUYARD_DEBUG", options.flag, "no")
 REDIS_URL = read("REDIS_URL", options.redis_url, "")

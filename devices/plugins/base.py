@@ -34,6 +34,7 @@ class Access:
 
     files: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    mounts: list[str] = field(default_factory=list)  # Shown read-only, each at its own path.
 
 
 class Plugin(Protocol):

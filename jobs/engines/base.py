@@ -24,9 +24,10 @@ class TaskLaunch:
     memory_mib: int
     background: bool = False
     device_counts: dict[str, int] = field(default_factory=dict)
-    # The next three are filled in where the portal chooses the devices, as it does locally.
+    # The rest is filled in where the portal chooses the devices, as it does locally.
     devices: dict[str, list[str]] = field(default_factory=dict)
     device_files: list[str] = field(default_factory=list)
+    device_mounts: list[str] = field(default_factory=list)
     device_variables: dict[str, str] = field(default_factory=dict)
 
 

@@ -40,8 +40,8 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
     if spec.execution != "guaranteed":
         refusals["execution"] = "This version runs only `guaranteed` jobs."
-    if spec.placement != "pack":
-        refusals["placement"] = "This version places only by `pack`."
+    if spec.placement != "pack" and cluster.is_yarn:
+        refusals["placement"] = "YARN chooses the GPUs itself. Remove `placement` to run there."
     if refusals:
         raise Invalid({field: [message] for field, message in refusals.items()})
     return admission

@@ -6,13 +6,13 @@ from functools import cache, lru_cache
 from django.conf import settings
 
 from devices.models import Cluster, Device
-from devices.plugins import load_plugins
 from devices.yarn.addresses import parse_addresses
 from jobs.engines.base import Engine, Handle, Launch, TaskLaunch
 from jobs.engines.local.bubblewrap import Confinement, Unconfined, find_confinement
 from jobs.engines.local.engine import LocalEngine
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.engine import YarnEngine
+from jobs.lifecycle.device_access import access_to
 from jobs.localization.unpacking import Limits
 from jobs.localization.workspace import Entry
 from jobs.models import Attempt, Job, Task, Upload, Variable
@@ -101,14 +101,7 @@ def _task_launch(spec: TaskSpec, task: Task) -> TaskLaunch:
     uuids = defaultdict(list)
     for device in devices:
         uuids[device.resource].append(device.uuid)
-    # Empty hides every GPU from a task that was given none; unset would show it all of them.
-    files, variables = [], {"CUDA_VISIBLE_DEVICES": ""}
-    for name, plugin in load_plugins().items():
-        if cards := [device.as_card() for device in devices if device.plugin == name]:
-            access = plugin.access(cards)
-            files += access.files
-            for key, value in access.variables.items():
-                variables[key] = ",".join(filter(None, [variables.get(key), value]))
+    access = access_to(list(devices))
     return TaskLaunch(
         role=spec.role,
         rank=spec.rank,
@@ -118,6 +111,7 @@ def _task_launch(spec: TaskSpec, task: Task) -> TaskLaunch:
         background=spec.background,
         device_counts=spec.resources.device_counts,
         devices=dict(uuids),
-        device_files=files,
-        device_variables=variables,
+        device_files=access.files,
+        device_mounts=access.mounts,
+        device_variables=access.variables,
     )

@@ -84,6 +84,7 @@ def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
         (host.launch["cache"], f"{root}/home/.cache", True),
         (host.outputs, f"{root}/{layout.OUTPUTS}", True),
         (passwd, "/etc/passwd", False),
+        *((path, path, False) for path in host.launch["tasks"][host.index]["device_mounts"]),
     ]
 
 

@@ -1,0 +1,1 @@
+"""The places that files come from. Each module has a `find`, which returns a `Found`."""
