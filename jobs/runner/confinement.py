@@ -26,7 +26,7 @@ def confine(
     readable = [path for path in settings["readable"] if not _within(path, SYSTEM_FOLDERS)]
     for path in readable:
         arguments += _mount(path, path, writable=False)
-    arguments += _mount(os.path.dirname(__file__), RUNNER, writable=False)
+    arguments += _mount(settings["runner"], RUNNER, writable=False)
     shown = [*(path for path in SYSTEM_FOLDERS if not os.path.islink(path)), *readable]
     for source, target, writable in mounts:
         arguments += _mount(source, target, writable=writable)

@@ -129,6 +129,7 @@ def test_a_malformed_address_gets_an_example(tmp_path, address):
 
 
 def test_the_demo_refuses_a_folder_that_holds_real_data(portal):
+    """Last in this file, since it leaves the portal stopped."""
     portal.run("user", "add", "real")
     portal.stop()
     done = portal.run("up", "--demo", "--bind", portal.port, check=False)

@@ -1,13 +1,18 @@
 """Finds out whether tasks can be confined on this machine."""
 
+import hashlib
 import os
 import shutil
+import stat
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jobs.runner
 from jobs.runner.command import SYSTEM_PATH
 from jobs.runner.confinement import confine
 
@@ -20,6 +25,7 @@ class Unconfined(Exception):
 class Confinement:
     program: str
     uid: int | None  # Whom a portal that runs as root turns its tasks into.
+    runner: str  # The folder from which a task's supervisor is loaded.
     hidden: str
     readable: tuple[str, ...]
 
@@ -32,9 +38,12 @@ def find_confinement(state_folder: Path, task_uid: int) -> Confinement:
     program = shutil.which("bwrap")
     if not program:
         raise Unconfined("bubblewrap is not installed.")
+    package = Path(jobs.runner.__file__).parent
+    is_root = os.geteuid() == 0
     confinement = Confinement(
         program=program,
-        uid=task_uid if os.geteuid() == 0 else None,
+        uid=task_uid if is_root else None,
+        runner=str(_readable_by_all(package, state_folder / "run") if is_root else package),
         hidden=str(state_folder.resolve()),
         readable=tuple({sys.base_prefix, os.path.realpath(sys.base_prefix)}),
     )
@@ -49,3 +58,22 @@ def find_confinement(state_folder: Path, task_uid: int) -> Confinement:
     if trial.returncode:
         raise Unconfined(f"bubblewrap cannot run here: {trial.stderr.strip()}")
     return confinement
+
+
+def _readable_by_all(package: Path, spare: Path) -> Path:
+    """The package or, if root installed it under a strict umask, a copy of it within `spare`."""
+    modules = sorted(package.glob("*.py"))
+    if all(path.stat().st_mode & stat.S_IROTH for path in (package, *modules)):
+        return package
+    # Named by content, so that an upgrade changes nothing under a running task.
+    digest = hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
+    copy = spare / f"runner-{digest[:16]}"
+    spare.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=spare) as scratch:
+        (draft := Path(scratch, "runner")).mkdir()
+        draft.chmod(0o755)
+        for module in modules:
+            shutil.copyfile(module, draft / module.name).chmod(0o644)
+        with suppress(OSError):  # Another process has made it already.
+            draft.rename(copy)
+    return copy
