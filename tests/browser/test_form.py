@@ -58,6 +58,7 @@ def test_a_job_that_can_never_fit_is_refused_while_it_is_typed_and_the_form_is_k
     tab.press("Submit job")
     expect(tab.page.locator(".invalid-feedback")).to_contain_text("5 GPUs")
     expect(tab.page.get_by_label("GPUs")).to_be_focused()
+    expect(tab.page.get_by_label("Memory")).to_have_css("background-image", "none")
     tab.check_accessibility()
     tab.fill(gpus="1")
     tab.submit()
