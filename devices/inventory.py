@@ -12,14 +12,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from devices.models import Cluster, Device, Node
-from devices.plugins import load_plugins, probe
 from devices.plugins.base import Card
+from devices.plugins.registry import load_plugins, probe
 
 LOCAL_CLUSTER = "local"
 
 
 def poll_local() -> None:
-    findings = probe(load_plugins(settings.SIMULATED_GPUS).values())
+    plugins = load_plugins(settings.SIMULATED_GPUS)
+    findings = probe(plugins)
     with transaction.atomic():
         cluster, _ = Cluster.objects.update_or_create(
             name=LOCAL_CLUSTER,
@@ -37,6 +38,11 @@ def poll_local() -> None:
         )
         for plugin, cards in findings.cards.items():
             record_cards(node, plugin, cards)
+        for plugin in set(node.devices.values_list("plugin", flat=True)) - plugins.keys():
+            record_cards(node, plugin, [])  # It has been uninstalled, or switched off.
+        # A plugin that gave no topology this time keeps its last one.
+        node.topologies |= {plugin: asdict(part) for plugin, part in findings.topologies.items()}
+        node.save(update_fields=["topologies"])
 
 
 def record_cards(node: Node, plugin: str, cards: Sequence[Card]) -> None:
@@ -51,11 +57,15 @@ def record_cards(node: Node, plugin: str, cards: Sequence[Card]) -> None:
             unique_fields=["uuid"],
             update_fields=[name for name in card_fields(cards[0]) | common if name != "uuid"],
         )
+    for parent in {card.parent for card in cards} - {""}:
+        slices = [card.uuid for card in cards if card.parent == parent]
+        Device.objects.filter(uuid__in=slices).update(parent=Device.objects.get(uuid=parent))
     gone = node.devices.filter(plugin=plugin, missing_since=None).exclude(uuid__in=rows)
-    gone.update(missing_since=now, utilization=None, memory_used_mib=None)
+    gone.update(missing_since=now, utilization=None, memory_used_mib=None, processes=None)
 
 
 def card_fields(card: Card) -> dict[str, Any]:
     fields = asdict(card)
+    del fields["parent"]  # A row can point at another only once that exists.
     reading = fields.pop("reading")
     return {**fields, **reading}

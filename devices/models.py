@@ -6,7 +6,8 @@ from django.core.validators import MaxValueValidator, MinValueValidator, RegexVa
 from django.db import models
 from django.utils import timezone
 
-from devices.plugins.base import Card
+from devices.plugins.base import Card, Fault, Process, Reading
+from devices.topology import Topology, merged
 from devices.yarn import NodeManager, ResourceManager
 from devices.yarn.addresses import parse_addresses
 from devices.yarn.facts import Facts
@@ -148,6 +149,7 @@ class Node(models.Model):
     memory_mib = models.PositiveIntegerField(default=0)
     state = models.CharField(max_length=30, default="running")
     problem = models.TextField(blank=True)
+    topologies = models.JSONField(default=dict)  # By plugin.
 
     # The rest is only for YARN. Amounts are by YARN's names for resources.
     address = models.CharField(max_length=300, blank=True)
@@ -166,13 +168,17 @@ class Node(models.Model):
         return self.name
 
     @property
+    def topology(self) -> Topology:
+        return merged(Topology(**part) for part in self.topologies.values())
+
+    @property
     def free(self) -> dict[str, int]:
         return {name: max(0, total - self.used.get(name, 0)) for name, total in self.total.items()}
 
 
 class DeviceQuerySet(models.QuerySet["Device"]):
     def usable(self) -> "DeviceQuerySet":
-        return self.filter(missing_since=None, unusable="", node__state="running")
+        return self.filter(missing_since=None, unusable="", sliced=False, node__state="running")
 
 
 class Device(models.Model):
@@ -188,6 +194,10 @@ class Device(models.Model):
     memory_mib = models.PositiveIntegerField(null=True)
     simulated = models.BooleanField(default=False)
     unusable = models.TextField(blank=True)
+    sliced = models.BooleanField(default=False)  # Jobs get its slices, never the card itself.
+    parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="slices")
+    share = models.FloatField(default=1)  # The part of a card that is charged for it.
+    details = models.JSONField(default=dict)  # The plugin's own notes.
     missing_since = models.DateTimeField(null=True)
     # The YARN application that held it at the last reading.
     application = models.CharField(max_length=100, blank=True)
@@ -197,6 +207,9 @@ class Device(models.Model):
     memory_used_mib = models.PositiveIntegerField(null=True)
     temperature_c = models.FloatField(null=True)
     power_w = models.FloatField(null=True)
+    # Lists of `Process` and `Fault`. Null processes are not reported, as opposed to none.
+    processes = models.JSONField(null=True)
+    faults = models.JSONField(default=list)
 
     objects = DeviceQuerySet.as_manager()
 
@@ -210,5 +223,31 @@ class Device(models.Model):
     def is_stale(self) -> bool:
         return not self.read_at or timezone.now() - self.read_at > STALE_AFTER
 
+    @property
+    def reading(self) -> Reading:
+        listed = self.processes
+        return Reading(
+            self.utilization,
+            self.memory_used_mib,
+            self.temperature_c,
+            self.power_w,
+            processes=None if listed is None else tuple(Process(**each) for each in listed),
+            faults=tuple(Fault(**each) for each in self.faults),
+        )
+
     def as_card(self) -> Card:
-        return Card(self.uuid, self.model, self.resource, self.index, self.minor, self.memory_mib)
+        return Card(
+            self.uuid,
+            self.model,
+            self.resource,
+            self.index,
+            self.minor,
+            self.memory_mib,
+            simulated=self.simulated,
+            unusable=self.unusable,
+            sliced=self.sliced,
+            parent=self.parent.uuid if self.parent else "",
+            share=self.share,
+            details=self.details,
+            reading=self.reading,
+        )

@@ -1,31 +1,35 @@
-"""Device plugins: each finds one vendor's devices and says what a task needs to use them."""
+"""Device plugins: each finds one vendor's devices and says what a task needs to use them.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+The names here are all that a plugin needs, and are kept stable. See docs/plugins.md.
+"""
 
-from devices.errors import Refused, Unreachable
-from devices.plugins.base import Card, Plugin
-from devices.plugins.nvidia import NvidiaPlugin
-from devices.plugins.simulated import SimulatedPlugin
+from devices.errors import Unreachable
+from devices.plugins.base import (
+    GPU,
+    Absent,
+    Access,
+    Card,
+    Fault,
+    Incomplete,
+    Plugin,
+    Process,
+    Reading,
+)
+from devices.plugins.tools import run_tool
+from devices.topology import Placement, Topology
 
-
-@dataclass(frozen=True)
-class Findings:
-    cards: dict[str, list[Card]] = field(default_factory=dict)
-    problems: dict[str, str] = field(default_factory=dict)
-
-
-def load_plugins(simulated_gpus: int = 0) -> dict[str, Plugin]:
-    plugins: list[Plugin] = [NvidiaPlugin(), SimulatedPlugin(simulated_gpus)]
-    return {plugin.name: plugin for plugin in plugins}
-
-
-def probe(plugins: Iterable[Plugin]) -> Findings:
-    """Ask every plugin. One that fails is reported, and harms no other."""
-    findings = Findings()
-    for plugin in plugins:
-        try:
-            findings.cards[plugin.name] = plugin.discover()
-        except (Unreachable, Refused) as error:
-            findings.problems[plugin.name] = str(error)
-    return findings
+__all__ = [
+    "GPU",
+    "Absent",
+    "Access",
+    "Card",
+    "Fault",
+    "Incomplete",
+    "Placement",
+    "Plugin",
+    "Process",
+    "Reading",
+    "Topology",
+    "Unreachable",
+    "run_tool",
+]

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import ElementTree
 
 from devices.errors import Unreachable
-from devices.plugins.base import Access, Card, Reading
+from devices.plugins.base import GPU, Access, Card, Plugin, Reading
 from devices.plugins.tools import run_tool
 
 CONTROL_FILES = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/dxg"]
@@ -26,8 +26,8 @@ CORRUPT_INFOROM = 14
 MIG = "MIG mode is on, and gpuyard does not hand out MIG slices."
 
 
-class NvidiaPlugin:
-    name = "nvidia"
+class NvidiaPlugin(Plugin):
+    resource = GPU
 
     def discover(self) -> list[Card]:
         if not shutil.which("nvidia-smi"):

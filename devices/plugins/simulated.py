@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from devices.plugins.base import Access, Card, Reading
+from devices.plugins.base import GPU, Access, Card, Plugin, Reading
 
 MODEL = "Simulated GPU 24GB"
 MEMORY_MIB = 24576
@@ -14,8 +14,8 @@ def simulated_uuid(node: str, index: int) -> str:
     return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node}.simulated')}"
 
 
-class SimulatedPlugin:
-    name = "simulated"
+class SimulatedPlugin(Plugin):
+    resource = GPU
 
     def __init__(self, count: int) -> None:
         self.count = count

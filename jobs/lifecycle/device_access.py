@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from devices.models import Device
-from devices.plugins import load_plugins
 from devices.plugins.base import Access
+from devices.plugins.registry import load_plugins
 
 
 def access_to(devices: Sequence[Device]) -> Access:

@@ -5,9 +5,10 @@ import psutil
 import pytest
 
 from devices.errors import Unreachable
-from devices.plugins import load_plugins, probe, tools
+from devices.plugins import tools
 from devices.plugins.base import Card, Reading
 from devices.plugins.nvidia import NvidiaPlugin, parse_report
+from devices.plugins.registry import load_plugins, probe
 from tests.support import shared_data, wait_for
 
 # For each card: minor number, memory, memory used and utilization.
@@ -116,13 +117,13 @@ def test_a_garbled_report_is_no_evidence_that_cards_have_gone(output):
 
 
 def test_a_machine_without_nvidia_smi_has_no_cards_and_no_problem(nvidia_smi):
-    findings = probe([NvidiaPlugin()])
+    findings = probe({"nvidia": NvidiaPlugin()})
     assert (findings.cards, findings.problems) == ({"nvidia": []}, {})
 
 
 def test_a_failing_tool_is_quoted_and_harms_no_other_plugin(nvidia_smi):
     nvidia_smi(b"Failed to initialize NVML: Driver/library version mismatch", then="exit 18")
-    findings = probe(load_plugins(simulated_gpus=2).values())
+    findings = probe(load_plugins(simulated_gpus=2))
     assert "version mismatch" in findings.problems["nvidia"]
     assert {name: len(cards) for name, cards in findings.cards.items()} == {"simulated": 2}
 
@@ -131,7 +132,7 @@ def test_a_hung_tool_is_given_up_on_and_killed(nvidia_smi, monkeypatch):
     nvidia_smi(then="exec sleep 600")
     with monkeypatch.context() as patch:
         patch.setattr(tools, "TIMEOUT_SECONDS", 0.2)
-        assert "gave no answer" in probe([NvidiaPlugin()]).problems["nvidia"]
+        assert "gave no answer" in probe({"nvidia": NvidiaPlugin()}).problems["nvidia"]
     hung = psutil.Process(tools._stuck["nvidia-smi"].pid)
     wait_for(lambda: hung.status() == psutil.STATUS_ZOMBIE)
     nvidia_smi(report())
@@ -143,10 +144,10 @@ def test_no_second_probe_starts_while_one_is_stuck_in_the_driver(nvidia_smi, mon
     monkeypatch.setattr(tools, "TIMEOUT_SECONDS", 0.2)
     # Only a driver can make a process outlive KILL, so here the signal is withheld.
     monkeypatch.setattr("subprocess.Popen.kill", lambda process: None)
-    probe([NvidiaPlugin()])
+    probe({"nvidia": NvidiaPlugin()})
     stuck = tools._stuck["nvidia-smi"]
     try:
-        assert "still stuck" in probe([NvidiaPlugin()]).problems["nvidia"]
+        assert "still stuck" in probe({"nvidia": NvidiaPlugin()}).problems["nvidia"]
     finally:
         os.kill(stuck.pid, 9)
         stuck.wait()

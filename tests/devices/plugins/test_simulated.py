@@ -1,4 +1,4 @@
-from devices.plugins import load_plugins
+from devices.plugins.registry import load_plugins
 from devices.plugins.simulated import SimulatedPlugin
 
 
