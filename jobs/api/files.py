@@ -1,19 +1,24 @@
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.core.exceptions import TooManyFilesSent
+from django.db.models import QuerySet
 from django.http import HttpRequest
+from django_filters.rest_framework import CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema
 from rest_framework import status
 from rest_framework.exceptions import ParseError
+from rest_framework.generics import ListAPIView
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from jobs.access import signed_in
 from jobs.api.errors import require_length
+from jobs.api.paging import NewestFirst
 from jobs.api.serializers import UploadSerializer
 from jobs.errors import Invalid
+from jobs.models import Upload
 from jobs.uploads import LimitedUploadHandler, store_upload
 
 FORM = {
@@ -23,8 +28,32 @@ FORM = {
 }
 
 
-class FilesView(APIView):
+class UploadFilter(FilterSet):
+    sha256 = CharFilter(lookup_expr="iexact")
+    name = CharFilter(strip=False)
+
+
+class NewestUploadsFirst(NewestFirst):
+    ordering = "-created_at"  # An upload's id is random.
+
+    def is_position(self, position: str) -> bool:
+        try:
+            return datetime.fromisoformat(position).utcoffset() == timedelta(0)
+        except ValueError:
+            return False
+
+
+class FilesView(ListAPIView[Upload]):
+    """Your own uploads. Ask by `sha256` and `name` to learn whether a file needs uploading."""
+
+    queryset = Upload.objects.none()
+    serializer_class = UploadSerializer
+    pagination_class = NewestUploadsFirst
+    filterset_class = UploadFilter
     parser_classes = [MultiPartParser]
+
+    def get_queryset(self) -> QuerySet[Upload]:
+        return Upload.objects.filter(owner=signed_in(self.request))
 
     def initialize_request(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Request:
         request.upload_handlers = [LimitedUploadHandler(request)]

@@ -26,9 +26,12 @@ class Paging(CursorPagination):
     def decode_cursor(self, request: Request) -> Cursor | None:
         with suppress(NotFound):
             cursor = super().decode_cursor(request)
-            if not cursor or re.fullmatch(r"[0-9]{1,18}", str(cursor.position or 0)):
+            if not cursor or cursor.position is None or self.is_position(str(cursor.position)):
                 return cursor
         raise Invalid.of("cursor", "Use the `next` address of the page before, unchanged.")
+
+    def is_position(self, position: str) -> bool:
+        return bool(re.fullmatch(r"[0-9]{1,18}", position))
 
     def get_paginated_response(self, data: Any) -> Response:
         return Response({"next": self.get_next_link(), "results": data})

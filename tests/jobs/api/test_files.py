@@ -98,3 +98,22 @@ def test_a_broken_off_request_stores_nothing(api, boundary):
     response = api.generic("POST", FILES, body, f"multipart/form-data{boundary}")
     assert (response.status_code, list(response.json())) == (400, ["file"])
     assert not Upload.objects.exists()
+
+
+def test_an_upload_is_found_by_hash_and_name_and_only_by_its_owner(api, api_as, teammate, admin):
+    wanted = upload(api, "a.py", b"1").json()
+    upload(api, "b.py", b"1"), upload(api, "a.py", b"2")
+    submit_with(api, wanted["uri"])
+    query = {"sha256": wanted["sha256"].upper(), "name": "a.py"}
+    assert api.get(FILES, query).json() == {"next": None, "results": [wanted]}
+    for other in (teammate, admin):
+        assert api_as(other).get(FILES, query).json()["results"] == []
+
+
+def test_uploads_are_paged_newest_first(api):
+    for name in "abc":
+        upload(api, name, b"1")
+    first = api.get(FILES, {"limit": 2}).json()
+    found = first["results"] + api.get(first["next"]).json()["results"]
+    assert [entry["name"] for entry in found] == ["c", "b", "a"]
+    assert api.get(FILES, {"cursor": "cD14"}).status_code == 400  # p=x
