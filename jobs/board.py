@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 
 from devices import yarn
 from devices.models import Cluster, Device, Node
-from jobs.models import Allocation, Attempt, Job, OutsideApplication
+from jobs.models import Allocation, Attempt, Job, OutsideApplication, Team
 from jobs.spec import GPU
 
 UNKNOWN_USER = "(not known yet)"
@@ -75,6 +75,11 @@ class ClusterBoard:
     @property
     def free_gpus(self) -> int:
         return sum(node.free for node in self.nodes)
+
+
+def names_applications(viewer: User) -> bool:
+    """Nobody knows whose team an outside application belongs to; finding out is a lead's work."""
+    return viewer.is_superuser or Team.objects.managed_by(viewer).exists()
 
 
 def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:

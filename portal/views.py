@@ -35,7 +35,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     context = {
         "clusters": clusters,
         "free_gpus": sum(cluster.free_gpus for cluster in clusters),
-        "gpus": sum(len(cluster.gpus) for cluster in clusters),
+        "gpus": sum(cluster.gpu_count for cluster in clusters),
         "running": jobs.unfinished().filter(state=State.RUNNING).count(),
         "waiting": jobs.unfinished().filter(state__in=WAITING_STATES).count(),
         "week": usage_report(allocations, today - timedelta(days=6), today, "team"),

@@ -1,0 +1,82 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from devices import yarn
+from devices.inventory import record_cards
+from devices.models import Cluster, Device, Node
+from devices.plugins.base import Card
+from devices.yarn.facts import Facts
+from devices.yarn.queues import Queue
+from devices.yarn.resource_manager import Scheduler
+from jobs.models import OutsideApplication
+
+APPLICATION = "application_1700000000000_0007"
+
+
+@pytest.fixture
+def cluster(db):
+    now = timezone.now()
+    queue = Queue("research", "root.research", "RUNNING", 60, 100, {yarn.GPU: 4}, {}, 2, (), 0)
+    scheduler = Scheduler("capacity", {yarn.GPU: 8}, 0)
+    facts = Facts(version="3.4.1", scheduler=scheduler, scheduler_read_at=0, queues=[queue])
+    cluster = Cluster.objects.create(
+        name="hadoop", engine="yarn", polled_at=now, facts=facts.model_dump(mode="json")
+    )
+    listed = Node.objects.create(
+        cluster=cluster, name="listed", total={yarn.GPU: 2}, used={yarn.GPU: 1}, labels=["fast"]
+    )
+    record_cards(listed, "yarn", [Card(f"GPU-{n}", "Tesla T4", index=n) for n in range(2)])
+    Device.objects.filter(uuid="GPU-0").update(application=APPLICATION)
+    Node.objects.create(cluster=cluster, name="counted", total={yarn.GPU: 8}, used={yarn.GPU: 3})
+    OutsideApplication.objects.create(
+        cluster=cluster,
+        application=APPLICATION,
+        name="secret-etl",
+        user_name="hadoop-hana",
+        queue="research",
+        gpus=4,
+        started_at=now,
+        charged_until=now,
+    )
+    return cluster
+
+
+@pytest.mark.parametrize("path", ["/", "/devices/"])
+def test_gpus_that_yarn_only_counts_are_in_the_totals(cluster, visit, owner, path):
+    page = visit(owner, path).context
+    assert (page["free_gpus"], page["gpus"]) == (6, 10)
+
+
+@pytest.mark.parametrize(("who", "named"), [("owner", False), ("lead", True), ("admin", True)])
+def test_only_leads_and_admins_see_an_outside_applications_name(
+    request, cluster, visit, who, named
+):
+    text = visit(request.getfixturevalue(who), "/devices/").text
+    assert "hadoop-hana" in text
+    assert APPLICATION in text
+    assert ("secret-etl" in text) == named
+
+
+def test_the_board_shows_queues_labels_and_a_nodes_trouble(cluster, visit, owner):
+    Node.objects.filter(name="listed").update(devices_problem="It refused the connection.")
+    text = visit(owner, "/devices/").text
+    for words in ("Queues of hadoop", "60%", ">fast<", "It refused the connection."):
+        assert words in text
+
+
+@pytest.mark.parametrize("path", ["/", "/devices/"])
+def test_a_silent_cluster_says_how_old_its_data_is(cluster, visit, owner, path):
+    assert "was last read" not in visit(owner, path).text
+    Cluster.objects.update(polled_at=timezone.now() - timedelta(minutes=7), problem="No answer.")
+    text = visit(owner, path).text
+    assert "7m ago" in text
+    assert "No answer." in text
+
+
+@pytest.mark.parametrize("path", ["/", "/devices/"])
+def test_a_cluster_of_stand_ins_is_labelled(cluster, visit, owner, path):
+    assert ">simulated<" not in visit(owner, path).text
+    Cluster.objects.update(has_simulated_devices=True)
+    assert ">simulated<" in visit(owner, path).text
