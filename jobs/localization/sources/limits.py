@@ -1,0 +1,34 @@
+"""Keeps remote sources to their `Rules`, in the same words for all of them."""
+
+import time
+
+from jobs.localization.archives import LocalizationError
+from jobs.localization.sources.base import Rules
+
+# A server that says nothing for this long is given up on, however far away the deadline is.
+SILENCE_SECONDS = 120
+
+
+def seconds_left(rules: Rules, source: object) -> float:
+    left = rules.deadline - time.monotonic()
+    if left <= 0:
+        raise LocalizationError(
+            f"Fetching {source} ran past the time limit. Try again, or ask an admin to raise it."
+        )
+    return left
+
+
+def check_size(size: int, rules: Rules, source: object) -> None:
+    if size > rules.max_bytes:
+        raise LocalizationError(
+            f"{source} is larger than the limit of {rules.max_bytes:,} bytes. "
+            "Split it, or ask an admin to raise the limit."
+        )
+
+
+def check_members(count: int, rules: Rules, source: object) -> None:
+    if count > rules.max_members:
+        raise LocalizationError(
+            f"{source} has more than the limit of {rules.max_members:,} files. "
+            "Split it, or ask an admin to raise the limit."
+        )
