@@ -98,20 +98,26 @@ class JobForm(SpecForm):
     retries = _line("Retries", "0")
     grace_period = _line("Grace period", "30s", "From TERM to KILL.")
     gpu_model = _line("GPU model", "Any")
+    queue = _line("Queue", "The default")
+    priority = _line("Priority", "0")
+    node_label = _line("Node label", "Any node")
+    image = _line("Docker image", "None")
     env = _code("Variables", 2, "LR=0.1", "One NAME=value on each line.")
 
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(owner, data)
         environments = Environment.objects.exclude(name__iexact=DEFAULT_ENVIRONMENT)
         teams = [*Team.objects.of(owner), *Team.objects.visible_to(owner)]
+        clusters = open_clusters()
+        self.offers_yarn = any(cluster.is_yarn for cluster in clusters)
         options = {
             "environment": [DEFAULT_ENVIRONMENT, *map(str, environments)],
-            "cluster": list(map(str, open_clusters())),
+            "cluster": list(map(str, clusters)),
             "team": [""] * (not Team.objects.of(owner)) + list(dict.fromkeys(map(str, teams))),
         }
         for field, names in options.items():
             self.fields[field].widget.choices = [(name, name or "No team") for name in names]
-        for field in ("gpus", "cpus", "workers", "retries"):
+        for field in ("gpus", "cpus", "workers", "retries", "priority"):
             self.fields[field].widget.attrs["inputmode"] = "numeric"
 
     def spec_data(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from devices.errors import NotFound
 from jobs.engines.folder import AttemptFolder
-from jobs.lifecycle.launches import engine_for
+from jobs.lifecycle.engines import engine_for
 from jobs.models import Job
 
 MAX_MATCHES = 200

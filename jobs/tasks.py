@@ -2,6 +2,7 @@
 
 from celery import shared_task
 
+from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import following, placement, steps, sweep
 
 shared_task(name="jobs.prepare")(steps.prepare)
@@ -13,3 +14,4 @@ shared_task(name="jobs.follow_yarn")(following.follow_yarn)
 shared_task(name="jobs.follow")(following.follow)
 shared_task(name="jobs.meter_yarn")(following.meter_yarn)
 shared_task(name="jobs.meter")(following.meter_cluster)
+shared_task(name="jobs.trim_cache")(trim_local_cache)

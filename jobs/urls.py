@@ -1,6 +1,6 @@
 from django.urls import path
 
-from jobs.views import devices, job, job_list, new_job, site_settings, usage
+from jobs.views import clusters, devices, job, job_list, new_job, site_settings, usage
 
 urlpatterns = [
     path("jobs/", job_list.job_list, name="jobs"),
@@ -13,4 +13,7 @@ urlpatterns = [
     path("devices/", devices.devices, name="devices"),
     path("usage/", usage.usage, name="usage"),
     path("settings/", site_settings.site_settings, name="settings"),
+    path("settings/clusters/new/", clusters.cluster_page, name="new-cluster"),
+    path("settings/clusters/<int:cluster_id>/", clusters.cluster_page, name="cluster"),
+    path("settings/clusters/<int:cluster_id>/checks/", clusters.checks, name="check-cluster"),
 ]

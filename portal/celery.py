@@ -24,6 +24,7 @@ schedule = {
     "poll-yarn": _every(5, "devices.poll_yarn", "fast"),
     "follow-yarn": _every(2, "jobs.follow_yarn", "fast"),
     "meter-yarn": _every(10, "jobs.meter_yarn", "fast"),
+    "trim-cache": _every(60, "jobs.trim_cache", "slow"),
     "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),
     "heartbeat-slow": _every(10, "portal.heartbeat", "slow", "slow"),
 }

@@ -12,7 +12,7 @@ from kombu.exceptions import OperationalError
 from devices.inventory import poll_local
 from devices.models import Cluster
 from jobs.engines.local.bubblewrap import Unconfined
-from jobs.lifecycle.launches import local_confinement, local_engine
+from jobs.lifecycle.engines import local_confinement, local_engine
 from jobs.lifecycle.placement import local_node
 from jobs.spec import GPU
 from portal.accounts.services import invite_first_admin, site_url

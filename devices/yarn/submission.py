@@ -23,6 +23,8 @@ class LocalFile:
     """The file's modification time in milliseconds, which has to match exactly."""
     type: Literal["FILE", "ARCHIVE"] = "FILE"
     visibility: Literal["APPLICATION", "PRIVATE", "PUBLIC"] = "APPLICATION"
+    version: str = ""
+    """Nodes keep a copy for each. A folder needs one: its time misses changes deep within."""
 
     def __post_init__(self) -> None:
         # The NodeManager writes both names into a shell script, unescaped.

@@ -33,7 +33,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     def get_queryset(self) -> JobQuerySet:
         jobs = Job.objects.visible_to(signed_in(self.request))
         return jobs.select_related("owner", "team", "cluster").prefetch_related(
-            "attempts__tasks", "events"
+            "attempts__tasks", "events", "files"
         )
 
     @extend_schema(

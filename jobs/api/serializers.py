@@ -5,7 +5,7 @@ from rest_framework.request import Request
 
 from devices.models import Node
 from jobs.board import Holder, Slot
-from jobs.models import Attempt, Event, Job, Task, Upload
+from jobs.models import Attempt, Event, Job, JobFile, Task, Upload
 from jobs.usage.report import Report, Row
 
 
@@ -48,6 +48,18 @@ class EventSerializer(serializers.ModelSerializer[Event]):
         fields = ["at", "state", "reason", "message"]
 
 
+class JobFileSerializer(serializers.ModelSerializer[JobFile]):
+    state = serializers.CharField(help_text=", ".join(JobFile.State.values))
+    commit = TextOrNull()
+
+    class Meta:
+        model = JobFile
+        fields = [
+            *("source", "target", "writable", "name", "state", "size", "fetched"),
+            *("cached", "in_place", "commit"),
+        ]
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     url = serializers.HyperlinkedIdentityField("job", lookup_url_kwarg="job_id")
     owner = serializers.CharField()
@@ -60,6 +72,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     waiting = TextOrNull()
     diagnosis = serializers.DictField(allow_null=True, help_text="Null: logs are not analysed.")
     attempts = AttemptSerializer(many=True)
+    files = JobFileSerializer(many=True)
     events = EventSerializer(many=True)
 
     class Meta:
@@ -67,7 +80,8 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "url", "name", "owner", "team", "cluster", "simulated", "gpus"),
             *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
-            *("stale_since", "created_at", "started_at", "ended_at", "spec", "attempts", "events"),
+            *("stale_since", "created_at", "started_at", "ended_at", "spec", "files"),
+            *("attempts", "events"),
         ]
 
 

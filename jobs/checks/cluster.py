@@ -12,7 +12,7 @@ from devices.yarn_inventory import poll_cluster, read_node, record_node_devices
 from jobs.checks.finding import Finding
 from jobs.checks.trial import try_a_job
 from jobs.engines.yarn.connection import Connection
-from jobs.lifecycle.launches import yarn_engine
+from jobs.lifecycle.engines import yarn_engine
 
 CALCULATOR = "yarn.scheduler.capacity.resource-calculator"
 SUBMISSIONS = "yarn.webapp.enable-rest-app-submissions"

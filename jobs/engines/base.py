@@ -3,14 +3,15 @@
 Engines raise `Unreachable` for "try later" and `Refused` for "give up". Times are Unix seconds.
 """
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jobs.engines.folder import AttemptFolder
+from jobs.localization.entries import Entry
 from jobs.localization.unpacking import Limits
-from jobs.localization.workspace import Entry
 
 Moment = Annotated[float, Field(ge=0, le=1e11)]
 
@@ -41,7 +42,10 @@ class Launch:
     user_id: int
     tasks: list[TaskLaunch]
     limits: Limits
+    # These three are only for `prepare`.
     files: list[Entry] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)  # For reading the `shared` ones.
+    progress: Callable[[int, str], None] = lambda entry, step: None
     variables: dict[str, str] = field(default_factory=dict)
     environment: str | None = None
     time_limit_seconds: int | None = None
@@ -58,7 +62,6 @@ class Launch:
         limits = ("time_limit_seconds", "grace_seconds")
         return {name: getattr(self, name) for name in shared + limits} | {
             "tasks": [asdict(task) for task in self.tasks],
-            "read_only": [entry.destination for entry in self.files if not entry.writable],
         }
 
 

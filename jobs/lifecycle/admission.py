@@ -1,20 +1,19 @@
 """Decides at submission whether a job could ever run, and says why not."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
 
 from devices.models import Cluster
 from jobs.errors import Invalid
+from jobs.files.admission import admit_files
 from jobs.hadoop_users import hadoop_user_of
-from jobs.lifecycle.launches import file_entry
+from jobs.lifecycle.engines import local_engine
 from jobs.lifecycle.placement import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
-from jobs.models import Environment, Team, Upload
+from jobs.models import Environment, JobFile, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
-from jobs.models.upload import SCHEME
-from jobs.spec import FileEntry, JobSpec
+from jobs.spec import JobSpec
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Admission:
     team: Team | None
     cluster: Cluster
     environment: Environment | None
+    files: list[JobFile]
     uploads: list[Upload]
     hadoop_user: str
 
@@ -29,14 +29,17 @@ class Admission:
 def admit(owner: User, spec: JobSpec) -> Admission:
     """Resolve the spec's names for this user, or raise `Invalid`."""
     cluster = _cluster(spec.cluster)
+    team = _team(owner, spec.team)
+    can_mount = bool(spec.files and (spec.image if cluster.is_yarn else local_engine().confinement))
+    files, uploads = admit_files(spec, owner, team, cluster, can_mount=can_mount)
     admission = Admission(
-        team=_team(owner, spec.team),
+        team=team,
         cluster=cluster,
         hadoop_user=hadoop_user_of(owner, cluster) if cluster.is_yarn else "",
         environment=_environment(spec.environment),
-        uploads=[_upload(owner, entry, index) for index, entry in enumerate(spec.files)],
+        files=files,
+        uploads=uploads,
     )
-    _check_targets(spec, admission.uploads)
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
     if spec.execution != "guaranteed":
         refusals["execution"] = "This version runs only `guaranteed` jobs."
@@ -84,24 +87,3 @@ def _environment(name: str | None) -> Environment | None:
     raise Invalid.of(
         "environment", f"There is no environment named {name}. Choose from: {', '.join(names)}."
     )
-
-
-def _upload(owner: User, entry: FileEntry, index: int) -> Upload:
-    if not entry.source.lower().startswith(SCHEME):
-        problem = f"{entry.source} is not an upload. Upload the file and use its {SCHEME} address."
-    elif entry.target.startswith("/"):
-        problem = f"{entry.target} is absolute. Use a target in the work folder, such as ./data."
-    elif upload := Upload.objects.visible_to(owner).at(entry.source):
-        return upload
-    else:
-        problem = f"There is no {entry.source} that you may use. Upload the file again."
-    raise Invalid.of(f"files.{index}", problem)
-
-
-def _check_targets(spec: JobSpec, uploads: list[Upload]) -> None:
-    places = Counter(
-        file_entry(*pair).destination for pair in zip(spec.files, uploads, strict=True)
-    )
-    for place, count in places.items():
-        if count > 1 and place != ".":
-            raise Invalid.of("files", f"Two entries go to {place}. Give one another target.")

@@ -17,8 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def nudge_prepare(job: Job) -> None:
-    size = sum(upload.size for upload in job.uploads.all()) * len(job.parsed_spec.tasks())
-    quick = job.cluster.is_local and size <= QUICK_TO_UNPACK_BYTES
+    # Only an upload's size is known at submission, and only an upload needs no fetching.
+    sizes = [file.size if file.digest else None for file in job.files.filter(in_place=False)]
+    size = sum(filter(None, sizes)) * len(job.parsed_spec.tasks())
+    quick = job.cluster.is_local and None not in sizes and size <= QUICK_TO_UNPACK_BYTES
     _on_commit("jobs.prepare", FAST if quick else SLOW, job.pk)
 
 

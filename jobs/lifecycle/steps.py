@@ -1,34 +1,46 @@
 """The steps that call an engine."""
 
 import logging
+import threading
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from django.utils import timezone
 
 from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
 from jobs.engines.base import Engine, Failure
+from jobs.files.fetching import fetch_files, groups_of, note_progress
+from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
-from jobs.lifecycle.launches import engine_for, handle_of, launch_of
+from jobs.lifecycle.engines import engine_for
+from jobs.lifecycle.launches import handle_of, launch_of
 from jobs.lifecycle.nudges import nudge_advance, nudge_placement
 from jobs.lifecycle.recording import record
 from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
-from jobs.models import Attempt, Job, Reason, State
+from jobs.models import Attempt, Job, JobFile, Reason, State
 from jobs.models.job import JobQuerySet
 
 log = logging.getLogger(__name__)
+
+# Half of a worker's threads, so that long downloads leave it able to follow clusters.
+_preparing = threading.Semaphore(8)
 
 
 def prepare(job_id: int) -> None:
     """Put a waiting attempt's files in place. It holds no device meanwhile."""
     attempt = Attempt.objects.filter(job=job_id, prepared_at=None, ended_at=None).first()
-    if not attempt:
+    if not attempt or not _preparing.acquire(blocking=False):
         return
-    with lock(f"files-{attempt.pk}", wait=False) as held:
-        if held:
-            _prepare(job_id, attempt)
+    try:
+        with lock(f"files-{attempt.pk}", wait=False) as held:
+            if held:
+                _prepare(job_id, attempt)
+    finally:
+        _preparing.release()
 
 
 def _prepare(job_id: int, attempt: Attempt) -> None:
@@ -43,16 +55,22 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
                 task.save(update_fields=["cpus", "memory_mib"])
     failure = None
     try:
-        engine_for(job).prepare(launch_of(job, attempt))
+        files, groups, progress = fetch_files(job), groups_of(job), partial(note_progress, job)
+        launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
+        engine_for(job).prepare(launch)
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
     except (LocalizationError, Refused, OSError) as error:
         failure = Failure(Reason.LOCALIZATION, str(error))
+        job.files.exclude(state=JobFile.State.WAITING).update(state=JobFile.State.WAITING)
+        if isinstance(error, LocalizationError) and error.entry is not None:
+            job.files.filter(index=error.entry).update(state=JobFile.State.FAILED)
     with states.changing(job_id) as job:
         if job.ended_at:  # Cancelled meanwhile.
             return
         if failure:
             return states.end_attempt(job, attempt, failure)
+        job.files.update(state=JobFile.State.READY)
         _stamp(attempt, prepared_at=timezone.now())
         states.move(job, State.SCHEDULED, waiting="Looking for room.", stale_since=None, details="")
         if job.cluster.is_yarn:
@@ -105,6 +123,8 @@ def tidy(attempt_id: int) -> None:
             return
         try:
             engine_for(job).tidy(attempt.folder)
+            if job.cluster.is_yarn and job.files.exists():
+                trim_hdfs_cache(job)
         except Unreachable:
             return
         except (Refused, OSError) as error:

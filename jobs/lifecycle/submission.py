@@ -7,7 +7,7 @@ from django.db import transaction
 from jobs.lifecycle import states
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.nudges import nudge_advance
-from jobs.models import Job, State
+from jobs.models import Job, JobFile, State
 from jobs.spec import JobSpec
 
 
@@ -25,6 +25,9 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
             gpus=sum(task.resources.gpus for task in spec.tasks()),
         )
         job.uploads.set(admission.uploads)
+        for file in admission.files:
+            file.job = job
+        JobFile.objects.bulk_create(admission.files)
         job.events.create(state=State.QUEUED, at=job.created_at)
         states.begin_attempt(job, 1)
     return job

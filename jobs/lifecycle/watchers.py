@@ -7,7 +7,7 @@ worker; the next sweep finds the jobs again and starts new ones.
 import threading
 
 from jobs.engines.base import Handle, Observation
-from jobs.lifecycle.launches import local_engine
+from jobs.lifecycle.engines import local_engine
 from jobs.lifecycle.nudges import FAST, send
 from jobs.models import Job
 

@@ -1,25 +1,37 @@
 """Reads zip and tar files as one kind of thing: a stream of members."""
 
+from __future__ import annotations
+
 import errno
 import lzma
 import stat
+import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Iterator, Literal
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+ZSTD_SUFFIXES = (".tar.zst", ".tar.zstd", ".tzst")
+SUFFIXES = (
+    *(".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz"),
+    *ZSTD_SUFFIXES,
+)
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
+    *(EOFError, NotImplementedError, ValueError, OverflowError, OSError),
+)
 CHUNK_BYTES = 1 << 20
 MAX_LINK_BYTES = 4096
 
 
 class LocalizationError(Exception):
     """A file cannot be put in place. The message names it and says why."""
+
+    entry: int | None = None  # Its place in the job's `files`, once that is known.
 
 
 @dataclass(frozen=True)
@@ -32,22 +44,48 @@ class Member:
     content: IO[bytes] | None = None  # Readable until the next member is asked for.
 
 
+def archive_suffix(name: str) -> str:
+    return next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
+
+
 def is_archive(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return bool(archive_suffix(name))
+
+
+class _Header(tarfile.TarInfo):
+    __slots__ = ()
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        # tarfile reads these into memory whole, however large they claim to be.
+        if self.type in b"xXgLK" and self.size > CHUNK_BYTES:
+            raise tarfile.ReadError("a header is far too long")
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 @contextmanager
-def open_archive(path: Path, name: str) -> Iterator[Iterator[Member]]:
+def open_archive(path: Path, name: str, suffix: str = "") -> Iterator[Iterator[Member]]:
     """Damage, wherever in the `with` block it comes to light, is a LocalizationError."""
-    damage = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
+    damage: tuple[type[Exception], ...] = DAMAGE
+    suffix = suffix or archive_suffix(name)
     try:
-        if name.lower().endswith(".zip"):
-            with zipfile.ZipFile(path) as zip_file:
-                yield _zip_members(zip_file, name)
-        else:
-            with tarfile.open(path) as tar_file:
-                yield _tar_members(tar_file)
-    except (*damage, NotImplementedError, ValueError, OverflowError, OSError) as error:
+        with ExitStack() as stack:
+            if suffix == ".zip":
+                yield _zip_members(stack.enter_context(zipfile.ZipFile(path)), name)
+                return
+            content: Any = stack.enter_context(path.open("rb", buffering=CHUNK_BYTES // 4))
+            if suffix in ZSTD_SUFFIXES:
+                # Not at the top: a YARN node has neither module, and is sent no such archive.
+                if sys.version_info >= (3, 14):
+                    from compression import zstd
+                else:
+                    from backports import zstd
+                damage += (zstd.ZstdError,)
+                long: dict[int, int] = {
+                    zstd.DecompressionParameter.window_log_max: 30
+                }  # zstd --long=30
+                content = stack.enter_context(zstd.open(content, options=long))
+            yield _tar_members(stack.enter_context(tarfile.open(fileobj=content, tarinfo=_Header)))
+    except damage as error:
         # To gzip and bz2, damage is an OSError without a number; a zip's leads to a bad seek.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise

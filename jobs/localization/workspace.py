@@ -1,95 +1,103 @@
-"""Builds a task's work folder from the job's file entries."""
+"""Builds a task's work folder from the job's entries. It runs in the portal and on YARN's nodes."""
+
+from __future__ import annotations
 
 import os
 import shutil
-import stat
 import subprocess
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Iterator, Sequence
 
-from jobs.localization.archives import LocalizationError, is_archive
-from jobs.localization.unpacking import Limits, check_links, unpack, write_file
+from jobs.localization.archives import LocalizationError
+from jobs.localization.entries import Entry, blaming, is_real_folder, materialize
+from jobs.localization.unpacking import Limits
 
-
-@dataclass(frozen=True)
-class Entry:
-    path: Path
-    name: str
-    target: str
-    writable: bool
-    unpack: bool = True
-
-    @property
-    def is_folder(self) -> bool:
-        return self.unpack and is_archive(self.name)
-
-    @property
-    def destination(self) -> str:
-        """Relative to the work folder. A single file keeps its name under the target `.`."""
-        return self.name if self.target == "." and not self.is_folder else self.target
+PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
 
 
-def build_work_folder(entries: Sequence[Entry], work: Path, limits: Limits) -> None:
-    """Replace whatever an interrupted run left at `work`."""
-    staging = work.with_name("staging")
+def build_work_folder(
+    entries: Sequence[Entry], work: Path, limits: Limits, attachable: Sequence[Entry] = ()
+) -> list[Entry]:
+    """Replace whatever an interrupted run left at `work`.
+
+    Those of `attachable` that need not merge with other entries are not copied but returned.
+    Their place is vacant and its parents are real folders, ready for a mount or a link.
+    """
     remove_tree(work)
     work.mkdir(parents=True)
+    alone = [entry for entry in attachable if not any(_holds(entry, other) for other in entries)]
     for entry in entries:
+        if entry not in alone:
+            _copy(entry, work, limits)
+    attached = []
+    for entry in alone:
+        with blaming(entry):
+            is_vacant = _vacate(work, entry)
+        if is_vacant:
+            attached.append(entry)
+        else:
+            _copy(entry, work, limits)
+    return attached
+
+
+def _holds(outer: Entry, inner: Entry) -> bool:
+    within = Path(inner.destination)
+    return outer != inner and Path(outer.destination) in (within, *within.parents)
+
+
+def _copy(entry: Entry, work: Path, limits: Limits) -> None:
+    staging = work.with_name("staging")
+    with blaming(entry):
+        if entry.form == "shared":
+            raise LocalizationError(
+                f"{entry.name} is used in place, so it cannot share {entry.destination} with "
+                "other files. Give it a target of its own."
+            )
         remove_tree(staging)
         staging.mkdir()
         try:
-            _merge(_stage(entry, staging / "item", limits), work, Path(entry.destination), entry)
-        except OSError as error:
-            path = str(error.filename2 or error.filename or "").rpartition("/item/")[2]
-            raise LocalizationError(
-                f"{entry.name} could not be put in place: {error.strerror} ({Path(path).name})."
-            ) from None
-    remove_tree(staging)
+            materialize(entry, staging / "content", limits, writable=entry.writable)
+            _merge(staging / "content", work, Path(entry.destination), entry)
+        finally:
+            remove_tree(staging)
 
 
-def _stage(entry: Entry, item: Path, limits: Limits) -> Path:
-    if entry.is_folder:
-        unpack(entry.path, entry.name, item, limits)
-        top = list(item.iterdir())
-        if entry.target == "." and len(top) == 1 and _is_real_folder(top[0]):
-            item = top[0]
-        check_links(item, entry.name)
-    else:
-        with entry.path.open("rb") as content:
-            write_file(content, item)
-    if not entry.writable:
-        # Confinement mounts it read-only as well. Folders stay open for other entries to join.
-        for path in everything_in(item):
-            if stat.S_ISREG(mode := path.lstat().st_mode):
-                path.chmod(mode & 0o555)
-    return item
+def _vacate(work: Path, entry: Entry) -> bool:
+    """Projects often hold an empty `data` folder, with a file that makes git keep it."""
+    _make_parents(work, Path(entry.destination), entry)
+    place = work / entry.destination
+    if is_real_folder(place) and entry.form != "file" and set(os.listdir(place)) <= PLACEHOLDERS:
+        remove_tree(place)
+    return not os.path.lexists(place)
+
+
+def _make_parents(work: Path, relative: Path, entry: Entry) -> None:
+    for parent in reversed(relative.parents):
+        if not os.path.lexists(work / parent):
+            (work / parent).mkdir()
+        elif not is_real_folder(work / parent):
+            raise _clash(entry, parent)
 
 
 def _merge(source: Path, work: Path, relative: Path, entry: Entry) -> None:
     """Move `source` to `work / relative`. Folders merge; nothing is replaced or followed."""
-    clash = LocalizationError(
-        f"{entry.name} would replace {relative}, which another entry of `files` provides. "
-        "Give one of them another target."
-    )
-    for parent in reversed(relative.parents):
-        if not os.path.lexists(work / parent):
-            (work / parent).mkdir()
-        elif not _is_real_folder(work / parent):
-            raise clash
+    _make_parents(work, relative, entry)
     target = work / relative
     if not os.path.lexists(target):
         source.rename(target)
-    elif _is_real_folder(source) and _is_real_folder(target):
+    elif is_real_folder(source) and is_real_folder(target):
         for child in list(source.iterdir()):
             _merge(child, work, relative / child.name, entry)
     else:
-        raise clash
+        raise _clash(entry, relative)
 
 
-def _is_real_folder(path: Path) -> bool:
-    return stat.S_ISDIR(path.lstat().st_mode)
+def _clash(entry: Entry, relative: Path) -> LocalizationError:
+    return LocalizationError(
+        f"{entry.name} would replace {relative}, which another entry of `files` provides. "
+        "Give one of them another target."
+    )
 
 
 def everything_in(root: Path) -> Iterator[Path]:
@@ -105,7 +113,7 @@ def remove_tree(root: Path) -> None:
         shutil.rmtree(root, ignore_errors=True)
     if not os.path.lexists(root):
         return
-    if _is_real_folder(root):
+    if is_real_folder(root):
         subprocess.run(["chmod", "-R", "u+rwX", "--", root], capture_output=True)
     removal = subprocess.run(["rm", "-rf", "--", root], capture_output=True)
     if removal.returncode:

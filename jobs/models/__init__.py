@@ -1,3 +1,4 @@
+from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation
@@ -10,11 +11,14 @@ __all__ = [
     "Attempt",
     "Environment",
     "Event",
+    "Fetch",
     "HadoopUser",
     "Job",
+    "JobFile",
     "Membership",
     "OutsideApplication",
     "Reason",
+    "ServerFolder",
     "State",
     "Task",
     "Team",

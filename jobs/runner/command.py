@@ -18,6 +18,7 @@ class Command(NamedTuple):
     shell: list[str]
     variables: dict[str, str]
     folder: str
+    identities: dict[str, list[int]]  # The device and inode that each of these paths must have.
 
 
 def build_command(host: Host, own_variables: dict[str, str]) -> Command:
@@ -37,7 +38,10 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             host.confinement,
             mounts=[(environment, seen_at, False), *_task_mounts(host)],
             device_files=task["device_files"],
+            groups=task["groups"],
         )
+        for mount in task["mounts"]:
+            _check_hides_nothing(mount["target"], [*host.confinement["readable"], seen_at])
         environment = seen_at
     else:
         scratch, outputs = host.scratch, host.outputs
@@ -65,7 +69,15 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         if os.path.exists(os.path.join(launch["environment"], mark)):
             variables[name] = environment
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
-    return Command(supervisor, shell, variables, f"{scratch}/work")
+    identities = {m["target"]: m["identity"] for m in task.get("mounts", []) if "identity" in m}
+    return Command(supervisor, shell, variables, f"{scratch}/work", identities)
+
+
+def _check_hides_nothing(target: str, needed: list[str]) -> None:
+    for path in needed:
+        if os.path.commonpath([target, path]) in (target, path):
+            problem = f"The target {target} overlaps {path}, which the task needs. Choose another."
+            raise LaunchError(problem, "localization")
 
 
 def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
@@ -76,15 +88,14 @@ def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
     entry = f"{host.launch['user']}:x:{uid}:{uid}::{root}/home:/bin/bash"
     _write(passwd, f"{entry}\nroot:x:0:0::/root:/bin/bash\n")
     writable = {"work": True, "home": True, SCRIPT: False}
-    writable.update({f"work/{target}": False for target in host.launch["read_only"]})
-    if writable.pop("work/.", None) is not None:
-        writable["work"] = False
+    task = host.launch["tasks"][host.index]
     return [
         *((f"{host.scratch}/{name}", f"{root}/{name}", flag) for name, flag in writable.items()),
         (host.launch["cache"], f"{root}/home/.cache", True),
         (host.outputs, f"{root}/{layout.OUTPUTS}", True),
         (passwd, "/etc/passwd", False),
-        *((path, path, False) for path in host.launch["tasks"][host.index]["device_mounts"]),
+        *((path, path, False) for path in task["device_mounts"]),
+        *((mount["source"], mount["target"], mount["writable"]) for mount in task["mounts"]),
     ]
 
 

@@ -8,6 +8,7 @@ from typing import Any, Iterable
 from jobs.runner.layout import CONFINED_ROOT
 
 SYSTEM_FOLDERS = ("/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+RESERVED_FOLDERS = (*SYSTEM_FOLDERS, "/libx32", "/proc", "/dev", "/run", CONFINED_ROOT)
 RUNNER = f"{CONFINED_ROOT}/run/jobs/runner"
 
 
@@ -17,6 +18,7 @@ def confine(
     *,
     mounts: Iterable[tuple[str, str, bool]] = (),
     device_files: Iterable[str] = (),
+    groups: Iterable[int] = (),
 ) -> list[str]:
     """Wrap a command. Each mount is (source, target, writable)."""
     arguments = [settings["program"], "--die-with-parent", "--as-pid-1"]
@@ -42,7 +44,8 @@ def confine(
     for path in present:
         arguments += ["--dev-bind", path, path]
     arguments += ["--remount-ro", "/", "--chdir", "/"]
-    return [*arguments, *_as_task_user(settings["uid"], present), *command]
+    groups = {*groups, *(os.stat(path).st_gid for path in present)} - {0}
+    return [*arguments, *_as_task_user(settings["uid"], groups), *command]
 
 
 def _system() -> list[str]:
@@ -62,15 +65,16 @@ def _system() -> list[str]:
     return arguments
 
 
-def _as_task_user(uid: int | None, device_files: list[str]) -> list[str]:
+def _as_task_user(uid: int | None, gids: set[int]) -> list[str]:
     if uid is None:
         return ["--unshare-user", "--"]
     # Root's user namespace would still write files as the host's root, so really change the uid.
-    groups = ",".join(map(str, {os.stat(path).st_gid for path in device_files} - {0}))
+    groups = ",".join(map(str, gids))
     arguments = ["--cap-drop", "ALL"]
     for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"):
         arguments += ["--cap-add", capability]
-    arguments += ["--", "setpriv", f"--reuid={uid}", f"--regid={uid}"]
+    # By its full path, since it starts as root and a job chooses some of what is mounted.
+    arguments += ["--", "/usr/bin/setpriv", f"--reuid={uid}", f"--regid={uid}"]
     arguments += [f"--groups={groups}" if groups else "--clear-groups"]
     return [*arguments, "--inh-caps=-all", "--bounding-set=-all", "--"]
 

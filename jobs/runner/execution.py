@@ -48,7 +48,7 @@ class Execution:
         )
         os.close(output)
         control.close()
-        request = marshal.dumps((command.shell, command.variables, command.folder))
+        request = marshal.dumps(tuple(command[1:]))
         self._send(b"%d\n%s" % (len(request), request))
 
     def stop(self, grace_seconds: float) -> None:

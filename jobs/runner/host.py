@@ -8,6 +8,10 @@ from typing import Any, Protocol
 class LaunchError(Exception):
     """The command could not be started. The message is shown on the job's page."""
 
+    def __init__(self, message: str, reason: str = "launch") -> None:
+        super().__init__(message)
+        self.reason = reason
+
 
 class Host(Protocol):
     launch: dict[str, Any]

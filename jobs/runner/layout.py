@@ -16,7 +16,6 @@ SCRATCH = "scratch"
 
 # Beside LAUNCH in a YARN container's own folder.
 SECRET = "secret"
-WORK_ARCHIVE = "work.tar.gz"
 
 # Where a confined task finds its folders.
 CONFINED_ROOT = "/gpuyard"

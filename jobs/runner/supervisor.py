@@ -33,7 +33,15 @@ def supervise(control: int) -> int:
             return
 
     with open(control, "rb", closefd=False) as stream:
-        arguments, variables, folder = marshal.loads(stream.read(int(stream.readline())))
+        arguments, variables, folder, identities = marshal.loads(
+            stream.read(int(stream.readline()))
+        )
+    for path, identity in identities.items():
+        if [os.stat(path).st_dev, os.stat(path).st_ino] != identity:
+            os.write(
+                2, f"gpuyard: the source of {path} was replaced since it was checked\n".encode()
+            )
+            return 1
     child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     # With a handler these do nothing but wake us, so `pkill python` in a task spares its parent.

@@ -22,7 +22,8 @@ def run_task(host: Host) -> int:
     try:
         result = _run(host)
     except (LaunchError, OSError) as error:
-        result = {"reason": "launch", "message": str(error), "exited_at": time.time()}
+        reason = error.reason if isinstance(error, LaunchError) else "launch"
+        result = {"reason": reason, "message": str(error), "exited_at": time.time()}
     result = {"exit_code": None, "message": "", **result, "ended_at": time.time()}
     failed = result["reason"] not in (None, "stopped")
     if failed:

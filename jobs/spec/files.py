@@ -4,12 +4,13 @@ import posixpath
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema, field_validator, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from jobs.spec.values import AnyCase, Section, Text
 
 # A source's own colons are those of its scheme and port. One with more needs the long form.
-SOURCE = r"upload://[^:]*|[a-z][\w+.-]*://[^/:]*+(?::\d+(?=/))?+[^:]*|[^:]+(?!://)"
+HOST = r"(?:[^/@\s]*@)?+(?:\[[0-9a-f:.]+\]|[^/:]*+)(?::\d+(?=/))?+"
+SOURCE = rf"(?:upload|job)://[^:]*|[a-z][\w+.-]*://{HOST}[^:]*|[^:]+(?!://)"
 SHORT_FORM = re.compile(
     rf"(?P<source>{SOURCE}): *(?!(?:ro|rw)$)(?P<target>[^: ][^:]*)(?::(?P<mode>[^:]*))?", re.I
 )
@@ -19,11 +20,19 @@ HOW_TO_WRITE = (
 )
 
 
+def _digest(value: object) -> str:
+    digest = str(value).strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError("A SHA-256 is 64 hexadecimal digits, as sha256sum prints them.")
+    return digest
+
+
 class FileEntry(Section):
     source: Annotated[Text, Field(min_length=1, max_length=2000)]
     target: Annotated[Text, Field(min_length=1, max_length=1000)] = "."
     mode: Annotated[Literal["ro", "rw"] | None, AnyCase] = None
     unpack: bool = True
+    sha256: Annotated[str | None, BeforeValidator(_digest)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -41,7 +50,7 @@ class FileEntry(Section):
             raise ValueError("A target may not hold `..`. Use one such as ./data.")
         if "\\" in target:
             raise ValueError("Separate folders with /, as in ./data/train.")
-        return posixpath.normpath(target)
+        return posixpath.normpath(re.sub("^/+", "/", target))
 
     @property
     def writable(self) -> bool:

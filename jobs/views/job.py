@@ -8,7 +8,6 @@ from django.views.decorators.http import require_POST
 from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
-from jobs.lifecycle.launches import files_of
 from jobs.lifecycle.submission import cancel_job
 from jobs.results import outputs_of
 from jobs.spec import dump_yaml
@@ -33,7 +32,7 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "gpu_hours": gpu_hours_of(job),
         "can_cancel": not (job.ended_at or job.cancelled_by_id)
         and job.can_be_cancelled_by(signed_in(request)),
-        "files": files_of(job),
+        "files": list(job.files.all()),
         "links": list(job.parsed_spec.links.items()),
         "yaml": dump_yaml(job.parsed_spec),
     }

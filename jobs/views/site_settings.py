@@ -7,6 +7,7 @@ from django.forms import ModelForm, modelform_factory
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from devices.models import Cluster
 from jobs.access import signed_in_admin
 from jobs.models import Environment, Variable
 
@@ -18,7 +19,7 @@ FORMS: "dict[str, type[ModelForm[Any]]]" = {
 
 def site_settings(request: HttpRequest) -> HttpResponse:
     signed_in_admin(request)
-    context: dict[str, Any] = {}
+    context: dict[str, Any] = {"clusters": Cluster.objects.filter(engine=Cluster.Engine.YARN)}
     for kind, form_class in FORMS.items():
         form = form_class(request.POST if f"add_{kind}" in request.POST else None, prefix=kind)
         existing = form.instance._meta.default_manager.all()

@@ -45,7 +45,7 @@ def _check_machine() -> Iterator["Finding"]:
     from devices.inventory import poll_local
     from jobs.checks.finding import Finding
     from jobs.engines.local.bubblewrap import Unconfined
-    from jobs.lifecycle.launches import local_confinement
+    from jobs.lifecycle.engines import local_confinement
     from jobs.lifecycle.placement import local_node
 
     if os.environ.get("REDIS_URL") or shutil.which("redis-server"):

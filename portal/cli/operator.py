@@ -82,4 +82,29 @@ def prepare() -> None:
         click.echo(prepare_site(lambda line: click.echo(line, err=True)) or "")
 
 
-COMMANDS = [user, token, environment, manage, prepare]
+@click.group()
+def folder() -> None:
+    """Manage the folders on this machine that jobs may use."""
+
+
+@folder.command("add")
+@click.argument("path", type=click.Path(resolve_path=True))
+@click.option("--team", "readers", multiple=True, help="May read it.  [default: everyone]")
+@click.option("--writable-for", "writers", multiple=True, metavar="TEAM")
+def add_folder(path: str, readers: tuple[str, ...], writers: tuple[str, ...]) -> None:
+    """List a folder, or set anew who may use one. Teams' options can be repeated."""
+    with site():
+        from jobs.models import ServerFolder, Team
+
+        teams = {name: Team.objects.filter(name__iexact=name).first() for name in readers + writers}
+        if unknown := [name for name, team in teams.items() if not team]:
+            raise click.ClickException(f"No team is named {unknown[0]}.")
+        listed = ServerFolder.objects.filter(path=path).first() or ServerFolder(path=path)
+        listed.full_clean()
+        listed.save()
+        listed.readers.set(filter(None, map(teams.get, readers)))
+        listed.writers.set(filter(None, map(teams.get, writers)))
+        click.echo(f"Jobs can now list `{listed}:./data` in their files.")
+
+
+COMMANDS = [user, token, environment, folder, manage, prepare]

@@ -8,6 +8,7 @@ from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.local.engine import LocalEngine
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.engine import YarnEngine
+from jobs.localization.cache import Cache
 from jobs.localization.unpacking import Limits
 from tests.support import wait_for
 
@@ -19,7 +20,7 @@ def engine(engine_name, request, tmp_path_factory):
         return LocalEngine(folder)
     sandbox = request.getfixturevalue("sandbox")
     connection = Connection((sandbox.resource_manager_url,), (sandbox.webhdfs_url,), "alice")
-    return YarnEngine(connection, folder, is_node=lambda address: True)
+    return YarnEngine(connection, Cache(folder), is_node=lambda address: True)
 
 
 def launch_of(command):

@@ -9,7 +9,7 @@ from devices.yarn import WebHdfs
 from devices.yarn_inventory import poll_cluster, poll_node
 from jobs.checks.cluster import check_cluster
 from jobs.engines.base import Launch, TaskLaunch
-from jobs.lifecycle.launches import yarn_engine
+from jobs.lifecycle.engines import yarn_engine
 from jobs.localization.unpacking import Limits
 from tests.running_portal import Portal
 from tests.support import free_port, wait_for
@@ -141,3 +141,28 @@ def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(sa
         assert "DominantResourceCalculator" in portal.run("doctor", "--no-trial").stdout
         api.wait(job, "succeeded")
         assert api.log(job) == "[]\n"
+
+
+def test_an_admin_connects_a_cluster_by_page_and_nobody_else_can(client, admin, lead, sandbox):
+    client.force_login(lead)
+    assert client.get("/settings/clusters/new/").status_code == 403
+    client.force_login(admin)
+    Cluster.objects.create(name="old", engine="yarn", is_default=True)
+    typed = {**client.get("/settings/clusters/new/").context["form"].initial, "save": ""}
+    typed |= {"name": "lab", "webhdfs_urls": sandbox.webhdfs_url, "is_default": "on"}
+
+    refused = client.post("/settings/clusters/new/", typed | {"yarn_urls": sandbox.webhdfs_url})
+    page = client.post(
+        "/settings/clusters/new/", typed | {"yarn_urls": sandbox.resource_manager_url}
+    )
+
+    assert "yarn.resourcemanager.webapp.address" in refused.text
+    assert sandbox.webhdfs_url in refused.text
+    assert "gpuyard wrote a file and read it back" in client.post(f"{page.url}checks/").text
+    assert Cluster.objects.get(is_default=True).name == "lab"
+    assert (
+        client.post(page.url, {"map": "", "person": lead.pk, "hadoop_name": "hdfs"}).status_code
+        == 400
+    )
+    client.post(page.url, {"map": "", "person": lead.pk, "hadoop_name": "bob"})
+    assert '<code class="clip me-auto">bob</code>' in client.get(page.url).text

@@ -11,6 +11,7 @@ import sys
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import jobs.runner
 from devices.errors import Refused
@@ -27,10 +28,13 @@ from jobs.engines.folder import AttemptFolder
 from jobs.engines.local import environments
 from jobs.engines.local.bubblewrap import Confinement
 from jobs.engines.local.disk import DiskStore
-from jobs.localization.workspace import build_work_folder, everything_in, remove_tree
+from jobs.engines.local.mounts import OWN_COPIES, place_confined, place_unconfined
+from jobs.localization.cache import Cache
+from jobs.localization.workspace import everything_in, remove_tree
 from jobs.runner import documents, layout
 
 RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
+MOUNTS = "mounts.json"
 LOST = "The task ended without leaving a result: its runner was killed, or the machine went down."
 
 
@@ -47,6 +51,10 @@ class LocalEngine:
         confined = self.confinement is not None
         environments.ensure_default_environment(self.default_environment, confined=confined)
 
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.home / "files")
+
     def prepare(self, launch: Launch) -> None:
         root = self._root(launch.folder)
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,10 +70,19 @@ class LocalEngine:
             self._hand_over(shared)
         for index in range(len(launch.tasks)):
             scratch = root / layout.task_file(index, layout.SCRATCH)
-            build_work_folder(launch.files, scratch / "work", launch.limits)
+            if self.confinement:
+                mounts = place_confined(launch, scratch, self.cache)
+            else:
+                mounts = place_unconfined(launch, scratch)
+            (scratch / MOUNTS).write_bytes(
+                documents.encode({"mounts": mounts, "groups": launch.groups})
+            )
             (scratch / "home").mkdir(exist_ok=True)
-            for path in (scratch / "home", *everything_in(scratch / "work")):
-                self._hand_over(path)
+            for folder in filter(
+                Path.exists, (scratch / name for name in ("home", "work", OWN_COPIES))
+            ):
+                for path in everything_in(folder):
+                    self._hand_over(path)
 
     def start(self, launch: Launch) -> Handle:
         root = self._root(launch.folder)
@@ -73,12 +90,17 @@ class LocalEngine:
         try:
             readable = environments.interpreter_folders(environment)
             readable |= environments.aliases(environment)
-            document = launch.for_runner() | {
+            document: dict[str, Any] = launch.for_runner() | {
                 "environment": str(environment),
                 "default_environment": not launch.environment,
                 "cache": str(self._cache(launch)),
                 "confinement": self.confinement and self.confinement.with_readable(readable),
             }
+            for index, task in enumerate(document["tasks"]):
+                placed = documents.read(
+                    str(root / layout.task_file(index, layout.SCRATCH) / MOUNTS)
+                )
+                task |= {key: placed[key] if placed else [] for key in ("mounts", "groups")}
             documents.write_once(str(root / layout.LAUNCH), document)
             for index in range(len(launch.tasks)):
                 self._start_runner(root, index)

@@ -21,6 +21,7 @@ YARN_ENDED_IT = {
     -108: ("preempted", "Its node stopped it to make room for other work."),
     -109: ("lost", "YARN killed it because its log grew past the node's limit."),
 }
+UNLOCALIZED = r"changed on src filesystem|Download and unpack failed|File does not exist"
 START_PROBLEMS = {
     r"exec: \S+: not found|python\S*: (command not found|No such file)": (
         "Its node has no Python. It needs Python 3.8 or newer; "
@@ -57,6 +58,8 @@ def explain_container(container: Container, *, has_started: bool) -> tuple[str, 
         return "stopped", ""
     if has_started or container.lost or not container.released_at:
         return "lost", "Its container ended without leaving a result."
+    if re.search(UNLOCALIZED, container.diagnostics):
+        return "localization", "Its node could not fetch or unpack one of the job's files."
     return "launch", _match(START_PROBLEMS, container.diagnostics) or "Its container did not start."
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from devices.errors import NotFound
@@ -17,6 +16,7 @@ from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.observation import interpret, is_over
 from jobs.engines.yarn.staging import STAGED, SYNC_SECONDS, master_files, stage
 from jobs.engines.yarn.store import HdfsStore
+from jobs.localization.cache import Cache
 from jobs.runner import documents, layout
 
 APPLICATION = "application.json"
@@ -30,12 +30,12 @@ _reports: dict[str, dict[int, TaskReport]] = {}
 @dataclass(frozen=True)
 class YarnEngine:
     connection: Connection
-    scratch: Path
+    cache: Cache
     is_node: Callable[[str], bool]
     patience_seconds: float = 60
 
     def prepare(self, launch: Launch) -> None:
-        stage(self.connection, launch, self.scratch, self.patience_seconds)
+        stage(self.connection, launch, self.cache, self.patience_seconds)
 
     def start(self, launch: Launch) -> Handle:
         yarn, store = self.connection.yarn, HdfsStore(self.connection, launch.folder)

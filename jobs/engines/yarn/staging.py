@@ -2,37 +2,36 @@
 
 import io
 import secrets
-import tarfile
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import suppress
+from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
-from typing import IO
 
 import jobs.runner
 from devices.errors import NotFound
-from devices.yarn import AlreadyExists, FileStatus, LocalFile
+from devices.yarn import AlreadyExists, LocalFile
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.yarn.appmaster import JAR
 from jobs.engines.yarn.appmaster.plan import JAR_NAME, PLAN_NAME, Plan, TaskPlan
 from jobs.engines.yarn.connection import Connection
+from jobs.engines.yarn.files import Staged, local_file, stage_entry
 from jobs.engines.yarn.fit import yarn_name
-from jobs.localization.workspace import build_work_folder, remove_tree
+from jobs.localization.cache import Cache
 from jobs.runner import documents, layout
 
 STAGED = "staged"
 RUNNER_NAME = "runner.pyz"
+SHARED_WITH_RUNNER = ("__init__", "archives", "entries", "unpacking", "workspace")
 # Time for a container to fetch an image and unpack the job's files; and to save its outputs.
 START_SECONDS = 1800
 SYNC_SECONDS = 600
 
 
-def stage(connection: Connection, launch: Launch, scratch: Path, patience_seconds: float) -> None:
+def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds: float) -> None:
     hdfs, root = connection.hdfs, connection.path(launch.folder)
 
-    def put(path: str, content: bytes | IO[bytes]) -> LocalFile:
+    def put(path: str, content: bytes) -> LocalFile:
         return local_file(connection, hdfs.create(f"{root}/{path}", content, overwrite=True))
 
     hdfs.mkdirs(f"{root}/{STAGED}")
@@ -42,7 +41,10 @@ def stage(connection: Connection, launch: Launch, scratch: Path, patience_second
             hdfs.rename(previous, f"{root}/{layout.OUTPUTS}")
     hdfs.mkdirs(f"{root}/{layout.OUTPUTS}")
 
+    entries = [stage_entry(connection, entry, launch, cache) for entry in launch.files]
     place = {
+        "files": [entry.for_runner() for entry in entries],
+        "limits": asdict(launch.limits),
         "webhdfs": connection.webhdfs_urls,
         "user": connection.user,
         "folder": root,
@@ -52,16 +54,14 @@ def stage(connection: Connection, launch: Launch, scratch: Path, patience_second
         put(layout.LAUNCH, documents.encode(launch.for_runner() | {"yarn": place})),
         put(f"{STAGED}/{RUNNER_NAME}", _runner_archive()),
         put(f"{STAGED}/{layout.SECRET}", secrets.token_hex(32).encode()),
+        *(entry.file for entry in entries),
     ]
-    if launch.files:
-        with _work_archive(launch, scratch) as archive:
-            files.append(put(f"{STAGED}/{layout.WORK_ARCHIVE}", archive))
     python = "python3" if launch.image else connection.python
     plan = Plan(
         folder=connection.uri(root),
         command=f"exec {python} -I -S {RUNNER_NAME} yarn <LOG_DIR> "
         "1><LOG_DIR>/stdout 2><LOG_DIR>/stderr",
-        tasks=[_task_plan(launch, task) for task in launch.tasks],
+        tasks=[_task_plan(launch, task, entries) for task in launch.tasks],
         files=files,
         patience_seconds=patience_seconds,
         backoff_base_seconds=patience_seconds / 6,
@@ -79,15 +79,14 @@ def master_files(connection: Connection, folder: str) -> list[LocalFile]:
     return [local_file(connection, file) for file in staged if file.name in names]
 
 
-def local_file(connection: Connection, file: FileStatus) -> LocalFile:
-    return LocalFile(file.name, connection.uri(file.path), file.size, file.modified_ms)
-
-
-def _task_plan(launch: Launch, task: TaskLaunch) -> TaskPlan:
+def _task_plan(launch: Launch, task: TaskLaunch, entries: list[Staged]) -> TaskPlan:
     docker = {
         "YARN_CONTAINER_RUNTIME_TYPE": "docker",
         "YARN_CONTAINER_RUNTIME_DOCKER_IMAGE": launch.image or "",
     }
+    if mounted := [staged for staged in entries if staged.entry.target.startswith("/")]:
+        mounts = (f"{staged.file.name}:{staged.entry.target}:ro" for staged in mounted)
+        docker["YARN_CONTAINER_RUNTIME_DOCKER_MOUNTS"] = ",".join(mounts)
     return TaskPlan(
         memory_mib=task.memory_mib,
         vcores=int(task.cpus),
@@ -98,34 +97,14 @@ def _task_plan(launch: Launch, task: TaskLaunch) -> TaskPlan:
     )
 
 
-@cache
+@lru_cache
 def _runner_archive() -> bytes:
     package = Path(jobs.runner.__file__).parent
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("__main__.py", (package / "__main__.py").read_bytes())
         archive.writestr("jobs/__init__.py", "")
-        for source in sorted(package.rglob("*.py")):
-            archive.writestr(f"jobs/runner/{source.relative_to(package)}", source.read_bytes())
+        shared = (package.with_name("localization") / f"{name}.py" for name in SHARED_WITH_RUNNER)
+        for source in (*package.rglob("*.py"), *shared):
+            archive.writestr(f"jobs/{source.relative_to(package.parent)}", source.read_bytes())
     return content.getvalue()
-
-
-@contextmanager
-def _work_archive(launch: Launch, scratch: Path) -> Iterator[IO[bytes]]:
-    """Unpacked and checked here, exactly as for a local job: YARN's own unpacking differs."""
-    folder = scratch / f"staging-{launch.folder.replace('/', '-')}"
-    try:
-        build_work_folder(launch.files, folder / "work", launch.limits)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
-                archive.add(folder / "work", ".", filter=_without_owner)
-            file.seek(0)
-            yield file
-    finally:
-        remove_tree(folder)
-
-
-def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    return member

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-import tarfile
 import threading
 import time
+from pathlib import Path
 from typing import Any, Callable
 
 from jobs.runner import documents, layout
 from jobs.runner.yarn.assigned import GPU, assigned_devices
+from jobs.runner.yarn.files import place_files
 from jobs.runner.yarn.hdfs import Hdfs
 from jobs.runner.yarn.heartbeat import Heartbeat
 from jobs.runner.yarn.mirrors import LogMirror, OutputMirror
@@ -55,13 +56,9 @@ class YarnHost:
         open(self.log, "ab").close()
 
     def prepare(self) -> dict[str, list[str] | None]:
-        for folder in (f"{self.scratch}/home", f"{self.scratch}/work", self.outputs):
+        for folder in (f"{self.scratch}/home", self.outputs):
             os.makedirs(folder)
-        if os.path.exists(layout.WORK_ARCHIVE):
-            with tarfile.open(layout.WORK_ARCHIVE) as archive:
-                # The portal made it, from files that it had checked. Modes must stay as they are.
-                archive.extraction_filter = lambda member, path: member
-                archive.extractall(f"{self.scratch}/work")
+        place_files(self._yarn["files"], self._yarn["limits"], Path(self.scratch, "work"))
         if not self.launch["environment"]:
             self.launch["environment"] = self._offer_own_python()
         _patiently(self._output_mirror.restore)

@@ -1,6 +1,8 @@
 """Archives made in memory. A value is a file's bytes, or the fields of a special member."""
 
+import importlib
 import io
+import sys
 import tarfile
 import zipfile
 
@@ -36,3 +38,8 @@ def symlink(destination):
 
 def hardlink(destination):
     return {"type": tarfile.LNKTYPE, "linkname": str(destination)}
+
+
+def zstd_of(content):
+    module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+    return importlib.import_module(module).compress(content)

@@ -7,9 +7,10 @@ from itertools import count
 
 import pytest
 
-from jobs.localization.archives import LocalizationError
+from jobs.localization.archives import LocalizationError, is_archive
+from jobs.localization.entries import Entry
 from jobs.localization.unpacking import Limits
-from jobs.localization.workspace import Entry, build_work_folder, remove_tree
+from jobs.localization.workspace import build_work_folder, remove_tree
 from tests.jobs.localization.packing import hardlink, symlink, tarred, zipped
 from tests.support import require
 
@@ -21,9 +22,10 @@ def entry(tmp_path):
     numbers = count()
 
     def store(name, content, target=".", writable=True, unpack=True):
-        path = tmp_path / f"upload-{next(numbers)}"
+        path = tmp_path / f"upload-{(index := next(numbers))}"
         path.write_bytes(content)
-        return Entry(path, name, target, writable, unpack)
+        form = "archive" if unpack and is_archive(name) else "file"
+        return Entry(index, form, path, name, target, writable)
 
     return store
 

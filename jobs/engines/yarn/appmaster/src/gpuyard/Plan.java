@@ -76,7 +76,9 @@ final class Plan {
               LocalResourceType.valueOf(text(prefix + "type")),
               LocalResourceVisibility.valueOf(text(prefix + "visibility")),
               Long.parseLong(text(prefix + "size")),
-              Long.parseLong(text(prefix + "timestamp"))));
+              Long.parseLong(text(prefix + "timestamp")),
+              // The pattern, which is part of a node's cache key and otherwise unused for our types.
+              text(prefix + "version")));
     }
     return files;
   }

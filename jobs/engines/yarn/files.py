@@ -1,0 +1,116 @@
+"""Turns a job's entries into files that YARN localizes, and so caches on its nodes."""
+
+import tarfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from devices.errors import NotFound
+from devices.yarn import AlreadyExists, FileStatus, LocalFile
+from jobs.engines.base import Launch
+from jobs.engines.yarn.connection import Connection
+from jobs.localization.archives import LocalizationError, archive_suffix
+from jobs.localization.cache import Cache
+from jobs.localization.entries import Entry, Form, blaming, materialize
+
+CACHE = "cache"
+# YARN unpacks zips too, but loses their links.
+UNPACKED_BY_YARN = (".tar", ".tar.gz", ".tgz")
+
+
+@dataclass(frozen=True)
+class Staged:
+    entry: Entry
+    file: LocalFile
+    form: Form  # Of what the container finds under the file's name.
+
+    def for_runner(self) -> dict[str, Any]:
+        entry = self.entry
+        return {
+            "index": entry.index,
+            "form": self.form,
+            "path": self.file.name,
+            "name": entry.name,
+            "target": entry.target,
+            "writable": entry.writable,
+            "in_hdfs": entry.in_hdfs,
+        }
+
+
+def stage_entry(connection: Connection, entry: Entry, launch: Launch, cache: Cache) -> Staged:
+    with blaming(entry):
+        form = entry.form
+        if entry.in_hdfs:
+            file = connection.hdfs.status(str(entry.path))
+            yarn_can = archive_suffix(entry.name) in UNPACKED_BY_YARN and form == "archive"
+        else:
+            file = _cached(connection, entry, launch, cache)
+            form, yarn_can = ("file", False) if form == "file" else ("bundle", True)
+        # A node's own unpacked copy is shared, and loses its modes: it suits only `ro`.
+        by_yarn = yarn_can and not entry.writable and entry.target != "."
+        if entry.target.startswith("/") and form in ("archive", "bundle") and not by_yarn:
+            raise LocalizationError(f"YARN cannot mount {entry.name} unpacked. Make it a .tar.gz.")
+    local = replace(
+        local_file(connection, file),
+        name=f"entry-{entry.index}",
+        type="ARCHIVE" if by_yarn else "FILE",
+        visibility="PRIVATE",
+        version=entry.digest if entry.in_hdfs else "",
+    )
+    return Staged(entry, local, "folder" if by_yarn else form)
+
+
+def local_file(connection: Connection, file: FileStatus) -> LocalFile:
+    return LocalFile(file.name, connection.uri(file.path), file.size, file.modified_ms)
+
+
+def trim(connection: Connection, cap_bytes: int, last_use: Callable[[str], float | None]) -> None:
+    """`last_use` takes a digest, and gives None for one that a job still needs."""
+    try:
+        files = connection.hdfs.list(connection.path(CACHE))
+    except NotFound:
+        return
+    files = [file for file in files if not file.name.startswith(".")]
+    excess = sum(file.size for file in files) - cap_bytes
+    digests = {file: file.name.partition(".")[0] for file in files} if excess > 0 else {}
+    for file in sorted(digests, key=lambda file: last_use(digests[file]) or 0):
+        if excess > 0 and last_use(digests[file]) is not None:
+            connection.hdfs.delete(file.path)
+            excess -= file.size
+
+
+def _cached(connection: Connection, entry: Entry, launch: Launch, cache: Cache) -> FileStatus:
+    """Never overwritten: nodes know a file by its path and its time."""
+    hdfs, is_file = connection.hdfs, entry.form == "file"
+    name = entry.digest if is_file else f"{entry.key.removesuffix('.tree')}.tar.gz"
+    path = f"{connection.path(CACHE)}/{name}"
+    with cache.lock(f"{entry.digest}.staging"):
+        with suppress(NotFound):
+            file = hdfs.status(path)
+            launch.progress(entry.index, "cached")
+            return file
+        hdfs.mkdirs(connection.path(CACHE))
+        with cache.draft() as draft:
+            packed = entry.path if is_file else _repack(entry, launch, draft)
+            launch.progress(entry.index, "staging")
+            with packed.open("rb") as content, suppress(AlreadyExists):
+                hdfs.replace(path, content, overwrite=False)
+    return hdfs.status(path)
+
+
+def _repack(entry: Entry, launch: Launch, draft: Path) -> Path:
+    """Unpacked and checked here, exactly as for a local job."""
+    launch.progress(entry.index, "unpacking")
+    materialize(entry, draft / "content", launch.limits, writable=True)
+    with tarfile.open(draft / "packed", "w:gz", compresslevel=1) as archive:
+        archive.add(draft / "content", ".", filter=_without_owner)
+    return draft / "packed"
+
+
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mtime = int(member.mtime)  # A fraction would cost every member an extra header.
+    return member

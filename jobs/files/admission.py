@@ -1,0 +1,127 @@
+"""Refuses at submission the entries that could never be put in place. It asks no other machine."""
+
+import re
+from collections import Counter
+from pathlib import PurePosixPath
+
+from django.conf import settings
+from django.contrib.auth.models import User
+
+from devices.models import Cluster
+from jobs.errors import Invalid
+from jobs.files import origins
+from jobs.localization.archives import LocalizationError, is_archive
+from jobs.localization.sources import git, hdfs, http, s3
+from jobs.localization.sources.addresses import redact
+from jobs.models import JobFile, Team, Upload
+from jobs.runner.confinement import RESERVED_FOLDERS
+from jobs.spec import FileEntry, JobSpec
+
+DOCKER_PATH = re.compile(r"[\w/.+@=-]+", re.ASCII)
+
+
+def admit_files(
+    spec: JobSpec, owner: User, team: Team | None, cluster: Cluster, *, can_mount: bool
+) -> tuple[list[JobFile], list[Upload]]:
+    """The rows are unsaved, and have no job yet."""
+    rows, uploads, problems = [], [], {}
+    for index, entry in enumerate(spec.files):
+        row = JobFile(
+            index=index, source=redact(entry.source), target=entry.target, writable=entry.writable
+        )
+        try:
+            uploads += _check_source(entry, row, owner, team, cluster)
+            _check_target(entry, row, cluster, can_mount)
+        except LocalizationError as error:
+            problems[f"files.{index}"] = [str(error)]
+        rows.append(row)
+    if problems:
+        raise Invalid(problems)
+    _check_clashes(spec, rows)
+    return rows, uploads
+
+
+def _check_source(
+    entry: FileEntry, row: JobFile, owner: User, team: Team | None, cluster: Cluster
+) -> list[Upload]:
+    source = entry.source
+    match origins.kind_of(source):
+        case "upload":
+            upload = origins.upload_at(source, owner)
+            row.name, row.size, row.digest = upload.name, upload.size, upload.sha256
+            if entry.sha256 and entry.sha256 != upload.sha256:
+                raise wrong_hash(entry, upload.name, upload.sha256)
+            return [upload]
+        case "server":
+            found = origins.server_path(source, owner, team)
+            row.name, row.is_folder = found.path.name, found.path.is_dir()
+            is_own_copy = entry.writable and not found.team_may_write
+            if entry.writable and found.team_may_write and not cluster.is_local:
+                raise LocalizationError(
+                    f"{source} is on the portal's machine, where a job on {cluster} cannot write. "
+                    "Add `:ro` for a copy."
+                )
+            needs_reading = entry.sha256 or (entry.unpack and is_archive(row.name))
+            row.in_place = cluster.is_local and not is_own_copy
+            row.in_place &= row.is_folder or not needs_reading
+        case "job":
+            origins.earlier_job(source, owner)
+        case "hdfs":
+            hdfs.split(source)
+            origins.hdfs_clusters(cluster)
+        case "git":
+            git.check(source)
+            row.is_folder = True
+        case "s3":
+            s3.check(source, settings.S3_PREFIXES)
+        case _:
+            http.check(source)
+    if entry.sha256 and row.is_folder:
+        raise no_hash_for_folder(row.source)
+    return []
+
+
+def wrong_hash(entry: FileEntry, name: str, digest: str) -> LocalizationError:
+    return LocalizationError(f"The SHA-256 of {name} is {digest}, not {entry.sha256}.")
+
+
+def no_hash_for_folder(name: str) -> LocalizationError:
+    return LocalizationError(f"{name} is a folder, and only a file has a `sha256`.")
+
+
+def _check_target(entry: FileEntry, row: JobFile, cluster: Cluster, can_mount: bool) -> None:
+    target = PurePosixPath(entry.target)
+    if any(len(part.encode()) > 255 for part in target.parts):
+        raise LocalizationError("A name in a target is at most 255 bytes.")
+    if not target.is_absolute() and not (row.in_place and row.is_folder and entry.target == "."):
+        return
+    instead = "Use a target in the work folder, such as ./data."
+    if not can_mount:
+        lacking = "bubblewrap, which does not work here" if cluster.is_local else "an `image`"
+        raise LocalizationError(f"The target {target} is a mount, and needs {lacking}. {instead}")
+    for folder in RESERVED_FOLDERS if cluster.is_local else ("/proc", "/sys", "/dev"):
+        if target.is_relative_to(folder) or target == PurePosixPath("/"):
+            raise LocalizationError(
+                f"{target} belongs to the system. Use another, such as /data or /opt/env."
+            )
+    if cluster.is_yarn and entry.writable:
+        raise LocalizationError(f"YARN can mount a job's file only as `ro`. {instead}")
+    if cluster.is_yarn and not DOCKER_PATH.fullmatch(entry.target):
+        raise LocalizationError("YARN mounts only at paths of letters, digits and / . _ - + @ =.")
+
+
+def _check_clashes(spec: JobSpec, rows: list[JobFile]) -> None:
+    """Folders at `.` merge. What turns out to clash within them fails when it is unpacked."""
+    places = []
+    for entry, row in zip(spec.files, rows, strict=True):
+        is_file = row.name and not row.is_folder and not (entry.unpack and is_archive(row.name))
+        places.append(PurePosixPath(row.name if entry.target == "." and is_file else entry.target))
+    for place, count in Counter(places).items():
+        if count > 1 and place.name:
+            raise Invalid.of("files", f"Two entries go to {place}. Give one another target.")
+    for row, outer in zip(rows, places, strict=True):
+        others = [place for index, place in enumerate(places) if index != row.index]
+        inner = next((place for place in others if place.is_relative_to(outer)), None)
+        if inner and (row.in_place or outer.is_absolute()):
+            problem = f"{inner} lies within {outer}, which is a mount. Give one another target."
+            raise Invalid.of("files", problem)

@@ -1,0 +1,137 @@
+"""Brings each of a job's sources into the cache, unless it is there or is used in place."""
+
+import hashlib
+import time
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from devices.errors import Refused
+from jobs.files import origins
+from jobs.files.admission import no_hash_for_folder, wrong_hash
+from jobs.files.finding import Finding, find
+from jobs.lifecycle.engines import file_cache
+from jobs.localization.archives import LocalizationError, is_archive
+from jobs.localization.downloads import download
+from jobs.localization.entries import Entry, Form
+from jobs.localization.sources.base import Rules
+from jobs.models import Fetch, Job, JobFile
+from jobs.spec import FileEntry
+
+
+def fetch_files(job: Job) -> list[Entry]:
+    entries = []
+    for row, wanted in zip(job.files.all(), job.parsed_spec.files, strict=True):
+        try:
+            try:
+                entries.append(_fetch(job, row, wanted))
+            except (Refused, OSError) as error:
+                raise LocalizationError(f"{row.source} cannot be read. {error}") from None
+        except LocalizationError as error:
+            error.entry = row.index
+            raise
+    return entries
+
+
+def groups_of(job: Job) -> list[int]:
+    """Those that its tasks need in order to read their server folders."""
+    sources = [row.source for row in job.files.filter(in_place=True) if job.cluster.is_local]
+    return sorted({g for s in sources for g in origins.server_path(s, job.owner, job.team).groups})
+
+
+def note_progress(job: Job, index: int, step: str) -> None:
+    row = job.files.filter(index=index)
+    if step == "cached":
+        row.filter(state=JobFile.State.WAITING, fetched=0).update(cached=True)
+    else:
+        row.update(state=step)
+
+
+def _fetch(job: Job, row: JobFile, wanted: FileEntry) -> Entry:
+    kind = origins.kind_of(wanted.source)
+    if kind == "upload":
+        if not (upload := job.uploads.at(wanted.source)):
+            raise LocalizationError(f"The upload {row.name} has been deleted.")
+        return _entry(row, wanted, upload.path)
+    if kind == "server" and row.in_place:
+        place = origins.server_path(wanted.source, job.owner, job.team)
+        if wanted.writable and not place.team_may_write:
+            raise LocalizationError(f"This team may no longer write to {row.source}.")
+        return Entry(row.index, "shared", place.path, row.name, row.target, row.writable)
+    if row.digest and (path := file_cache().get(f"{row.digest}.download")):
+        return _entry(row, wanted, path)
+    with file_cache().draft() as draft:
+        (draft / "scratch").mkdir()
+        rules = _rules(draft / "scratch")
+        finding = find(job, wanted.source, rules)
+        found = finding.found
+        name = found.name.encode(errors="replace")[:255].decode(errors="ignore")
+        _save(row, name=name, is_folder=found.is_folder, size=found.size, commit=found.commit)
+        if wanted.sha256 and found.is_folder:
+            raise no_hash_for_folder(row.name)
+        if finding.hdfs_path and not wanted.sha256:
+            _save(row, in_place=True)
+            form: Form = "folder" if found.is_folder else _form(row, wanted)
+            place_in_hdfs = (finding.hdfs_path, row.name, row.target, row.writable)
+            return Entry(row.index, form, *place_in_hdfs, found.version or "", in_hdfs=True)
+        return _entry(row, wanted, _bring(job, row, wanted, finding, rules))
+
+
+def _bring(job: Job, row: JobFile, wanted: FileEntry, finding: Finding, rules: Rules) -> Path:
+    cache, found = file_cache(), finding.found
+    version = found.version or wanted.sha256
+    key = hashlib.sha256(ascii([wanted.source, finding.reader, version]).encode()).hexdigest()
+
+    def report(fetched: int) -> None:
+        _save(row, fetched=fetched)
+        if not Job.objects.unfinished().filter(pk=job.pk).exists():
+            raise LocalizationError("The job was cancelled.")
+
+    _save(row, state=JobFile.State.FETCHING)
+    # Of twelve jobs that want one file, one downloads it and eleven wait.
+    with cache.lock(key):
+        known = Fetch.objects.filter(key=key).first() if version else None
+        if known and wanted.sha256 in (None, known.digest):
+            _save(row, digest=known.digest)
+            if path := cache.get(f"{known.digest}.download"):
+                _save(row, cached=True, size=path.stat().st_size, state=JobFile.State.WAITING)
+                return path
+        target = rules.scratch.with_name("download")
+        digest = download(found, target, rules, report)
+        if wanted.sha256 not in (None, digest):
+            raise wrong_hash(wanted, row.name, digest)
+        size = target.stat().st_size
+        _save(row, digest=digest, size=size, fetched=size, state=JobFile.State.WAITING)
+        path = cache.publish(f"{digest}.download", target)
+        if version:
+            Fetch.objects.update_or_create(key=key, defaults={"digest": digest})
+        return path
+
+
+def _rules(scratch: Path) -> Rules:
+    return Rules(
+        deadline=time.monotonic() + settings.MAX_FETCH_SECONDS,
+        max_bytes=settings.MAX_ENTRY_MIB << 20,
+        max_members=settings.MAX_ARCHIVE_FILES,
+        max_redirects=settings.MAX_REDIRECTS,
+        allowed_hosts=settings.DOWNLOAD_HOSTS,
+        scratch=scratch,
+    )
+
+
+def _form(row: JobFile, wanted: FileEntry) -> Form:
+    if row.is_folder:
+        return "bundle"
+    return "archive" if wanted.unpack and is_archive(row.name) else "file"
+
+
+def _entry(row: JobFile, wanted: FileEntry, path: Path) -> Entry:
+    form = _form(row, wanted)
+    return Entry(row.index, form, path, row.name, row.target, row.writable, row.digest)
+
+
+def _save(row: JobFile, **fields: Any) -> None:
+    for name, value in fields.items():
+        setattr(row, name, value)
+    row.save(update_fields=list(fields))

@@ -1,0 +1,63 @@
+"""The engine of each cluster, as the settings and the database have it."""
+
+from functools import cache, lru_cache
+
+from django.conf import settings
+
+from devices.models import Cluster
+from devices.yarn.addresses import parse_addresses
+from jobs.engines.base import Engine
+from jobs.engines.local.bubblewrap import Confinement, Unconfined, find_confinement
+from jobs.engines.local.engine import LocalEngine
+from jobs.engines.yarn.connection import Connection
+from jobs.engines.yarn.engine import YarnEngine
+from jobs.localization.cache import Cache
+from jobs.models import Job
+
+
+@cache
+def local_confinement() -> Confinement | Unconfined:
+    try:
+        return find_confinement(settings.HOME, settings.TASK_UID)
+    except Unconfined as why:
+        return why
+
+
+def local_engine() -> LocalEngine:
+    confinement = local_confinement()
+    return LocalEngine(settings.HOME, confinement if isinstance(confinement, Confinement) else None)
+
+
+def task_uid() -> int | None:
+    """None where local tasks run as the portal's own user."""
+    confinement = local_engine().confinement
+    return confinement.uid if confinement else None
+
+
+def file_cache() -> Cache:
+    return local_engine().cache
+
+
+def engine_for(job: Job) -> Engine:
+    return yarn_engine(job.cluster, job.hadoop_user) if job.cluster.is_yarn else local_engine()
+
+
+def yarn_engine(cluster: Cluster, hadoop_user: str) -> YarnEngine:
+    connection = _kept_connection(
+        tuple(parse_addresses(cluster.yarn_urls)),
+        tuple(parse_addresses(cluster.webhdfs_urls)),
+        hadoop_user,
+        cluster.default_fs,
+        cluster.python,
+        cluster.classpath,
+    )
+    return YarnEngine(
+        connection,
+        cache=file_cache(),
+        is_node=lambda address: cluster.nodes.filter(address=address).exists(),
+        patience_seconds=cluster.patience_seconds,
+    )
+
+
+# A connection remembers the user's home, and which of several daemons is the active one.
+_kept_connection = lru_cache(maxsize=1000)(Connection)

@@ -1,0 +1,97 @@
+"""One entry of a job's `files`, once it is known what it is and where it lies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator, Literal
+
+from jobs.localization.archives import LocalizationError, archive_suffix
+from jobs.localization.unpacking import Limits, check_links, unpack, write_file
+
+# A `bundle` is a folder's contents as a tar. `shared` is a server's own folder or file, which is
+# never copied.
+Form = Literal["file", "archive", "bundle", "folder", "shared"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    index: int
+    form: Form
+    path: Path
+    name: str
+    target: str
+    writable: bool
+    digest: str = ""  # Of the file at `path`.
+    in_hdfs: bool = False  # Then `path` is on the job's own cluster.
+
+    @property
+    def destination(self) -> str:
+        """A single file keeps its name under the target `.`."""
+        is_file = self.form == "file" or (self.form == "shared" and self.path.is_file())
+        return self.name if self.target == "." and is_file else self.target
+
+    @property
+    def key(self) -> str:
+        """Two entries with one key give the same files."""
+        if self.form == "file":
+            return f"{self.digest}.{'script' if self.name.endswith('.sh') else 'file'}"
+        return f"{self.digest}.{'stripped' if self.strips_top else 'tree'}"
+
+    @property
+    def strips_top(self) -> bool:
+        return self.form == "archive" and self.target == "."
+
+
+@contextlib.contextmanager
+def blaming(entry: Entry) -> Iterator[None]:
+    """Whatever goes wrong here is a `LocalizationError` that knows its entry."""
+    try:
+        try:
+            yield
+        except OSError as error:
+            path = os.path.basename(str(error.filename2 or error.filename or ""))
+            where = f" ({path})" if path not in ("", "content", "unpacked") else ""
+            problem = f"{entry.name} could not be put in place: {error.strerror or error}{where}."
+            raise LocalizationError(problem) from None
+    except LocalizationError as error:
+        error.entry = entry.index
+        raise
+
+
+def materialize(entry: Entry, target: Path, limits: Limits, *, writable: bool) -> None:
+    """Make the entry's file or folder at `target`, whose parent is an empty folder of ours."""
+    if entry.form == "file":
+        with entry.path.open("rb") as content:
+            mode = 0o755 if entry.name.endswith(".sh") else 0
+            write_file(content, str(target), mode, writable=writable)
+    elif entry.form == "folder":
+        _copy_folder(entry.path.resolve(), target, writable)
+    else:
+        top = unpacked = target.with_name("unpacked")
+        kind = archive_suffix(entry.name) if entry.form == "archive" else ".tar"
+        links = unpack(entry.path, entry.name, unpacked, limits, writable=writable, kind=kind)
+        children = list(unpacked.iterdir())
+        if entry.strips_top and len(children) == 1 and is_real_folder(children[0]):
+            top = children[0]
+        check_links(links, top, entry.name)
+        top.rename(target)
+
+
+def is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _copy_folder(source: Path, target: Path, writable: bool) -> None:
+    target.mkdir()
+    for child in source.iterdir():
+        if child.is_symlink():
+            (target / child.name).symlink_to(os.readlink(child))
+        elif child.is_dir():
+            _copy_folder(child, target / child.name, writable)
+        else:
+            with child.open("rb") as content:
+                mode = child.stat().st_mode | 0o044
+                write_file(content, str(target / child.name), mode, writable=writable)

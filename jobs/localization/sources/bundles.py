@@ -1,0 +1,44 @@
+"""Writes a folder as a tar that depends on nothing but the folder's content."""
+
+import hashlib
+import tarfile
+from collections.abc import Iterable
+
+from jobs.localization.archives import LocalizationError
+from jobs.localization.sources.base import Sink
+
+
+def add_member(
+    sink: Sink,
+    path: str,
+    *,
+    size: int = 0,
+    chunks: Iterable[bytes] = (),
+    mode: int = 0o644,
+    kind: bytes = tarfile.REGTYPE,
+    link: str = "",
+) -> None:
+    header = tarfile.TarInfo(path)
+    header.size, header.mode, header.type, header.linkname = size, mode, kind, link
+    sink.write(header.tobuf(tarfile.GNU_FORMAT))
+    if sum(map(sink.write, chunks)) != size:
+        raise LocalizationError(f"{path} changed while it was being copied. Submit the job again.")
+    sink.write(bytes(-size % tarfile.BLOCKSIZE))
+
+
+def end_bundle(sink: Sink) -> None:
+    sink.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+def version_of(listing: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for line in listing:
+        digest.update(ascii(line).encode())
+    return digest.hexdigest()
+
+
+def too_many(name: str, limit: int) -> LocalizationError:
+    return LocalizationError(
+        f"{name} holds more than the limit of {limit:,} files. "
+        "Choose a part of it, or ask an admin to raise GPUYARD_MAX_ARCHIVE_FILES."
+    )

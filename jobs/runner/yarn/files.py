@@ -1,0 +1,31 @@
+"""Builds the work folder from what YARN has localized beside the runner."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from jobs.localization.archives import LocalizationError
+from jobs.localization.entries import Entry, blaming
+from jobs.localization.unpacking import Limits, check_links, links_in
+from jobs.localization.workspace import build_work_folder
+from jobs.runner.host import LaunchError
+
+
+def place_files(files: list[dict[str, Any]], limits: dict[str, int], work: Path) -> None:
+    entries = [Entry(**{**file, "path": Path(file["path"]).resolve()}) for file in files]
+    entries = [entry for entry in entries if not entry.target.startswith("/")]  # Docker's part.
+    linkable = [
+        entry
+        for entry in entries
+        if entry.form in ("file", "folder") and not entry.writable and entry.destination != "."
+    ]
+    try:
+        for entry in entries:
+            if entry.in_hdfs and entry.form == "folder":  # The portal has not looked inside.
+                with blaming(entry):
+                    check_links(links_in(entry.path), entry.path, entry.name)
+        for entry in build_work_folder(entries, work, Limits(**limits), linkable):
+            (work / entry.destination).symlink_to(entry.path)
+    except LocalizationError as error:
+        raise LaunchError(str(error), "localization") from None
