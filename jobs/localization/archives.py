@@ -58,7 +58,7 @@ class _Header(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # tarfile reads these into memory whole, however large they claim to be.
         if self.type in b"xXgLK" and self.size > CHUNK_BYTES:
-            raise tarfile.ReadError("a header is far too long")
+            raise ValueError("a header is far too long")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
