@@ -71,8 +71,9 @@ def redact(uri: str) -> str:
     host = authority.rpartition("@")[2]
     if re.fullmatch(r"(\[.*\]|[^:]*)(:[0-9]{1,5})?", host):
         rest = host + rest.removeprefix(authority)
-    else:  # What looks like a bad port may be a password with a slash in it.
-        rest = rest.rpartition("@")[2]
+    elif login := re.match(r"[^=]*?@(?![^/]*@)|[^?]*@", rest):
+        # What looks like a bad port is a password with /, ? or # in it.
+        rest = rest[login.end() :]
     rest, _, query = rest.partition("?")
     return f"{scheme}://{rest}{'?…' if query else ''}"
 

@@ -107,6 +107,7 @@ class Git:
         }
         if self.proxy:
             settings["http.proxy"] = self.proxy.origin.replace("://", f"://{_login(self.proxy)}")
+            settings["http.proxyAuthMethod"] = "basic"
             if self.proxy.port == 80:  # curl would take 1080.
                 settings["http.proxy"] += ":80"
         elif ":" not in self.url.host:

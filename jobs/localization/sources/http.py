@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from email.utils import collapse_rfc2231_value
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -79,8 +80,10 @@ def _offered_name(reply: web.Reply) -> str:
     names = [value for key, value in parameters if key == "filename"]
     if not names:
         return ""
-    text = next((name[2] for name in names if isinstance(name, tuple)), names[0])
-    return text.encode("latin-1", "replace").decode(errors="replace")
+    for name in names:
+        if isinstance(name, tuple):
+            return collapse_rfc2231_value(name)
+    return names[0].encode("latin-1").decode(errors="replace")
 
 
 def _plain_name(path: str) -> str:

@@ -1,12 +1,18 @@
 """Keeps remote sources to their `Rules`, in the same words for all of them."""
 
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
 
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources.base import Rules
 
 # A server that says nothing for this long is given up on, however far away the deadline is.
 SILENCE_SECONDS = 120
+
+T = TypeVar("T")
 
 
 def seconds_left(rules: Rules, source: object) -> float:
@@ -16,6 +22,23 @@ def seconds_left(rules: Rules, source: object) -> float:
             f"Fetching {source} ran past the time limit. Try again, or ask an admin to raise it."
         )
     return left
+
+
+def in_time(call: Callable[[], T], rules: Rules, source: object) -> T:
+    """For a call that cannot be interrupted. Past the deadline, it is left to end by itself."""
+    answer: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call())
+        except Exception as error:
+            answer.set_exception(error)
+
+    seconds_left(rules, source)
+    threading.Thread(target=run, daemon=True).start()
+    while not answer.done():
+        wait([answer], seconds_left(rules, source))
+    return answer.result()
 
 
 def check_size(size: int, rules: Rules, source: object) -> None:

@@ -3,22 +3,22 @@
 import hashlib
 import re
 import tarfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from jobs.localization.archives import LocalizationError
+from jobs.localization.archives import CHUNK_BYTES, LocalizationError
 from jobs.localization.sources.addresses import is_text, redact
 from jobs.localization.sources.base import Found, Rules, Sink
-from jobs.localization.sources.limits import check_members, check_size, seconds_left
+from jobs.localization.sources.limits import check_members, check_size, in_time, seconds_left
 
 # The others ask, or can be told to ask, an instance's or a container's metadata address.
 CREDENTIAL_METHODS = ("env", "shared-credentials-file", "config-file", "custom-process")
-READ_BYTES = 1 << 16  # A read waits until it is full, and the deadline is checked between reads.
 WAIT_SECONDS = 30
 
 
@@ -49,6 +49,10 @@ def check(uri: str, allowed: Sequence[str]) -> None:
 
 def find(uri: str, rules: Rules, allowed: Sequence[str]) -> Found:
     place = _permitted(uri, allowed)
+    return in_time(partial(_find, place, rules), rules, place)
+
+
+def _find(place: Place, rules: Rules) -> Found:
     name = PurePosixPath(place.key).name or place.bucket
     with _explained(place, rules):
         client = _client(place, rules)
@@ -184,18 +188,21 @@ def _copy_object(client: Any, item: Item, rules: Rules, sink: Sink) -> None:
 
 def _chunks(client: Any, item: Item, rules: Rules) -> Iterator[bytes]:
     with _explained(item.place, rules):
-        reply = client.get_object(Bucket=item.place.bucket, Key=item.place.key)
-        with closing(reply["Body"]) as body:
-            if (reply["ETag"].strip('"'), reply.get("ContentLength", item.size)) != (
-                item.etag.strip('"'),
-                item.size,
-            ):
+        get = partial(client.get_object, Bucket=item.place.bucket, Key=item.place.key)
+        reply = in_time(get, rules, item.place)
+        body = reply["Body"]
+        try:
+            if reply["ETag"].strip('"') != item.etag.strip('"'):
                 raise LocalizationError(
                     f"{item.place} changed while it was being fetched. Try again."
                 )
-            while data := body.read(READ_BYTES):
+            # The library verifies the length, and any checksum, when it reaches the end.
+            while data := in_time(partial(body.read, 4 * CHUNK_BYTES), rules, item.place):
                 yield data
-                seconds_left(rules, item.place)
+        except BaseException:
+            # Closing waits for a read that we have given up on.
+            threading.Thread(target=body.close, daemon=True).start()
+            raise
 
 
 def _copy_folder(client: Any, folder: Place, items: list[Item], rules: Rules, sink: Sink) -> None:
@@ -232,6 +239,8 @@ def _explained(place: Place, rules: Rules) -> Iterator[None]:
         elif status >= 500:
             advice = "Try again later."
         raise LocalizationError(f"S3 answered {code} for {place}. {advice}") from None
+    except (exceptions.IncompleteReadError, exceptions.ResponseStreamingError):
+        raise LocalizationError(f"The download of {place} was cut off. Try again.") from None
     except (exceptions.BotoCoreError, ValueError) as error:
         seconds_left(rules, place)
         # The library's own words can quote the endpoint's password or a signature.

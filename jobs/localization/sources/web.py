@@ -9,9 +9,9 @@ import ssl
 import threading
 import urllib.request
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from ipaddress import ip_address
@@ -20,7 +20,7 @@ from urllib.parse import quote, urljoin
 from jobs.localization.archives import CHUNK_BYTES, LocalizationError
 from jobs.localization.sources.addresses import AllowedHosts, Url, parse_url
 from jobs.localization.sources.base import Rules
-from jobs.localization.sources.limits import SILENCE_SECONDS, seconds_left
+from jobs.localization.sources.limits import SILENCE_SECONDS, in_time, seconds_left
 
 REDIRECTS = (301, 302, 303, 307, 308)
 CONNECT_SECONDS = 15
@@ -168,18 +168,8 @@ def _tunnel(sock: socket.socket, url: Url, proxy: Url) -> None:
 
 
 def _resolve(url: Url, rules: Rules) -> list[str]:
-    answer: Future[list[str]] = Future()
-
-    def look_up() -> None:
-        try:
-            records = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
-            answer.set_result([str(record[4][0]) for record in records])
-        except OSError as error:
-            answer.set_exception(error)
-
-    wait = seconds_left(rules, url)
-    threading.Thread(target=look_up, daemon=True).start()  # getaddrinfo takes no timeout.
-    return answer.result(wait)
+    look_up = partial(socket.getaddrinfo, url.host, url.port, type=socket.SOCK_STREAM)
+    return [str(record[4][0]) for record in in_time(look_up, rules, url)]
 
 
 def _connect(addresses: list[str], url: Url, rules: Rules) -> socket.socket:
