@@ -18,7 +18,8 @@ from jobs.lifecycle.engines import task_uid, yarn_engine
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources import git, hdfs, http, s3, server
 from jobs.localization.sources.base import Found, Rules, Sink
-from jobs.localization.sources.bundles import add_member, end_bundle, too_many, version_of
+from jobs.localization.sources.bundles import add_member, end_bundle, version_of
+from jobs.localization.sources.limits import check_members
 from jobs.models import Job
 from jobs.results import outputs_of
 
@@ -111,8 +112,7 @@ def _output_folder(job: Job, folder: AttemptFolder, path: str, rules: Rules) -> 
         if not item.path.startswith(prefix):
             break
         items.append(item)
-        if len(items) > rules.max_members:
-            raise too_many(name, rules.max_members)
+        check_members(len(items), rules, name)
 
     def copy_to(sink: Sink) -> None:
         for item in items:

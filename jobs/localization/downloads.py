@@ -8,14 +8,14 @@ from typing import IO
 
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources.base import Found, Rules
+from jobs.localization.sources.limits import check_size, seconds_left
 
 REPORT_SECONDS = 1
 
 
 def download(found: Found, target: Path, rules: Rules, report: Callable[[int], None]) -> str:
     """Return the SHA-256. `report` gets the bytes so far, and may raise to give up."""
-    if found.size and found.size > rules.max_bytes:
-        raise _too_large(found, rules)
+    check_size(found.size or 0, rules, found.name)
     try:
         with target.open("xb") as file:
             sink = _Sink(found, file, rules, report)
@@ -24,13 +24,6 @@ def download(found: Found, target: Path, rules: Rules, report: Callable[[int], N
         problem = f"{found.name} could not be copied: {error.strerror or error}."
         raise LocalizationError(problem) from None
     return sink.hash.hexdigest()
-
-
-def _too_large(found: Found, rules: Rules) -> LocalizationError:
-    return LocalizationError(
-        f"{found.name} is larger than the limit of {rules.max_bytes >> 20:,} MiB. Use it in place, "
-        "from a server folder or from HDFS, or ask an admin to raise GPUYARD_MAX_ENTRY."
-    )
 
 
 class _Sink:
@@ -43,14 +36,9 @@ class _Sink:
 
     def write(self, data: bytes, /) -> int:
         self._size += len(data)
-        if self._size > self._rules.max_bytes:
-            raise _too_large(self._found, self._rules)
-        if (now := time.monotonic()) > self._rules.deadline:
-            raise LocalizationError(
-                f"{self._found.name} took too long to copy. "
-                "Ask an admin to raise GPUYARD_MAX_FETCH_TIME."
-            )
-        if now >= self._report_at:
+        check_size(self._size, self._rules, self._found.name)
+        seconds_left(self._rules, self._found.name)
+        if (now := time.monotonic()) >= self._report_at:
             self._report_at = now + REPORT_SECONDS
             self._report(self._size)
         self.hash.update(data)

@@ -35,10 +35,3 @@ def version_of(listing: Iterable[object]) -> str:
     for line in listing:
         digest.update(ascii(line).encode())
     return digest.hexdigest()
-
-
-def too_many(name: str, limit: int) -> LocalizationError:
-    return LocalizationError(
-        f"{name} holds more than the limit of {limit:,} files. "
-        "Choose a part of it, or ask an admin to raise GPUYARD_MAX_ARCHIVE_FILES."
-    )

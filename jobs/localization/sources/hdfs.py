@@ -9,7 +9,8 @@ from devices.errors import NotFound
 from devices.yarn import FileStatus, WebHdfs
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources.base import Found, Rules, Sink
-from jobs.localization.sources.bundles import add_member, end_bundle, too_many, version_of
+from jobs.localization.sources.bundles import add_member, end_bundle, version_of
+from jobs.localization.sources.limits import check_members
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -40,8 +41,7 @@ def find(hdfs: WebHdfs, top: FileStatus, rules: Rules) -> Found:
     files = []
     for file in _walk(hdfs, top):
         files.append(file)
-        if len(files) > rules.max_members:
-            raise too_many(top.name, rules.max_members)
+        check_members(len(files), rules, top.name)
     size = sum(file.size for file in files)
     copy = partial(_copy_folder, hdfs, top, files)
     return Found(top.name, copy, is_folder=True, size=size, version=version_of(files))

@@ -1,4 +1,4 @@
-"""Keeps remote sources to their `Rules`, in the same words for all of them."""
+"""Keeps sources to their `Rules`, in the same words for all of them."""
 
 import threading
 import time
@@ -19,7 +19,8 @@ def seconds_left(rules: Rules, source: object) -> float:
     left = rules.deadline - time.monotonic()
     if left <= 0:
         raise LocalizationError(
-            f"Fetching {source} ran past the time limit. Try again, or ask an admin to raise it."
+            f"Fetching {source} ran past the time limit. "
+            "Try again, or ask an admin to raise GPUYARD_MAX_FETCH_TIME."
         )
     return left
 
@@ -44,8 +45,8 @@ def in_time(call: Callable[[], T], rules: Rules, source: object) -> T:
 def check_size(size: int, rules: Rules, source: object) -> None:
     if size > rules.max_bytes:
         raise LocalizationError(
-            f"{source} is larger than the limit of {rules.max_bytes:,} bytes. "
-            "Split it, or ask an admin to raise the limit."
+            f"{source} is larger than the limit of {rules.max_bytes:,} bytes. Use it in place, "
+            "from a server folder or from HDFS, or ask an admin to raise GPUYARD_MAX_ENTRY."
         )
 
 
@@ -53,5 +54,5 @@ def check_members(count: int, rules: Rules, source: object) -> None:
     if count > rules.max_members:
         raise LocalizationError(
             f"{source} has more than the limit of {rules.max_members:,} files. "
-            "Split it, or ask an admin to raise the limit."
+            "Choose a part of it, or ask an admin to raise GPUYARD_MAX_ARCHIVE_FILES."
         )

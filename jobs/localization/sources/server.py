@@ -14,7 +14,8 @@ from pathlib import Path
 
 from jobs.localization.archives import CHUNK_BYTES, LocalizationError
 from jobs.localization.sources.base import Found, Rules, Sink
-from jobs.localization.sources.bundles import add_member, end_bundle, too_many, version_of
+from jobs.localization.sources.bundles import add_member, end_bundle, version_of
+from jobs.localization.sources.limits import check_members
 from jobs.localization.unpacking import MAX_DEPTH
 
 FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -47,8 +48,7 @@ def find(path: Path, rules: Rules, uid: int | None, groups: set[int]) -> Found:
     for relative, info, _ in walk():
         listing.append((relative, info.st_ino, info.st_size, info.st_ctime_ns))
         size += info.st_size * stat.S_ISREG(info.st_mode)
-        if len(listing) > rules.max_members:
-            raise too_many(path.name, rules.max_members)
+        check_members(len(listing), rules, path.name)
         if size > rules.max_bytes:  # Enough to be refused; the rest may take hours to list.
             break
     is_folder = path.is_dir()

@@ -68,7 +68,7 @@ def test_an_entry_past_the_limit_or_on_a_private_address_fails_the_job(run, site
     settings.MAX_ENTRY_MIB = 1
     (site.folder / "big").write_bytes(bytes((1 << 20) + 1))
 
-    assert "larger than the limit" in run("true", f"{site.url}/big:.").message
+    assert "GPUYARD_MAX_ENTRY" in run("true", f"{site.url}/big:.").message
     settings.DOWNLOAD_HOSTS = ()
     assert "GPUYARD_DOWNLOAD_HOSTS" in run("true", f"{site.url}/big:.").message
 
