@@ -1,6 +1,7 @@
-# Drop train.py on the form beside this spec, or choose "Run the example" on an empty job list.
 name: two-spirals
 command: python train.py
 resources: {cpus: 1, memory: 256M}
 env: {EPOCHS: 60}
 time_limit: 10m
+files:
+  - train.py:.

@@ -2,10 +2,12 @@
 
 import json
 import time
+from pathlib import Path
 from typing import IO, Any
 
 import click
 
+from jobs.errors import Invalid
 from portal.cli.connection import Missing, Unanswered, call
 
 POLL_SECONDS = 0.5
@@ -19,16 +21,35 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @click.option("--dry-run", is_flag=True, help="Only check the job, and print it as understood.")
 @json_option
 def submit(file: IO[bytes], wait: bool, dry_run: bool, as_json: bool) -> None:
-    """Submit the job in a YAML or JSON FILE; - reads standard input."""
-    kind = "json" if getattr(file, "name", "").lower().endswith(".json") else "yaml"
-    answer = call(
-        "POST",
-        "jobs/",
-        data=file.read(),
-        params={"dry_run": dry_run},
-        headers={"Content-Type": f"application/{kind}"},
-    )
-    if dry_run or (as_json and not wait):
+    """Submit the job in a YAML or JSON FILE; - reads standard input.
+
+    A source in `files` that is a path relative to FILE is uploaded first.
+    """
+    # Imported here, as pydantic would slow every other command's start.
+    from jobs.spec.documents import MAX_BYTES, load_json, load_yaml
+    from portal.cli.local_files import local_entries, submit_with_files
+
+    path = Path(getattr(file, "name", "-"))
+    kind = "json" if path.suffix.lower() == ".json" else "yaml"
+    text = file.read(MAX_BYTES + 1)
+    try:
+        spec = load_json(text) if kind == "json" else load_yaml(text)
+    except Invalid as refusal:
+        raise click.ClickException(str(refusal)) from None
+    if local_entries(spec):
+        base = path.parent if path.is_file() else Path()  # A pipe has no files beside it.
+        answer = submit_with_files(spec, base, gitignore=True, dry_run=dry_run)
+    else:
+        headers = {"Content-Type": f"application/{kind}"}
+        answer = call("POST", "jobs/", data=text, params={"dry_run": dry_run}, headers=headers)
+    if dry_run:
+        return _print_json(answer)
+    follow(answer, wait=wait, as_json=as_json)
+
+
+def follow(answer: dict[str, Any], *, wait: bool, as_json: bool) -> None:
+    """Tell of a job that was just submitted."""
+    if as_json and not wait:
         return _print_json(answer)
     click.echo(f"Submitted job {answer['id']}: {answer['url']}", err=as_json)
     if wait:
@@ -74,7 +95,7 @@ def jobs(as_json: bool, **query: Any) -> None:
     table = Table("ID", "Name", "State", "User", "GPUs", "Why", box=None, pad_edge=False)
     for job in found:
         cells = (job["id"], job["name"], _state(job), job["owner"], job["gpus"], _why(job))
-        table.add_row(*(_printable(str(cell)) for cell in cells))
+        table.add_row(*(printable(str(cell)) for cell in cells))
     Console(markup=False, emoji=False).print(table if found else "No jobs.")
 
 
@@ -87,6 +108,10 @@ def status(job_id: int, as_json: bool) -> None:
         job = call("GET", f"jobs/{job_id}/")
     except Missing:
         raise click.ClickException(f"There is no job {job_id} that you may see.") from None
+    show_job(job, as_json)
+
+
+def show_job(job: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return _print_json(job)
     click.echo(_summary(job))
@@ -101,7 +126,7 @@ def status(job_id: int, as_json: bool) -> None:
 
 
 def _summary(job: dict[str, Any]) -> str:
-    return f"Job {job['id']}, {_printable(job['name'])}: {_state(job)}. {_why(job)}".strip()
+    return f"Job {job['id']}, {printable(job['name'])}: {_state(job)}. {_why(job)}".strip()
 
 
 def _state(job: dict[str, Any]) -> str:
@@ -109,10 +134,10 @@ def _state(job: dict[str, Any]) -> str:
 
 
 def _why(job: dict[str, Any]) -> str:
-    return _printable(job["waiting"] or job["message"] or "")
+    return printable(job["waiting"] or job["message"] or "")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Other people's text must not drive this terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 

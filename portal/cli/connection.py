@@ -18,6 +18,12 @@ class Missing(click.ClickException):
     """It is not there, or not the caller's to see."""
 
 
+class Refused(click.ClickException):
+    def __init__(self, messages: dict[str, list[str]]) -> None:
+        super().__init__("\n".join(f"{key}: {text}" for key in messages for text in messages[key]))
+        self.messages = messages
+
+
 def call(method: str, route: str, **options: Any) -> Any:
     """`route` is relative to /api/v1/. Returns the parsed answer."""
     base = (os.environ.get("GPUYARD_URL", "").strip() or "http://127.0.0.1:8000").rstrip("/")
@@ -37,6 +43,8 @@ def call(method: str, route: str, **options: Any) -> Any:
     if response.status_code == 404:
         raise Missing(_explain(answer))
     if not response.ok:
+        if isinstance(answer, dict) and all(isinstance(texts, list) for texts in answer.values()):
+            raise Refused(answer)
         raise click.ClickException(_explain(answer))
     return answer
 
@@ -64,7 +72,7 @@ def _send(method: str, base: str, route: str, **options: Any) -> requests.Respon
             f"{base}/api/v1/{route}",
             auth=sign,
             allow_redirects=False,
-            timeout=60,
+            timeout=options.pop("timeout", 60),
             **options,
         )
     except requests.exceptions.SSLError:
@@ -80,6 +88,4 @@ def _explain(answer: Any) -> str:
     match answer:
         case {"detail": str(detail)}:
             return detail
-        case dict() if all(isinstance(texts, list) for texts in answer.values()):
-            return "\n".join(f"{field}: {text}" for field in answer for text in answer[field])
     return str(answer)

@@ -1,0 +1,111 @@
+"""A folder as a stream of tar bytes that depend only on its names, modes, links and content."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+from pathspec import GitIgnoreSpec
+
+CHUNK_BYTES = 1 << 20
+# Each .gitignore in force with its folder, the innermost last.
+Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+class Changed(click.ClickException):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} changed while it was being read. Submit again.")
+
+
+@dataclass
+class Listing:
+    folder: Path
+    paths: list[Path] = field(default_factory=list)
+    ignored: list[Path] = field(default_factory=list)
+
+
+def list_folder(folder: Path, *, gitignore: bool) -> Listing:
+    """Sorted, and parents first. No link is followed."""
+    listing = Listing(folder := folder.resolve())
+    waiting = [(folder, _rules_above(folder) if gitignore else [])]
+    while waiting:
+        parent, rules = waiting.pop()
+        if gitignore:
+            rules = rules + _rules_in(parent)
+        for path in sorted(parent.iterdir()):
+            mode = path.lstat().st_mode
+            if gitignore and path.name == ".git":
+                continue
+            if _is_ignored(path, stat.S_ISDIR(mode), rules):
+                listing.ignored.append(path)
+                continue
+            if stat.S_ISDIR(mode):
+                waiting.append((path, rules))
+            elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                raise click.ClickException(f"{path} is a socket, pipe or device. Move it away.")
+            listing.paths.append(path)
+    return listing
+
+
+def _rules_in(folder: Path) -> Rules:
+    if not (file := folder / ".gitignore").is_file():
+        return []
+    lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
+    try:
+        return [(folder, GitIgnoreSpec.from_lines(lines))]
+    except ValueError as error:
+        raise click.ClickException(f"{file}: {error}. Correct that line.") from None
+
+
+def _rules_above(folder: Path) -> Rules:
+    """Those of the repository round it, unless they name this folder, which was asked for."""
+    rules: Rules = []
+    for parent in (folder, *folder.parents):
+        if parent != folder:
+            rules = _rules_in(parent) + rules
+        if os.path.lexists(parent / ".git"):
+            return [] if _is_ignored(folder, True, rules) else rules
+    return []
+
+
+def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def tar_chunks(listing: Listing, top: str = "") -> Iterator[bytes]:
+    """`top` names a folder to put everything in. tarfile itself can only push, not be pulled."""
+    if top:
+        yield _header(top, tarfile.DIRTYPE, 0o755)
+    for path in listing.paths:
+        name, facts = Path(top, path.relative_to(listing.folder)).as_posix(), path.lstat()
+        if stat.S_ISLNK(facts.st_mode):
+            yield _header(name, tarfile.SYMTYPE, 0o777, link=os.readlink(path))
+        elif stat.S_ISDIR(facts.st_mode):
+            yield _header(name, tarfile.DIRTYPE, facts.st_mode)
+        else:
+            yield _header(name, tarfile.REGTYPE, facts.st_mode, size=facts.st_size)
+            yield from file_chunks(path, facts.st_size)
+            yield bytes(-facts.st_size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _header(name: str, kind: bytes, mode: int, *, size: int = 0, link: str = "") -> bytes:
+    info = tarfile.TarInfo(name)  # Its time and owner are 0.
+    info.type, info.mode, info.size, info.linkname = kind, mode & 0o777, size, link
+    return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+def file_chunks(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while size and (chunk := file.read(min(size, CHUNK_BYTES))):
+            size -= len(chunk)
+            yield chunk
+        if size or file.read(1):
+            raise Changed(path)

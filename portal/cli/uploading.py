@@ -1,0 +1,94 @@
+"""Sends a file or folder to the portal, unless it is there already. Nothing is held or copied."""
+
+import hashlib
+import html
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+
+from portal.cli.connection import Refused, call
+from portal.cli.packing import Changed
+
+# The portal hashes and syncs a file before it answers.
+ANSWER_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Content:
+    path: Path
+    name: str
+    read: Callable[[], Iterator[bytes]]  # Called once to hash it, and once more to send it.
+
+    def chunks(self) -> Iterator[bytes]:
+        # requests would report an OSError from here as a fault of the network.
+        with reading(self.path):
+            yield from self.read()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise click.ClickException(f"{error.filename or path}: {error.strerror}.") from None
+
+
+def storable_name(name: str) -> str:
+    """The portal drops some characters from a name, and would then never find it again."""
+    return "".join(c if c.isprintable() and c != "\\" else "_" for c in name)
+
+
+def upload(content: Content) -> str:
+    """Returns its upload:// address."""
+    digest, size = hashlib.sha256(), 0
+    for chunk in content.chunks():
+        digest.update(chunk)
+        size += len(chunk)
+    query = {"sha256": digest.hexdigest(), "name": content.name, "limit": 1}
+    if known := call("GET", "files/", params=query)["results"]:
+        click.echo(f"{content.name} is on the portal already.", err=True)
+        return str(known[0]["uri"])
+    click.echo(f"Uploading {content.name} ({size:,} bytes).", err=True)
+    form = _Form(content, size, digest.digest())
+    try:
+        headers = {"Content-Type": form.content_type}
+        return str(
+            call("POST", "files/", data=form, headers=headers, timeout=ANSWER_SECONDS)["uri"]
+        )
+    except Refused as refusal:
+        texts = [text for texts in refusal.messages.values() for text in texts]
+        raise Refused({f"{content.path} ({size:,} bytes)": texts}) from None
+
+
+class _Form:
+    """A multipart body whose length is known, which requests therefore streams unchunked."""
+
+    def __init__(self, content: Content, size: int, digest: bytes) -> None:
+        self.content, self.size, self.digest = content, size, digest
+        boundary = secrets.token_hex(16)
+        self.content_type = f"multipart/form-data; boundary={boundary}"
+        name = quote(html.escape(content.name, quote=False))  # Django undoes HTML's escapes.
+        disposition = f"form-data; name=\"file\"; filename*=UTF-8''{name}"
+        self.head = f"--{boundary}\r\nContent-Disposition: {disposition}\r\n\r\n".encode()
+        self.tail = f"\r\n--{boundary}--\r\n".encode()
+
+    def __len__(self) -> int:
+        return len(self.head) + self.size + len(self.tail)
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self.head
+        digest, left = hashlib.sha256(), self.size
+        for chunk in self.content.chunks():
+            digest.update(chunk)
+            if (left := left - len(chunk)) < 0:
+                break
+            yield chunk
+        # Without its tail the request is incomplete, and the portal keeps nothing.
+        if digest.digest() != self.digest:
+            raise Changed(self.content.path)
+        yield self.tail
