@@ -2,7 +2,7 @@
 
 import click
 
-from portal.cli import client, cluster, doctor, operator, up
+from portal.cli import client, cluster, doctor, operator, submarine, up
 
 
 @click.group(commands=[up.up, cluster.cluster, doctor.doctor, *operator.COMMANDS, *client.COMMANDS])
@@ -13,3 +13,6 @@ def main() -> None:
     Operators' commands act on the state folder GPUYARD_HOME. The commands for jobs talk to the
     portal at GPUYARD_URL, with the token in GPUYARD_TOKEN.
     """
+
+
+main.add_command(submarine.submarine)
