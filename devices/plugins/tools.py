@@ -11,7 +11,17 @@ TIMEOUT_SECONDS = 20
 _stuck: dict[str, subprocess.Popen[bytes]] = {}
 
 
+class ToolFailed(Unreachable):
+    """The tool ran to its end, and reported an error."""
+
+    def __init__(self, name: str, code: int, output: bytes, errors: bytes) -> None:
+        words = " ".join((errors[:500] + b" " + output[:500]).decode(errors="replace").split())
+        super().__init__(f"{name} failed with code {code}: {words or 'no output'}")
+        self.code, self.output = code, output
+
+
 def run_tool(*command: str, tolerated_codes: Collection[int] = ()) -> bytes:
+    """The standard output. Raises `Unreachable`, quoting the tool, if it fails or hangs."""
     name = command[0]
     if name in _stuck and _stuck[name].poll() is None:
         raise Unreachable(f"{name} is still stuck in the driver from an earlier call.")
@@ -31,6 +41,5 @@ def run_tool(*command: str, tolerated_codes: Collection[int] = ()) -> bytes:
         output.seek(0)
         errors.seek(0)
         if process.returncode not in (0, *tolerated_codes):
-            words = (errors.read(500) + output.read(500)).decode(errors="replace").strip()
-            raise Unreachable(f"{name} failed with code {process.returncode}: {words}")
+            raise ToolFailed(name, process.returncode, output.read(), errors.read(500))
         return output.read()

@@ -55,7 +55,7 @@ def _yarn_offer(cluster: Cluster) -> Offer:
 def _local_offer(name: str) -> Offer:
     node = placement.local_node()
     machine = placement.whole_machine(node)
-    free = placement.free_room(node, machine)
+    free = placement.free_room(node)
     free_cards = Counter(card.model for card in free.cards)
     amounts = [
         *(Amount(m, free_cards[m], n) for m, n in Counter(c.model for c in machine.cards).items()),
@@ -86,7 +86,7 @@ def _local_outlook(spec: JobSpec) -> Outlook:
     gets = _share(needs[0].cpus, needs[0].memory_mib)
     if ahead := placement.unplaced_jobs(node).count():
         return Outlook(False, f"It would wait behind {ahead} job{'s' * (ahead > 1)}. {gets}")
-    if isinstance(shortage := place(needs, placement.free_room(node, machine)), Shortage):
+    if isinstance(shortage := place(needs, placement.free_room(node)), Shortage):
         needed, available = shortage.amounts()
         return Outlook(False, f"It would wait. It needs {needed}; free now: {available}.")
     return Outlook(True, f"It would start now. {gets}")

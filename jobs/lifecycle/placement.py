@@ -7,9 +7,19 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from devices.locks import lock
-from devices.models import Cluster, Device, Node
-from jobs.engines.local.scheduler import Card, Need, Room, Shortage, need_of, place, schedule
+from devices.models import Cluster, Device, DeviceQuerySet, Node
+from jobs.engines.local.scheduler import (
+    Card,
+    Chooser,
+    Need,
+    Room,
+    Shortage,
+    need_of,
+    place,
+    schedule,
+)
 from jobs.lifecycle import states
+from jobs.lifecycle.device_access import choice_of_plugin
 from jobs.lifecycle.nudges import nudge_advance
 from jobs.models import Allocation, Job, State, Task
 from jobs.models.job import JobQuerySet
@@ -24,11 +34,22 @@ def local_node() -> Node:
 
 
 def whole_machine(node: Node) -> Room:
-    cards = node.devices.usable().values_list("uuid", "resource", "model")
-    return Room(node.cpus, node.memory_mib, tuple(Card(*card) for card in cards))
+    """With the cards that are out of use for now, so that a job that needs them may wait."""
+    return _room(node, node.devices.filter(missing_since=None, unusable="", sliced=False))
 
 
-def free_room(node: Node, machine: Room) -> Room:
+def working_machine(node: Node) -> Room:
+    return _room(node, node.devices.usable())
+
+
+def _room(node: Node, devices: DeviceQuerySet) -> Room:
+    rows = devices.values_list("uuid", "resource", "model", "plugin", "parent__uuid")
+    cards = (Card(*row[:4], parent=row[4] or "") for row in rows)
+    return Room(node.cpus, node.memory_mib, tuple(cards))
+
+
+def free_room(node: Node) -> Room:
+    machine = working_machine(node)
     active = Job.objects.unfinished().filter(cluster=node.cluster_id)
     # Tasks have no CPUs or memory until they are placed.
     used = Task.objects.filter(attempt__job__in=active, ended_at=None).aggregate(
@@ -43,7 +64,7 @@ def free_room(node: Node, machine: Room) -> Room:
 
 
 def needs_of(spec: JobSpec, machine: Room) -> list[Need]:
-    return [need_of(task.resources, machine) for task in spec.tasks()]
+    return [need_of(task.resources, machine, spec.placement) for task in spec.tasks()]
 
 
 def unplaced_jobs(node: Node) -> JobQuerySet:
@@ -56,7 +77,8 @@ def place_jobs() -> None:
         node = local_node()
         machine = whole_machine(node)
         queue = ((job.pk, needs_of(job.parsed_spec, machine)) for job in _in_batches(node))
-        decisions = schedule(queue, machine, free_room(node, machine))
+        chooser = Chooser(node.topology, choice_of_plugin)
+        decisions = schedule(queue, working_machine(node), free_room(node), chooser)
         for job_id, cards in decisions.starts.items():
             _grant(job_id, node, machine, cards)
         with transaction.atomic():

@@ -1,11 +1,13 @@
 """Writes what an engine has seen to the job, its tasks and the ledger."""
 
+from devices.models import Device
 from jobs.engines.base import Failure, Observation, TaskReport
 from jobs.lifecycle import states
+from jobs.lifecycle.device_access import release
 from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
 from jobs.lifecycle.yarn_fit import shortage
-from jobs.models import Attempt, Job, Reason, State, Task
+from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES
 from jobs.usage import ledger
 
@@ -13,7 +15,11 @@ STOPPED_FROM_OUTSIDE = Failure(Reason.LOST, "It was stopped by something other t
 
 
 def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
+    # Before the ledger frees the devices for the next job, and outside any transaction.
+    problems = _release_devices(attempt, observation)
     with states.changing(job_id) as job:
+        for problem in problems:
+            job.events.create(state=job.state, message=problem)
         tasks = list(attempt.tasks.all())
         for task, report in zip(tasks, observation.tasks, strict=True):
             _record_task(job, task, report)
@@ -42,6 +48,15 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
             if job.waiting != waiting:
                 Job.objects.filter(pk=job.pk).update(waiting=waiting)
     return job
+
+
+def _release_devices(attempt: Attempt, observation: Observation) -> list[str]:
+    is_over = observation.phase == "ended"
+    ended = [n for n, report in enumerate(observation.tasks) if report.result or is_over]
+    if not ended:
+        return []
+    held = Allocation.objects.open().filter(task__attempt=attempt, task__index__in=ended, grant="")
+    return release(Device.objects.filter(allocations__in=held).select_related("parent"))
 
 
 def _why_waiting(job: Job, observation: Observation) -> str:

@@ -2,10 +2,19 @@
 
 import click
 
-from portal.cli import client, cluster, doctor, operator, submarine, up
+from portal.cli import client, cluster, doctor, operator, probe, submarine, up
 
 
-@click.group(commands=[up.up, cluster.cluster, doctor.doctor, *operator.COMMANDS, *client.COMMANDS])
+@click.group(
+    commands=[
+        up.up,
+        cluster.cluster,
+        doctor.doctor,
+        probe.probe,
+        *operator.COMMANDS,
+        *client.COMMANDS,
+    ]
+)
 @click.version_option(package_name="gpuyard")
 def main() -> None:
     """A portal for training jobs and GPU inventory.

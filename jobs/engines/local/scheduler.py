@@ -1,9 +1,10 @@
 """First in, first out, on one machine: a pure function from a snapshot to decisions."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from devices.topology import Placement, Topology, pick
 from jobs.spec import GPU, Resources
 
 DEFAULT_MEMORY_MIB = 2048
@@ -16,6 +17,8 @@ class Card:
     uuid: str
     resource: str
     model: str
+    plugin: str = ""
+    parent: str = ""  # For a slice, its card.
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class Need:
     memory_mib: int
     device_counts: dict[str, int] = field(default_factory=dict)
     gpu_model: str | None = None
+    placement: Placement = "pack"
+
+    def suitable(self, resource: str, room: Room) -> tuple[Card, ...]:
+        # A process can use only one slice, so a task that asks for several GPUs gets whole cards.
+        is_one = resource != GPU or self.device_counts.get(GPU) == 1
+        return tuple(c for c in room.matching(resource, self.gpu_model) if is_one or not c.parent)
 
     def amount(self, resource: str) -> float:
         amounts = {"cpus": self.cpus, "memory": self.memory_mib, **self.device_counts}
@@ -60,6 +69,7 @@ class Shortage:
     needed: float
     available: float
     model: str | None = None
+    qualifier: str = ""  # Why more devices than `available` may be free, and yet not do.
 
     def amounts(self) -> tuple[str, str]:
         """What is needed and what there is, in words: ("2 GPUs", "1")."""
@@ -68,7 +78,29 @@ class Shortage:
             return f"{needed} of memory", available
         noun = {"cpus": "CPU", GPU: "GPU"}.get(self.resource, f"{self.resource} device")
         noun = " ".join(filter(None, [self.model, noun])) + ("" if self.needed == 1 else "s")
+        noun += self.qualifier
         return f"{round(self.needed, 2):g} {noun}", f"{round(self.available, 2):g}"
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Decides which cards a job gets, where more than enough are free."""
+
+    topology: Topology = field(default_factory=Topology)
+    # The plugin's own choice, or None if it makes none.
+    ask_plugin: Callable[[Sequence[Card], int, Placement], list[Card] | None] = lambda *_: None
+
+    def choose(
+        self, free: Sequence[Card], count: int, placement: Placement, beside: Sequence[Card]
+    ) -> list[Card]:
+        own_choice = self.ask_plugin(free, count, placement) if count < len(free) else None
+        return own_choice or self.by_topology(free, count, placement, beside)
+
+    def by_topology(
+        self, free: Sequence[Card], count: int, placement: Placement, beside: Sequence[Card] = ()
+    ) -> list[Card]:
+        wired, others = ([card.parent or card.uuid for card in cards] for cards in (free, beside))
+        return [free[n] for n in pick(self.topology, wired, count, placement, others)]
 
 
 @dataclass(frozen=True)
@@ -77,7 +109,7 @@ class Decisions:
     waiting: dict[int, str]  # Jobs in neither are behind the last of these.
 
 
-def need_of(resources: Resources, machine: Room) -> Need:
+def need_of(resources: Resources, machine: Room, placement: Placement = "pack") -> Need:
     """What the spec leaves out is the machine's share for the GPUs that it asks for."""
     gpus = len(machine.matching(GPU))
     if resources.gpus and gpus:
@@ -90,40 +122,89 @@ def need_of(resources: Resources, machine: Room) -> Need:
         resources.memory or memory_mib,
         resources.device_counts,
         resources.gpu_model,
+        placement,
     )
 
 
-def place(needs: Sequence[Need], room: Room) -> list[list[Card]] | Shortage:
+def place(
+    needs: Sequence[Need], room: Room, chooser: Chooser | None = None
+) -> list[list[Card]] | Shortage:
     """Devices for all of a job's tasks at once, or the first thing that there is too little of."""
-    chosen: list[list[Card]] = [[] for _ in needs]
-    left = list(room.cards)
-    # The choosiest tasks pick first, so that a task that takes any GPU leaves them theirs.
-    choice = {model: len(room.matching(GPU, model)) for model in {n.gpu_model for n in needs}}
-    for index, need in sorted(enumerate(needs), key=lambda pair: choice[pair[1].gpu_model]):
-        for resource, count in need.device_counts.items():
-            cards = Room(0, 0, tuple(left)).matching(resource, need.gpu_model)[:count]
-            if len(cards) < count:
-                return _device_shortage(needs, room, resource, need.gpu_model)
-            chosen[index] += cards
-            left = [card for card in left if card not in cards]
+    if isinstance(earliest := _assign(needs, room, None), Shortage):
+        return earliest
     if (cpus := sum(need.cpus for need in needs)) > room.cpus + CPU_SLACK:
         return Shortage("cpus", cpus, max(room.cpus, 0))
     if (memory_mib := sum(need.memory_mib for need in needs)) > room.memory_mib:
         return Shortage("memory", memory_mib, max(room.memory_mib, 0))
+    best = _assign(needs, room, chooser) if chooser else earliest
+    # The best cards for one role can be the only ones that suit another.
+    return earliest if isinstance(best, Shortage) else best
+
+
+def _assign(
+    needs: Sequence[Need], room: Room, chooser: Chooser | None
+) -> list[list[Card]] | Shortage:
+    chosen: list[list[Card]] = [[] for _ in needs]
+    taken: list[Card] = []
+    for resource, suitable, tasks in _like_tasks(needs, room):
+        count, first = sum(tasks.values()), needs[min(tasks)]
+        if not (pool := _pool([card for card in suitable if card not in taken], count)):
+            return _device_shortage(needs, room, resource, first)
+        cards = chooser.choose(pool, count, first.placement, taken) if chooser else pool[:count]
+        taken += cards
+        for task, own in sorted(tasks.items(), key=lambda pair: -pair[1]):
+            # However the job is placed, one task's cards talk most among themselves.
+            chosen[task] += (
+                chooser.by_topology(cards, own, "pack") if chooser and own > 1 else cards[:own]
+            )
+            cards = [card for card in cards if card not in chosen[task]]
     return chosen
 
 
-def _device_shortage(
-    needs: Sequence[Need], room: Room, resource: str, model: str | None
-) -> Shortage:
-    model = model if resource == GPU else None
+def _like_tasks(
+    needs: Sequence[Need], room: Room
+) -> list[tuple[str, tuple[Card, ...], dict[int, int]]]:
+    """Tasks that the same cards suit are placed as one set: for each, how many it asks for."""
+    groups: dict[tuple[str, tuple[Card, ...]], dict[int, int]] = {}
+    for task, need in enumerate(needs):
+        for resource, count in need.device_counts.items():
+            if count:
+                groups.setdefault((resource, need.suitable(resource, room)), {})[task] = count
+    # The choosiest pick first, so that tasks that take any GPU leave them theirs.
+    return [(*key, groups[key]) for key in sorted(groups, key=lambda key: len(key[1]))]
+
+
+def _pool(free: Sequence[Card], count: int) -> list[Card]:
+    """Cards of one plugin, since no program spans two vendors. Slices only if need be."""
+    pools = _by_plugin(card for card in free if not card.parent) + _by_plugin(free)
+    return next((pool for pool in pools if len(pool) >= count), [])
+
+
+def _by_plugin(cards: Iterable[Card]) -> list[list[Card]]:
+    pools: dict[str, list[Card]] = {}
+    for card in cards:
+        pools.setdefault(card.plugin, []).append(card)
+    return list(pools.values())
+
+
+def _device_shortage(needs: Sequence[Need], room: Room, resource: str, short: Need) -> Shortage:
+    model = short.gpu_model if resource == GPU else None
+    matching, suitable = room.matching(resource, model), short.suitable(resource, room)
     # A task that asks for an "A100 80GB" competes for the cards of one that asks for an "A100".
     rivals = [need for need in needs if _words(model or "") <= _words(need.gpu_model or "")]
     needed = sum(need.device_counts.get(resource, 0) for need in rivals)
-    return Shortage(resource, needed, len(room.matching(resource, model)), model)
+    available = max(map(len, _by_plugin(suitable)), default=0)
+    qualifier = " of one vendor" * (available < len(suitable))
+    qualifier += " (whole cards, not MIG slices)" * (len(suitable) < len(matching))
+    return Shortage(resource, needed, available, model, qualifier)
 
 
-def schedule(queue: Iterable[tuple[int, Sequence[Need]]], machine: Room, free: Room) -> Decisions:
+def schedule(
+    queue: Iterable[tuple[int, Sequence[Need]]],
+    machine: Room,
+    free: Room,
+    chooser: Chooser | None = None,
+) -> Decisions:
     """Read the queue only as far as the first job that has to wait its turn."""
     decisions = Decisions({}, {})
     for job, needs in queue:
@@ -132,7 +213,7 @@ def schedule(queue: Iterable[tuple[int, Sequence[Need]]], machine: Room, free: R
             needed, available = never.amounts()
             decisions.waiting[job] = f"Needs {needed}, but the machine now has only {available}."
             continue
-        placed = place(needs, free)
+        placed = place(needs, free, chooser)
         if isinstance(placed, Shortage):
             needed, available = placed.amounts()
             decisions.waiting[job] = f"Next in line. Needs {needed}; free now: {available}."

@@ -1,14 +1,22 @@
 import os
-import shutil
 
 import psutil
 import pytest
 
 from devices.errors import Unreachable
-from devices.plugins import tools
-from devices.plugins.base import Card, Reading
-from devices.plugins.nvidia import NvidiaPlugin, parse_report
+from devices.plugins import nvidia, tools
+from devices.plugins.base import Card, Process, Reading
+from devices.plugins.nvidia import NvidiaPlugin, mig
 from devices.plugins.registry import load_plugins, probe
+from tests.devices.plugins.stand_ins import (
+    LOST,
+    gpu,
+    listing,
+    mig_device,
+    process,
+    report,
+    sliced_gpu,
+)
 from tests.support import shared_data, wait_for
 
 # For each card: minor number, memory, memory used and utilization.
@@ -30,50 +38,54 @@ CAPTURES = {
 }
 
 
-def report(total="100 MiB", used="40 MiB", utilization="7 %", process="python"):
-    return f"""<?xml version="1.0" ?>
-<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">
-<nvidia_smi_log><gpu id="0">
-  <product_name>Test card</product_name><uuid>GPU-1</uuid><minor_number>3</minor_number>
-  <fb_memory_usage><total>{total}</total><used>{used}</used></fb_memory_usage>
-  <utilization><gpu_util>{utilization}</gpu_util></utilization>
-  <processes><process_info><process_name>{process}</process_name></process_info></processes>
-</gpu></nvidia_smi_log>
-""".encode("latin-1")
+PROCESS_COUNTS = {
+    "pai_out_of_order": 2,
+    "pai_sample": 4,
+    "telegraf_dual_a5000-v13": 2,
+    "telegraf_tesla-t4": 2,
+    "telegraf_tesla_p4": 13,
+}
+CARD = Card(
+    "GPU-0", "Test card", index=0, minor=0, memory_mib=100, reading=Reading(7, 40, processes=())
+)
 
 
-CARD = Card("GPU-1", "Test card", index=0, minor=3, memory_mib=100, reading=Reading(7, 40))
+def capture(name):
+    return shared_data(f"nvidia/xml/{name}.xml").read_bytes()
 
 
 @pytest.fixture
-def nvidia_smi(tmp_path, monkeypatch):
-    """Puts a stand-in on a PATH that holds no real NVIDIA tool."""
-    for program in ("cat", "sleep"):
-        (tmp_path / program).symlink_to(shutil.which(program))
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(tools, "_stuck", {})
+def smi(vendor_tool):
+    return vendor_tool("nvidia-smi")
 
-    def install(output=b"", then=""):
-        (tmp_path / "output").write_bytes(output)
-        script = tmp_path / "nvidia-smi"
-        script.write_text(f'#!/bin/sh\n[ "$*" = "-x -q" ] && cat "{tmp_path}/output"\n{then}\n')
-        script.chmod(0o755)
 
-    return install
+@pytest.fixture
+def cards_in(smi):
+    def discover(output):
+        smi.says("-x -q", output)
+        return NvidiaPlugin().discover()
+
+    return discover
+
+
+def findings():
+    return probe(load_plugins(simulated_gpus=2))
 
 
 @pytest.mark.parametrize("name", CAPTURES)
-def test_a_real_report_is_read(nvidia_smi, name):
+def test_a_real_report_is_read(smi, name):
     model, facts = CAPTURES[name]
-    nvidia_smi(shared_data(f"nvidia/xml/{name}.xml").read_bytes())
-    cards = NvidiaPlugin().discover()
+    smi.says("-x -q", capture(name))
+    smi.says("-L", "")
+    cards = findings().cards["nvidia"]
     assert [
         (card.minor, card.memory_mib, card.reading.memory_used_mib, card.reading.utilization)
         for card in cards
     ] == facts
     assert [(card.index, card.model) for card in cards] == [(n, model) for n in range(len(facts))]
-    assert len({card.uuid for card in cards}) == len(facts)
-    assert {"MIG" in card.unusable for card in cards} == {"a100" in name}
+    assert {card.sliced for card in cards} == {"a100" in name}
+    assert sum(len(card.reading.processes or ()) for card in cards) == PROCESS_COUNTS.get(name, 0)
+    assert not [fault for card in cards for fault in card.reading.faults if fault.unfit]
 
 
 @pytest.mark.parametrize(
@@ -85,69 +97,258 @@ def test_a_real_report_is_read(nvidia_smi, name):
         ("telegraf_tesla_p4", None, None),
     ],
 )
-def test_sensors_are_read_from_each_generation_of_driver(name, temperature_c, power_w):
-    [card] = parse_report(shared_data(f"nvidia/xml/{name}.xml").read_bytes())
+def test_sensors_are_read_from_each_generation_of_driver(
+    smi, cards_in, name, temperature_c, power_w
+):
+    smi.says("-L", "")
+    [card] = cards_in(capture(name))
     assert (card.reading.temperature_c, card.reading.power_w) == (temperature_c, power_w)
 
 
+def test_a_desktop_is_told_from_a_training_run(cards_in):
+    [card] = cards_in(capture("telegraf_tesla-t4"))
+    assert card.reading.processes == (
+        Process(675, "/usr/lib/xorg/Xorg", 22, graphics_only=True),
+        Process(5762, "python", 1005),
+    )
+
+
+def test_a_card_that_cannot_list_processes_does_not_claim_to_have_none(cards_in):
+    [card] = cards_in(report(gpu(processes="N/A")))
+    assert card.reading.processes is None
+
+
 @pytest.mark.parametrize("value", ["N/A", "Not Supported", "[Unknown Error]", "", "-1 %"])
-def test_a_card_that_reports_nothing_is_usable_and_reads_as_unknown(value):
-    [card] = parse_report(report(total=value, used=value, utilization=value))
-    assert (card.memory_mib, card.reading, card.unusable) == (None, Reading(), "")
+def test_a_card_that_reports_nothing_is_usable_and_reads_as_unknown(cards_in, value):
+    [card] = cards_in(report(gpu(total=value, used=value, utilization=value)))
+    assert (card.memory_mib, card.reading, card.unusable) == (None, Reading(processes=()), "")
 
 
-def test_an_impossible_reading_is_unknown():
-    [card] = parse_report(report(used="17592186044415 MiB", utilization="255 %"))
-    assert card.reading == Reading()
+def test_an_impossible_reading_is_unknown(cards_in):
+    [card] = cards_in(report(gpu(used="17592186044415 MiB", utilization="255 %")))
+    assert card.reading == Reading(processes=())
 
 
-def test_a_strangely_named_process_hides_no_card():
-    assert parse_report(report(process="tr\xe9in\x1b[0m")) == [CARD]
+def test_a_strangely_named_process_hides_no_card(cards_in):
+    [card] = cards_in(report(gpu(processes=process(7, "tr\xe9in\x1b[0m GPU is lost"))))
+    assert ([each.pid for each in card.reading.processes], card.reading.faults) == ([7], ())
 
 
-def test_a_warning_beside_the_report_hides_no_card(nvidia_smi):
-    nvidia_smi(report() + b"WARNING: infoROM is corrupted at gpu 0000:00:04.0\n", then="exit 14")
+def test_a_card_on_which_computing_is_prohibited_says_so(cards_in):
+    [card] = cards_in(report(gpu(more="<compute_mode>Prohibited</compute_mode>")))
+    assert "nvidia-smi -c DEFAULT" in card.unusable
+
+
+def nested(path, text):
+    for tag in reversed(path.split("/")):
+        text = f"<{tag}>{text}</{tag}>"
+    return text
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "faults"),
+    [
+        ("ecc_errors/volatile/double_bit/total", 1, [("ecc", True)]),
+        ("ecc_errors/volatile/dram_uncorrectable", 2, [("ecc", True)]),
+        ("ecc_errors/volatile/sram_uncorrectable_parity", 1, [("ecc", True)]),
+        ("ecc_errors/volatile/dram_correctable", 9, []),
+        ("ecc_errors/aggregate/dram_uncorrectable", 2, [("ecc", False)]),
+        ("ecc_errors/aggregate/sram_threshold_exceeded", "Yes", [("ecc", True)]),
+        ("ecc_errors/channel_repair_pending", "Yes", [("ecc", True)]),
+        ("retired_pages/pending_retirement", "Yes", [("retired_pages", True)]),
+        ("retired_pages/double_bit_retirement/retired_count", 60, [("retired_pages", True)]),
+        ("remapped_rows/remapped_row_unc", 1, [("remapped_rows", False)]),
+        ("remapped_rows/remapped_row_pending", "Yes", [("remapped_rows", True)]),
+        ("remapped_rows/remapped_row_failure", "Yes", [("remapped_rows", True)]),
+        ("clocks_event_reasons/clocks_event_reason_sw_power_cap", "Active", []),
+        (
+            "clocks_event_reasons/clocks_event_reason_sw_thermal_slowdown",
+            "Active",
+            [("throttling", False)],
+        ),
+        (
+            "clocks_throttle_reasons/clocks_throttle_reason_hw_thermal_slowdown",
+            "Active",
+            [("throttling", True)],
+        ),
+        ("gpu_recovery_action", "Reset", [("reset", True)]),
+        ("gpu_reset_status/reset_required", "Yes", [("reset", True)]),
+        ("fan_speed", "GPU is lost", [("reset", True)]),
+    ],
+)
+def test_only_a_fault_that_would_spoil_a_job_makes_a_card_unfit(cards_in, path, text, faults):
+    [card] = cards_in(report(gpu(more=nested(path, text))))
+    assert [(fault.kind, fault.unfit) for fault in card.reading.faults] == faults
+
+
+def test_a_real_cards_old_errors_are_noted(cards_in):
+    card = cards_in(capture("pai_out_of_order"))[0]
+    assert [fault.text for fault in card.reading.faults] == [
+        "Uncorrectable ECC errors in its life: 7.",
+        "Retired memory pages: 2.",
+    ]
+
+
+def test_a_real_card_in_mig_mode_has_its_slices_as_children(smi, cards_in):
+    parent = "GPU-513536b6-7d19-9063-b049-1e69664bb298"
+    lines = "".join(f"  MIG 1g.20gb     Device  {n}: (UUID: MIG-{n})\n" for n in range(4))
+    smi.says("-L", f"GPU 0: NVIDIA A100-SXM4-80GB (UUID: {parent})\n{lines}")
+    card, *slices = cards_in(capture("telegraf_a100-sxm4-v12"))
+    assert (card.uuid, card.sliced, card.unusable) == (parent, True, "")
+    assert [(s.uuid, s.parent, s.memory_mib, s.share, s.details) for s in slices] == [
+        (f"MIG-{n}", parent, 19968, 1 / 7, {"gi": str(n + 3), "ci": "0"}) for n in range(4)
+    ]
+    assert {(s.model, s.reading.utilization) for s in slices} == {
+        ("NVIDIA A100-SXM4-80GB MIG 1g.20gb", None)
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "profiles", "sevenths", "instances", "memory_gib"),
+    [
+        ("h100", "3g.40gb 2g.20gb 1g.10gb 1g.10gb", [3, 2, 1, 1], [40, 20, 10, 10], 80),
+        (
+            "h200",
+            "1c.3g.71gb 2c.3g.71gb 2g.35gb 1g.18gb 1g.18gb",
+            [1, 2, 2, 1, 1],
+            [71, 71, 35, 18, 18],
+            142,
+        ),
+    ],
+)
+def test_real_slices_add_up_to_one_card(
+    smi, cards_in, name, profiles, sevenths, instances, memory_gib
+):
+    smi.says("-L", shared_data(f"nvidia/text/linux_{name}-mig_590.48.01_L.txt").read_bytes())
+    devices = [mig_device(n, gib * 1024) for n, gib in enumerate(instances)]
+    _, *slices = cards_in(
+        report(sliced_gpu(devices, uuid="GPU-00000000-0000-0000-0000-000000000000"))
+    )
+    assert [each.model.split()[-1] for each in slices] == profiles.split()
+    assert [each.share for each in slices] == [n / 7 for n in sevenths]
+    assert sum(each.memory_mib for each in slices) == pytest.approx(memory_gib * 1024, abs=1)
+
+
+def test_a_slice_has_its_own_processes_and_its_cards_faults(smi, cards_in):
+    smi.says(
+        "-L",
+        listing("2g.12gb", "1g.6gb+me"),
+    )
+    sliced = sliced_gpu(
+        [mig_device(0), mig_device(1)],
+        model="NVIDIA A30",
+        processes=process(9, "python", instance=2),
+        more=nested("remapped_rows/remapped_row_pending", "Yes"),
+    )
+    _, *slices = cards_in(report(sliced))
+    assert [(s.share, len(s.reading.processes), s.reading.faults[0].unfit) for s in slices] == [
+        (0.5, 0, True),
+        (0.25, 1, True),
+    ]
+
+
+def test_a_card_in_mig_mode_without_slices_says_what_to_do(smi, cards_in):
+    smi.says("-L", "GPU 0: A (UUID: GPU-0)")
+    [card] = cards_in(report(sliced_gpu([])))
+    assert card.unusable == mig.NO_SLICES
+
+
+def test_a_slice_is_opened_by_its_uuid_and_its_two_capability_files(smi, tmp_path, monkeypatch):
+    monkeypatch.setattr(mig, "MINORS", tmp_path / "mig-minors")
+    mig.MINORS.write_text(
+        "config 1\ngpu0/gi3/access 30\ngpu0/gi3/ci0/access 31\n"
+        "gpu1/gi3/access 165\ngpu1/gi3/ci0/access 166\ngpu1/gi3/ci1/access 167\n"
+    )
+    piece = Card("MIG-a", "A", index=0, minor=1, parent="GPU-0", details={"gi": "3", "ci": "1"})
+    access = NvidiaPlugin().access([piece])
+    assert access.variables == {"CUDA_VISIBLE_DEVICES": "MIG-a"}
+    assert [path for path in access.files if path not in nvidia.CONTROL_FILES] == [
+        "/dev/nvidia1",
+        "/dev/nvidia-caps/nvidia-cap165",
+        "/dev/nvidia-caps/nvidia-cap167",
+    ]
+
+
+@pytest.mark.parametrize("code", [6, 15, 255])
+@pytest.mark.parametrize("lost", [0, 2, 3])
+def test_a_card_that_falls_off_the_bus_hides_no_other(smi, lost, code):
+    smi.says("-x -q", LOST, code=code)
+    for index in range(4):
+        smi.says(f"-x -q -i {index}", report(gpu(index)))
+    smi.says(f"-x -q -i {lost}", LOST, code=code)
+    smi.says("-x -q -i 4", "No devices were found", code=6)
+    found = findings()
+    assert [(card.index, card.uuid) for card in found.cards["nvidia"]] == [
+        (n, f"GPU-{n}") for n in range(4) if n != lost
+    ]
+    assert LOST in found.problems["nvidia"]
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [("Failed to initialize NVML: Driver/library version mismatch", 18), (LOST, 15)],
+)
+def test_a_tool_that_always_fails_is_quoted_and_no_card_counts_as_gone(smi, words, code):
+    smi.says("*", words, code=code)
+    found = findings()
+    assert words in found.problems["nvidia"]
+    assert ("nvidia" in found.cards, len(found.cards["simulated"])) == (False, 2)
+
+
+def test_a_warning_beside_the_report_hides_no_card(smi):
+    smi.says(
+        "-x -q", report(gpu()) + b"WARNING: infoROM is corrupted at gpu 0000:00:04.0\n", code=14
+    )
     assert NvidiaPlugin().discover() == [CARD]
 
 
-@pytest.mark.parametrize("output", [b"", b"<html></html>", report()[:-40], report(process="<")])
-def test_a_garbled_report_is_no_evidence_that_cards_have_gone(output):
+@pytest.mark.parametrize(
+    "output", [b"", b"<html></html>", report(gpu())[:-40], report(gpu(processes="<"))]
+)
+def test_a_garbled_report_is_no_evidence_that_cards_have_gone(cards_in, output):
     with pytest.raises(Unreachable, match="nvidia-smi"):
-        parse_report(output)
+        cards_in(output)
 
 
-def test_a_machine_without_nvidia_smi_has_no_cards_and_no_problem(nvidia_smi):
-    findings = probe({"nvidia": NvidiaPlugin()})
-    assert (findings.cards, findings.problems) == ({"nvidia": []}, {})
+def test_a_machine_without_nvidia_smi_has_no_cards_and_no_problem(vendor_tool):
+    found = findings()
+    assert (found.cards["nvidia"], found.problems) == ([], {})
+    assert found.notes["nvidia"] == "nvidia-smi is not on PATH."
 
 
-def test_a_failing_tool_is_quoted_and_harms_no_other_plugin(nvidia_smi):
-    nvidia_smi(b"Failed to initialize NVML: Driver/library version mismatch", then="exit 18")
-    findings = probe(load_plugins(simulated_gpus=2))
-    assert "version mismatch" in findings.problems["nvidia"]
-    assert {name: len(cards) for name, cards in findings.cards.items()} == {"simulated": 2}
+def test_the_topology_names_cards_by_index_not_by_minor_number(smi):
+    smi.says("-x -q", report(*(gpu(n, minor=7 - n) for n in range(8))))
+    smi.says("topo -m", shared_data("nvidia/topo/dgx1_layout_8gpu_4nic.txt").read_bytes())
+    assert findings().topologies["nvidia"].link("GPU-0", "GPU-3") == "NV2"
 
 
-def test_a_hung_tool_is_given_up_on_and_killed(nvidia_smi, monkeypatch):
-    nvidia_smi(then="exec sleep 600")
+def test_cards_are_usable_without_a_topology(smi):
+    smi.says("-x -q", report(gpu(0), gpu(1)))
+    smi.says("topo -m", "Failed to run topology matrix", code=255)
+    found = findings()
+    assert len(found.cards["nvidia"]) == 2
+    assert "Failed to run topology matrix" in found.problems["nvidia"]
+
+
+def test_a_hung_tool_is_given_up_on_and_killed(smi, cards_in, monkeypatch):
+    smi.hangs("-x -q")
     with monkeypatch.context() as patch:
         patch.setattr(tools, "TIMEOUT_SECONDS", 0.2)
-        assert "gave no answer" in probe({"nvidia": NvidiaPlugin()}).problems["nvidia"]
+        assert "gave no answer" in findings().problems["nvidia"]
     hung = psutil.Process(tools._stuck["nvidia-smi"].pid)
     wait_for(lambda: hung.status() == psutil.STATUS_ZOMBIE)
-    nvidia_smi(report())
-    assert NvidiaPlugin().discover() == [CARD]
+    assert cards_in(report(gpu())) == [CARD]
 
 
-def test_no_second_probe_starts_while_one_is_stuck_in_the_driver(nvidia_smi, monkeypatch):
-    nvidia_smi(then="exec sleep 600")
+def test_no_second_probe_starts_while_one_is_stuck_in_the_driver(smi, monkeypatch):
+    smi.hangs("-x -q")
     monkeypatch.setattr(tools, "TIMEOUT_SECONDS", 0.2)
     # Only a driver can make a process outlive KILL, so here the signal is withheld.
     monkeypatch.setattr("subprocess.Popen.kill", lambda process: None)
-    probe({"nvidia": NvidiaPlugin()})
+    findings()
     stuck = tools._stuck["nvidia-smi"]
     try:
-        assert "still stuck" in probe({"nvidia": NvidiaPlugin()}).problems["nvidia"]
+        assert "still stuck" in findings().problems["nvidia"]
     finally:
         os.kill(stuck.pid, 9)
         stuck.wait()

@@ -3,7 +3,14 @@ from devices.plugins.simulated import SimulatedPlugin
 
 
 def test_there_are_no_simulated_cards_unless_asked_for():
-    assert load_plugins()["simulated"].discover() == []
+    assert load_plugins()["simulated"].survey().cards == []
+
+
+def test_simulated_cards_are_wired_like_a_server():
+    survey = load_plugins(simulated_gpus=8)["simulated"].survey()
+    first, *others = (card.uuid for card in survey.cards)
+    links = [survey.topology.link(first, other) for other in others]
+    assert links == ["NV4", "NODE", "NODE", "SYS", "SYS", "SYS", "SYS"]
 
 
 def test_simulated_cards_say_what_they_are():

@@ -2,7 +2,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.engines.local.scheduler import Card, Need, Room, Shortage, need_of, place, schedule
+from devices.plugins.simulated import simulated_topology
+from jobs.engines.local.scheduler import (
+    Card,
+    Chooser,
+    Need,
+    Room,
+    Shortage,
+    need_of,
+    place,
+    schedule,
+)
 from jobs.spec import GPU, Resources
 
 
@@ -127,7 +137,7 @@ def test_any_queue_drains_in_order_within_capacity(models, jobs, random):
     machine = machine_with(*models)
     queue = dict(enumerate(jobs))
     possible = [job for job in queue if fits(jobs[job], models)]
-    running, started = {}, []
+    running, started, chooser = {}, [], chooser_for(machine)
 
     def free_room():
         tasks = [need for job in running for need in jobs[job]]
@@ -140,7 +150,9 @@ def test_any_queue_drains_in_order_within_capacity(models, jobs, random):
         )
 
     while True:
-        for job, placed in schedule(list(queue.items()), machine, free_room()).starts.items():
+        for job, placed in schedule(
+            list(queue.items()), machine, free_room(), chooser
+        ).starts.items():
             for need, cards in zip(queue.pop(job), placed, strict=True):
                 assert len(cards) == need.device_counts[GPU]
                 assert all(need.gpu_model in (None, card.model) for card in cards)
@@ -163,3 +175,64 @@ def fits(needs, models):
         and wanted(None, "A10", "A100") <= len(models)
         and all(wanted(model) <= models.count(model) for model in ("A10", "A100"))
     )
+
+
+def chooser_for(machine):
+    return Chooser(simulated_topology([card.uuid for card in machine.cards]))
+
+
+def test_a_jobs_workers_are_placed_as_one_set_and_each_gets_a_bridged_pair():
+    machine = machine_with(*["T4"] * 8)
+    free = Room(8, 32768, machine.cards[1:])
+    placed = place([gpus(2)] * 2, free, chooser_for(machine))
+    assert uuids(placed) == [["GPU-4", "GPU-5"], ["GPU-6", "GPU-7"]]
+
+
+def test_spread_puts_workers_on_different_sockets():
+    machine = machine_with(*["T4"] * 8)
+    needs = [need_of(Resources(gpus=1), machine, "spread")] * 2
+    assert uuids(place(needs, machine, chooser_for(machine))) == [["GPU-0"], ["GPU-4"]]
+
+
+def test_a_lone_gpu_job_breaks_up_no_bridged_pair():
+    free = Room(8, 32768, FOUR.cards[:3])
+    assert uuids(place([gpus(1)], free, chooser_for(FOUR))) == [["GPU-2"]]
+
+
+def test_a_role_is_placed_beside_the_rest_of_its_job():
+    machine = machine_with("T4", "T4", "T4", "L4")
+    placed = place([gpus(1, "T4"), gpus(1, "L4")], machine, chooser_for(machine))
+    assert uuids(placed) == [["GPU-2"], ["GPU-3"]]
+
+
+SLICED = Room(
+    8,
+    32768,
+    (
+        *(Card(f"MIG-{n}", GPU, "A100 MIG 1g.10gb", "nvidia", "GPU-0") for n in range(2)),
+        Card("GPU-1", GPU, "A100", "nvidia"),
+    ),
+)
+
+
+@pytest.mark.parametrize(
+    ("needs", "placed"),
+    [
+        ([gpus(1)], [["GPU-1"]]),
+        ([gpus(1, "1g.10gb")], [["MIG-0"]]),
+        ([gpus(1)] * 3, [["MIG-0"], ["MIG-1"], ["GPU-1"]]),
+    ],
+)
+def test_a_slice_is_given_when_it_is_asked_for_or_no_card_is_free(needs, placed):
+    assert uuids(place(needs, SLICED, Chooser())) == placed
+
+
+def test_slices_do_not_add_up_to_several_gpus_for_one_task():
+    assert place([gpus(2)], SLICED).amounts() == ("2 GPUs (whole cards, not MIG slices)", "1")
+
+
+def test_workers_do_not_span_vendors():
+    plugins = ["nvidia", "amd", "amd"]
+    machine = Room(8, 32768, tuple(Card(f"GPU-{n}", GPU, "X", p) for n, p in enumerate(plugins)))
+    assert uuids(place([gpus(1)] * 2, machine)) == [["GPU-1"], ["GPU-2"]]
+    assert place([gpus(3)], machine).amounts() == ("3 GPUs of one vendor", "2")

@@ -1,0 +1,72 @@
+"""What both of AMD's tools need, so that a card is the same whichever of them found it."""
+
+import contextlib
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from devices.errors import Unreachable
+from devices.plugins.base import Card
+from devices.plugins.tools import run_tool
+from devices.topology import Topology
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+RENDER_NODES = Path("/dev/dri")
+NO_RENDER_NODE = "Its render node was not found, so a job could not be held to this card."
+
+
+def ask(tool: str, *options: str, tolerated_codes: Sequence[int] = ()) -> Any:
+    output = run_tool(tool, *options, "--json", tolerated_codes=tolerated_codes)
+    text = output.decode(errors="replace")
+    # Warnings may stand round the answer.
+    if start := re.search(r"^\s*?([\[{])(?=\s*[\]{}\"])", text, re.MULTILINE):
+        with contextlib.suppress(ValueError):
+            return json.JSONDecoder().raw_decode(text, start.start(1))[0]
+    raise Unreachable(f"{tool} did not answer in JSON: {text[:200].strip() or 'no output'}")
+
+
+def text(*values: object) -> str:
+    """The first that says anything."""
+    found = (str(value).strip() for value in values if value is not None)
+    return next((value for value in found if value not in ("", "N/A")), "")
+
+
+def identified(cards: Sequence[Card]) -> list[Card]:
+    """From cards that have their serial number, if any, in place of a UUID."""
+    serials = Counter(card.uuid for card in cards)
+    return [_identified(card, is_unique=serials[card.uuid] == 1) for card in cards]
+
+
+def _identified(card: Card, *, is_unique: bool) -> Card:
+    bus = card.details["bus"].lower()
+    serial = int(card.uuid, 16) if re.fullmatch(r"(0x)?[0-9a-fA-F]{1,16}", card.uuid) else 0
+    nodes = sorted((PCI_DEVICES / bus / "drm").glob("renderD*")) if bus else []
+    return replace(
+        card,
+        # As ROCR_VISIBLE_DEVICES takes it. Many desktop cards have no serial, only their slot.
+        uuid=f"GPU-{serial:016x}" if serial and is_unique else f"AMD-{bus or card.index}",
+        minor=int(nodes[0].name.removeprefix("renderD")) if nodes else None,
+        # Where there are no render nodes at all, as under WSL, there is nothing to tell apart.
+        unusable=NO_RENDER_NODE if not nodes and any(RENDER_NODES.glob("renderD*")) else "",
+        details=card.details | {"render_node": str(RENDER_NODES / nodes[0].name) if nodes else ""},
+    )
+
+
+def wiring(
+    cards: Sequence[Card], kinds: Mapping[tuple[int, int], str], numa: Mapping[int, str]
+) -> Topology:
+    """The tools say only XGMI or PCIE. The NUMA nodes tell a short PCIe path from a long one."""
+    uuids = {card.index: card.uuid for card in cards}
+    topology = Topology(numa={uuids[n]: node for n, node in numa.items() if node and n in uuids})
+    for (one, other), kind in kinds.items():
+        if one == other or one not in uuids or other not in uuids or not text(kind):
+            continue
+        if kind == "PCIE" and numa.get(one) and numa.get(other):
+            kind = "NODE" if numa[one] == numa[other] else "SYS"
+        topology.links.setdefault(uuids[one], {})[uuids[other]] = kind
+        topology.links.setdefault(uuids[other], {})[uuids[one]] = kind
+    return topology
