@@ -41,6 +41,8 @@ def vendor_tool(tmp_path, monkeypatch):
 def install(tmp_path, monkeypatch):
     """Installs a plugin that is sound but for the methods given."""
     monkeypatch.setattr(process, "_hung_at", {})
+    # Without saved bytecode, each call's process would compile its imports anew.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "")
 
     def install(methods="pass", name="acme"):
         (tmp_path / "tried.py").write_text(PLUGIN + textwrap.indent(methods, "    "))

@@ -36,6 +36,7 @@ def smi(db, vendor_tool, settings):
 
 @pytest.mark.install
 def test_the_example_package_conforms_and_runs_a_job(owner, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT / "examples/npu-plugin"], check=True)
     monkeypatch.syspath_prepend(tmp_path / "site")
