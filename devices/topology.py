@@ -16,6 +16,7 @@ FARTHEST = 600
 COSTS = {"XGMI": 50, "PIX": 200, "PXB": 300, "PHB": 400, "NODE": 500, "PCIE": 500}
 # Every set is tried where there are no more than this: 8 out of 16 cards is 12,870 sets.
 MOST_SETS = 15_000
+MOST_CARDS = 64  # The work grows with their square, so any more free ones are passed over.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ def pick(
     leaves the best-connected cards free wins, then the earliest. A card may be listed several
     times, once for each free slice.
     """
+    free = free[: max(count, MOST_CARDS)]
     if count == len(free):
         return list(range(count))
     sign = 1 if placement == "pack" else -1
@@ -105,9 +107,7 @@ def pick(
     ]
     if math.comb(len(free), count) <= MOST_SETS and count <= 16:
         return _best(pairs, singles, count, 0)[1]
-    # Growing a set from every card would take too long on a very large machine.
-    seeds = sorted(range(len(free)), key=singles.__getitem__)[:32]
-    return min(_grown(pairs, singles, count, seed) for seed in seeds)[1]
+    return min(_grown(pairs, singles, count, seed) for seed in range(len(free)))[1]
 
 
 def _best(

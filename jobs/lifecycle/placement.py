@@ -78,16 +78,36 @@ def place_jobs() -> None:
         machine = whole_machine(node)
         queue = ((job.pk, needs_of(job.parsed_spec, machine)) for job in _in_batches(node))
         chooser = Chooser(node.topology, choice_of_plugin)
-        decisions = schedule(queue, working_machine(node), free_room(node), chooser)
+        working = working_machine(node)
+        decisions = schedule(queue, working, free_room(node), chooser)
         for job_id, cards in decisions.starts.items():
             _grant(job_id, node, machine, cards)
         with transaction.atomic():
             waiting = unplaced_jobs(node)
-            for job_id, why in decisions.waiting.items():
+            for job_id, shortage in decisions.waiting.items():
+                why = shortage + _out_of_use(job_id, machine, working)
                 waiting.filter(pk=job_id).exclude(waiting=why).update(waiting=why)
             if decisions.waiting:
                 behind = waiting.filter(pk__gt=max(decisions.waiting))
                 behind.exclude(waiting=BEHIND).update(waiting=BEHIND)
+
+
+def _out_of_use(job_id: int, machine: Room, working: Room) -> str:
+    """Names the devices that the job could have, if they were not kept from every job."""
+    if not (kept := tuple(card for card in machine.cards if card not in working.cards)):
+        return ""
+    suitable = {
+        card.uuid
+        for need in needs_of(Job.objects.get(pk=job_id).parsed_spec, machine)
+        for resource in need.device_counts
+        for card in need.suitable(resource, Room(0, 0, kept))
+    }
+    rows = Device.objects.filter(uuid__in=suitable).values_list("resource", "index", "uuid")
+    names = dict.fromkeys(
+        uuid if index is None else f"{'GPU' if resource == GPU else resource} {index}"
+        for resource, index, uuid in rows
+    )
+    return f" Out of use for now: {', '.join(names)}. The Devices page says why." if names else ""
 
 
 def _in_batches(node: Node) -> Iterator[Job]:

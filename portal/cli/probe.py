@@ -54,16 +54,17 @@ def _read_settings() -> None:
             click.echo(f"{error} Going on without its settings.", err=True)
 
 
-def _state(card: Card) -> str:
+def _state(card: Card) -> tuple[str, str | None]:
     """As far as the card itself can tell: only the portal knows of jobs and drains."""
-    if any(fault.unfit for fault in card.reading.faults):
-        return "unhealthy"
-    return "unavailable" if card.unusable else "sliced" if card.sliced else "free"
+    if unfit := " ".join(fault.text for fault in card.reading.faults if fault.unfit):
+        return "unhealthy", unfit
+    return ("unavailable", card.unusable) if card.unusable else ("free", None)
 
 
 def _entry(plugin: str, card: Card, others: Sequence[Card]) -> dict[str, Any]:
     fields = asdict(card)
-    del fields["details"]
+    del fields["details"], fields["unusable"]
+    state, why = _state(card)
     reading = fields.pop("reading")
     return {
         **fields,
@@ -73,9 +74,10 @@ def _entry(plugin: str, card: Card, others: Sequence[Card]) -> dict[str, Any]:
         "node": socket.gethostname(),
         "plugin": plugin,
         "read_at": datetime.now(UTC).isoformat(),
-        "state": _state(card),
-        "holder": None,
-        "job": None,
+        "stale": False,
+        "state": state,
+        "why": why,
+        **dict.fromkeys(["id", "since", "drain", "holder", "job"]),
         "slices": [_entry(plugin, other, []) for other in others if other.parent == card.uuid],
     }
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from devices.inventory import poll_local
-from devices.models import Device
+from devices.models import Device, Node
 from devices.plugins.conformance import check
 from jobs.lifecycle import placement
 from jobs.lifecycle.device_access import access_to
@@ -127,3 +127,9 @@ def test_jobs_go_on_to_the_cards_that_are_still_on_the_bus(smi, owner):
 def test_the_specs_placement_reaches_the_scheduler(machine, owner, how, indexes):
     job = placed(owner, gpus=1, workers=2, placement=how)
     assert sorted(job.allocations.values_list("device__index", flat=True)) == indexes
+
+
+def test_a_job_whose_cards_are_out_of_use_for_now_waits_and_names_them(machine, owner):
+    Node.objects.update(state="unhealthy")
+    waiting = fresh(placed(owner, gpus=1)).waiting
+    assert "Out of use for now: GPU 0, GPU 1, GPU 2, GPU 3." in waiting

@@ -1,9 +1,9 @@
 import json
+from socket import gethostname
 
 import pytest
 from click.testing import CliRunner
 
-from jobs.api.serializers import DeviceSerializer
 from portal.cli import main
 from tests.devices.plugins.stand_ins import gpu, listing, mig_device, report, sliced_gpu
 
@@ -28,7 +28,11 @@ def test_probe_lists_each_card_once_and_makes_no_state_folder(vendor_tool, probe
     assert [piece["uuid"] for piece in sliced["slices"]] == ["MIG-0", "MIG-1"]
     facts = ("uuid", "resource", "memory_mib", "utilization", "state", "job")
     assert [whole[name] for name in facts] == ["GPU-1", "gpu", 100, 7, "free", None]
-    assert set(DeviceSerializer().fields) <= set(whole)
+    assert (whole["cluster"], whole["node"], whole["model"]) == (
+        "local",
+        gethostname(),
+        "Test card",
+    )
     assert "not reported: busy" in probe().stdout
     assert not (tmp_path / "state").exists()
 
