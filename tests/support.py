@@ -29,10 +29,12 @@ def shared_data(relative):
 
 
 def wait_for(condition, timeout=30, what=""):
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
+    deadline = start + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.05)
+        # Ever more slowly, or asking would take the CPU from what is being waited for.
+        time.sleep(min(0.02 + (time.monotonic() - start) / 10, 0.5))
     return value
 
 

@@ -14,7 +14,13 @@ SMALL = {"cpus": 1, "memory": "256M"}
 SHOW_VARIABLES = "python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 
 
+def mark_of(api):
+    """Tells this portal's processes from those of tests that run beside it."""
+    return api.url.rpartition(":")[2]
+
+
 def submit(api, command, gpus=0, **spec):
+    spec["env"] = {"MARK": mark_of(api), **spec.get("env", {})}
     return api.submit(command, resources={**SMALL, "gpus": gpus}, **spec)
 
 
@@ -26,9 +32,9 @@ def outputs_of(api, job):
     return [item["path"] for item in api.get(f"jobs/{job}/outputs/").json()["results"]]
 
 
-def is_running(marker):
+def is_sleeping(api):
     commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-    return any(marker in command for command in commands)
+    return any(f"600.{mark_of(api)}" in command for command in commands)
 
 
 def test_a_project_runs_with_its_files_and_leaves_a_log_and_outputs(api):
@@ -131,20 +137,20 @@ def test_the_first_failure_stops_the_rest_and_is_named(api):
     command = """
         trap 'exit 9' TERM
         if [ "$RANK" = 2 ]; then sleep 1; exit 7; fi
-        sleep 600.23 & wait
+        sleep "600.$MARK" & wait
     """
 
     job = api.wait(submit(api, command, workers=4), "failed")
 
     assert (job["reason"], job["exit_code"]) == ("exit_code", 7)
     assert job["message"].startswith("Worker 2 failed first.")
-    assert not is_running("600.23")
+    assert not is_sleeping(api)
 
 
 def test_cancelling_gives_a_grace_period_and_then_leaves_nothing(api):
     """Case 10."""
     command = """
-        setsid bash -c 'trap "" TERM; exec sleep 600.10' &
+        setsid bash -c 'trap "" TERM; exec sleep "600.$MARK"' &
         trap 'sleep 1; echo saved > "$GPUYARD_OUTPUT_DIR/checkpoint"; exit 0' TERM
         echo ready
         wait
@@ -158,22 +164,22 @@ def test_cancelling_gives_a_grace_period_and_then_leaves_nothing(api):
         return next((d["state"], d["job"]) for d in devices if d["uuid"] == gpu)
 
     assert state_of_gpu() == ("allocated", job)
-    assert is_running("600.10")
+    assert is_sleeping(api)
     api.cancel(job)
 
     assert api.wait(job, "cancelled")["reason"] == "cancelled"
     assert api.output(job, "checkpoint") == b"saved\n"
-    assert not is_running("600.10")
+    assert not is_sleeping(api)
     assert state_of_gpu() == ("free", None)
 
 
 def test_a_job_cancelled_at_once_ends_cancelled(api):
-    job = submit(api, "sleep 600.11")
+    job = submit(api, "sleep 600.$MARK")
 
     api.cancel(job)
 
     api.wait(job, "cancelled")
-    assert not is_running("600.11")
+    assert not is_sleeping(api)
 
 
 def test_a_time_limit_stops_the_job_and_is_not_retried(api):
