@@ -146,6 +146,7 @@ class Task(models.Model):
     node = models.CharField(max_length=255, blank=True)
     devices = models.JSONField(default=list)
     isolation = models.CharField(max_length=30, blank=True)
+    isolation_layers = models.JSONField(default=list)
     exit_code = models.IntegerField(null=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
