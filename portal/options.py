@@ -1,14 +1,19 @@
 """Reads the operator's settings from the environment. A bad one is refused by name."""
 
 import os
+import re
 import zoneinfo
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
+
+from jobs.runner.isolation import REQUIRABLE
+from jobs.runner.layout import CONFINED_ROOT
 
 T = TypeVar("T")
 
@@ -37,6 +42,28 @@ def uid(text: str) -> int:
     if count(text) == 0:
         raise ValueError("Tasks may not run as root. Give the number of an unprivileged user.")
     return count(text)
+
+
+def isolation_layers(text: str) -> tuple[str, ...]:
+    layers = tuple(text.lower().replace(",", " ").split())
+    if not set(layers) <= set(REQUIRABLE):
+        raise ValueError(f"Give one or more of {', '.join(REQUIRABLE)}.")
+    return layers
+
+
+def readable_folders(state_folder: Path, text: str) -> tuple[str, ...]:
+    """They need not exist: a file server that is down must not stop the portal."""
+    names = [name.strip() for name in re.split("[,:]", text) if name.strip()]
+    for name in names:
+        if not name.startswith("/") or name.startswith("//") or ".." in Path(name).parts:
+            raise ValueError(f"Give absolute paths, as in /opt/cuda,/nix, and not {name}.")
+        for path in (Path(name), Path(os.path.realpath(name))):
+            covers = any(Path(own).is_relative_to(path) for own in ("/tmp", "/var/tmp", "/run"))
+            if covers or any(map(path.is_relative_to, ("/dev", "/proc", CONFINED_ROOT))):
+                raise ValueError(f"{name} overlaps a task's own folders. Name a narrower one.")
+            if path.is_relative_to(state_folder):
+                raise ValueError(f"{name} is in the state folder, which tasks may not see.")
+    return tuple(str(Path(name)) for name in names)
 
 
 def time_zone(text: str) -> str:

@@ -1,3 +1,4 @@
+from functools import partial
 from importlib.util import find_spec
 from logging import LogRecord
 from pathlib import Path
@@ -22,6 +23,8 @@ SIMULATED_GPUS = read("GPUYARD_SIMULATED_GPUS", options.count, "4" if DEMO else 
 LOCAL_CPUS = read("GPUYARD_LOCAL_CPUS", options.count, "0")
 LOCAL_MEMORY_MIB = read("GPUYARD_LOCAL_MEMORY", parse_mib, "0M")
 TASK_UID = read("GPUYARD_TASK_UID", options.uid, "65534")
+REQUIRED_ISOLATION = read("GPUYARD_REQUIRED_ISOLATION", options.isolation_layers, "")
+READABLE_FOLDERS = read("GPUYARD_READABLE_FOLDERS", partial(options.readable_folders, HOME), "")
 MAX_UPLOAD_MIB = read("GPUYARD_MAX_UPLOAD", parse_mib, "10G")
 MAX_UNPACKED_MIB = read("GPUYARD_MAX_UNPACKED", parse_mib, "50G")
 MAX_ARCHIVE_FILES = read("GPUYARD_MAX_ARCHIVE_FILES", options.count, "1000000")

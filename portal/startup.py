@@ -12,7 +12,7 @@ from kombu.exceptions import OperationalError
 from devices.inventory import poll_local
 from devices.models import Cluster
 from jobs.engines.local.bubblewrap import Unconfined
-from jobs.lifecycle.engines import local_confinement, local_engine
+from jobs.lifecycle.engines import local_confinement, local_engine, unmet_isolation
 from jobs.lifecycle.placement import local_node
 from jobs.spec import GPU
 from portal.accounts.services import invite_first_admin, site_url
@@ -45,7 +45,9 @@ def prepare_site(say: Callable[[str], None]) -> str | None:
         f"This machine: {node.cpus} CPUs, {node.memory_mib / 1024:.0f} GiB of memory, "
         f"{gpus.count()} GPUs{simulated}. {node.problem}".strip()
     )
-    if isinstance(why := local_confinement(), Unconfined):
+    for layer, problem in (unmet := unmet_isolation()).items():
+        say(f"Jobs will be refused, as GPUYARD_REQUIRED_ISOLATION asks for {layer}: {problem}")
+    if not unmet and isinstance(why := local_confinement(), Unconfined):
         say(f"Jobs will run unconfined, with all of this account's access: {why}")
     path = invite_first_admin()
     return path and site_url() + path

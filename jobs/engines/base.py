@@ -14,6 +14,7 @@ from jobs.localization.entries import Entry
 from jobs.localization.unpacking import Limits
 
 Moment = Annotated[float, Field(ge=0, le=1e11)]
+Layer = Annotated[str, Field(pattern=r"^[a-z-]{1,30}$")]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class TaskLaunch:
     device_files: list[str] = field(default_factory=list)
     device_mounts: list[str] = field(default_factory=list)
     device_variables: dict[str, str] = field(default_factory=dict)
+    over_memory: str = "It used more than its memory."  # What the user is told if it does.
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class TaskResult:
 class TaskReport:
     started_at: Moment | None = None
     isolation: Annotated[str, Field(max_length=30)] = ""
+    isolation_layers: Annotated[list[Layer], Field(max_length=10)] = field(default_factory=list)
     devices: dict[str, list[str] | None] = field(default_factory=dict)
     result: TaskResult | None = None
 

@@ -8,11 +8,12 @@ from devices.models import Cluster
 from jobs.errors import Invalid
 from jobs.files.admission import admit_files
 from jobs.hadoop_users import hadoop_user_of
-from jobs.lifecycle.engines import local_engine
+from jobs.lifecycle.engines import local_engine, unmet_isolation
 from jobs.lifecycle.placement import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.models import Environment, JobFile, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
+from jobs.runner.isolation import refusal
 from jobs.spec import JobSpec
 
 
@@ -29,6 +30,8 @@ class Admission:
 def admit(owner: User, spec: JobSpec) -> Admission:
     """Resolve the spec's names for this user, or raise `Invalid`."""
     cluster = _cluster(spec.cluster)
+    if cluster.is_local and (unmet := unmet_isolation()):
+        raise Invalid({"cluster": [refusal(layer, why) for layer, why in unmet.items()]})
     team = _team(owner, spec.team)
     can_mount = bool(spec.files and (spec.image if cluster.is_yarn else local_engine().confinement))
     files, uploads = admit_files(spec, owner, team, cluster, can_mount=can_mount)

@@ -8,11 +8,13 @@ from devices.models import Cluster
 from devices.yarn.addresses import parse_addresses
 from jobs.engines.base import Engine
 from jobs.engines.local.bubblewrap import Confinement, Unconfined, find_confinement
+from jobs.engines.local.cgroups import Cgroups, find_cgroups
 from jobs.engines.local.engine import LocalEngine
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.cache import Cache
 from jobs.models import Job
+from jobs.runner.isolation import BUBBLEWRAP
 
 
 @cache
@@ -23,9 +25,34 @@ def local_confinement() -> Confinement | Unconfined:
         return why
 
 
+@cache
+def local_cgroups() -> Cgroups:
+    return find_cgroups()
+
+
+def missing_isolation() -> dict[str, str]:
+    """The layers that this machine cannot give, each with why not."""
+    found = local_confinement()
+    confinement = {BUBBLEWRAP: str(found)} if isinstance(found, Unconfined) else {}
+    return confinement | local_cgroups().problems
+
+
+def unmet_isolation() -> dict[str, str]:
+    """Those of them that the site requires."""
+    required = settings.REQUIRED_ISOLATION
+    missing = missing_isolation() if required else {}
+    return {layer: why for layer, why in missing.items() if layer in required}
+
+
 def local_engine() -> LocalEngine:
     confinement = local_confinement()
-    return LocalEngine(settings.HOME, confinement if isinstance(confinement, Confinement) else None)
+    return LocalEngine(
+        settings.HOME,
+        confinement if isinstance(confinement, Confinement) else None,
+        local_cgroups(),
+        required=settings.REQUIRED_ISOLATION,
+        readable=settings.READABLE_FOLDERS,
+    )
 
 
 def task_uid() -> int | None:

@@ -9,7 +9,8 @@ from jobs.engines.base import Handle, Launch, TaskLaunch
 from jobs.lifecycle.device_access import access_to
 from jobs.localization.unpacking import Limits
 from jobs.models import Attempt, Job, Task, Variable
-from jobs.spec import TaskSpec
+from jobs.spec import JobSpec, TaskSpec
+from jobs.spec.values import format_mib
 
 
 def handle_of(attempt: Attempt) -> Handle:
@@ -29,7 +30,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         name=job.name,
         user=job.hadoop_user or job.owner.username,
         user_id=job.owner_id,
-        tasks=[_task_launch(*pair) for pair in tasks],
+        tasks=[_task_launch(spec, *pair) for pair in tasks],
         limits=Limits(
             settings.MAX_UNPACKED_MIB, settings.MAX_ARCHIVE_FILES, settings.MAX_UNPACK_RATIO
         ),
@@ -44,7 +45,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
     )
 
 
-def _task_launch(spec: TaskSpec, task: Task) -> TaskLaunch:
+def _task_launch(job: JobSpec, spec: TaskSpec, task: Task) -> TaskLaunch:
     devices = Device.objects.filter(uuid__in=task.devices)
     uuids = defaultdict(list)
     for device in devices:
@@ -62,4 +63,19 @@ def _task_launch(spec: TaskSpec, task: Task) -> TaskLaunch:
         device_files=access.files,
         device_mounts=access.mounts,
         device_variables=access.variables,
+        over_memory=_over_memory(job, spec, task.memory_mib),
+    )
+
+
+def _over_memory(job: JobSpec, spec: TaskSpec, memory_mib: int) -> str:
+    key, gpus = f"`{job.resources_field(spec.role)}.memory`", spec.resources.gpus
+    if spec.resources.memory:
+        origin, advice = f"which {key} asks for", "Raise that"
+    else:
+        share = f"this machine's share for {gpus} GPU{'s' * (gpus > 1)}"
+        origin = f"which is {share if gpus else 'the default without GPUs'}"
+        advice = f"Set {key} to more"
+    return (
+        f"It went over its {format_mib(memory_mib)} of memory, {origin}. {advice}, or use less. "
+        "Data loaders' workers count, and so can files in /tmp and /dev/shm. GPU memory does not."
     )

@@ -88,8 +88,9 @@ def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
     entry = f"{host.launch['user']}:x:{uid}:{uid}::{root}/home:/bin/bash"
     _write(passwd, f"{entry}\nroot:x:0:0::/root:/bin/bash\n")
     writable = {"work": True, "home": True, SCRIPT: False}
-    task = host.launch["tasks"][host.index]
+    task, shm = host.launch["tasks"][host.index], host.launch["isolation"]["shm"]
     return [
+        *([(f"{shm}/{layout.SHM}", "/dev/shm", True)] if shm else []),
         *((f"{host.scratch}/{name}", f"{root}/{name}", flag) for name, flag in writable.items()),
         (host.launch["cache"], f"{root}/home/.cache", True),
         (host.outputs, f"{root}/{layout.OUTPUTS}", True),

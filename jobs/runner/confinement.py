@@ -25,7 +25,7 @@ def confine(
     arguments += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
     arguments += _system()
 
-    readable = [path for path in settings["readable"] if not _within(path, SYSTEM_FOLDERS)]
+    readable = _readable(settings["readable"])
     for path in readable:
         arguments += _mount(path, path, writable=False)
     arguments += _mount(settings["runner"], RUNNER, writable=False)
@@ -42,10 +42,17 @@ def confine(
 
     present = [path for path in device_files if os.path.exists(path)]
     for path in present:
-        arguments += ["--dev-bind", path, path]
+        arguments += [*_parents(path), "--dev-bind", path, path]
     arguments += ["--remount-ro", "/", "--chdir", "/"]
     groups = {*groups, *(os.stat(path).st_gid for path in present)} - {0}
     return [*arguments, *_as_task_user(settings["uid"], groups), *command]
+
+
+def _readable(paths: list[str]) -> list[str]:
+    """A link within a folder that is shown anyway cannot be mounted on; what it leads to can."""
+    shown = [*SYSTEM_FOLDERS, *paths]
+    found = {os.path.realpath(p) if _within(os.path.dirname(p), shown) else p for p in paths}
+    return sorted(path for path in found if not _within(path, SYSTEM_FOLDERS))
 
 
 def _system() -> list[str]:

@@ -10,10 +10,11 @@ import signal
 import socket
 import subprocess
 import time
+from typing import Callable
 
 from jobs.runner import processes
 from jobs.runner.command import SYSTEM_PATH, Command
-from jobs.runner.host import Host
+from jobs.runner.host import Host, LaunchError
 
 POLL_SECONDS = 0.1
 KILLED = 128 + signal.SIGKILL
@@ -22,7 +23,7 @@ KILLED = 128 + signal.SIGKILL
 class Execution:
     """`stop` sends TERM to all of the task's processes; `step` kills them when the grace ends."""
 
-    def __init__(self, command: Command, host: Host) -> None:
+    def __init__(self, command: Command, host: Host, entrance: Callable[[], None] | None) -> None:
         self.started = False
         self.exit_code: int | None = None
         self._kill_at: float | None = None
@@ -37,15 +38,19 @@ class Execution:
         if not host.confinement:
             processes.adopt_orphans()
         # The user's variables go by the socket: LD_PRELOAD must not reach bubblewrap.
-        self._child = subprocess.Popen(
-            [*command.supervisor, str(control.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"},
-            pass_fds=(control.fileno(), *host.held_descriptors),
-            start_new_session=True,
-        )
+        try:
+            self._child = subprocess.Popen(
+                [*command.supervisor, str(control.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"},
+                pass_fds=(control.fileno(), *host.held_descriptors),
+                start_new_session=True,
+                preexec_fn=entrance,
+            )
+        except subprocess.SubprocessError:
+            raise LaunchError("The task could not enter its cgroups. Tell an admin.") from None
         os.close(output)
         control.close()
         request = marshal.dumps(tuple(command[1:]))

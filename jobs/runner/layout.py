@@ -17,6 +17,9 @@ SCRATCH = "scratch"
 # Beside LAUNCH in a YARN container's own folder.
 SECRET = "secret"
 
+# In the private folder, on the machine's /dev/shm, that a job's confined tasks share.
+SHM = "shm"
+
 # Where a confined task finds its folders.
 CONFINED_ROOT = "/gpuyard"
 

@@ -25,12 +25,18 @@ class LocalHost:
         self.scratch = self._task_file(index, layout.SCRATCH)
         self.outputs = os.path.join(folder, layout.OUTPUTS)
         self.held_descriptors: tuple[int, ...] = (lock,)
+        self._shm: str | None = self.launch["isolation"]["shm"]
         self._lock = lock
         self._next_heartbeat = 0.0
 
     def prepare(self) -> dict[str, list[str] | None]:
         if not self.confinement:
             os.symlink(self.launch["cache"], os.path.join(self.scratch, "home", ".cache"))
+        if self._shm:
+            # The outer folder keeps the machine's other users out of the inner one.
+            os.makedirs(self._shm, 0o700, exist_ok=True)
+            os.makedirs(inner := os.path.join(self._shm, layout.SHM), exist_ok=True)
+            os.chmod(inner, 0o1777)
         return dict(self.launch["tasks"][self.index]["devices"])
 
     def meet(self, address: str) -> list[str] | None:
@@ -71,6 +77,13 @@ class LocalHost:
 
     def report_result(self, document: dict[str, Any]) -> None:
         documents.write_once(self._task_file(self.index, layout.RESULT), document)
+        tasks = range(len(self.launch["tasks"]))
+        if self._shm and all(os.path.exists(self._task_file(n, layout.RESULT)) for n in tasks):
+            import shutil
+
+            # The memory comes free even if the portal is down. It removes whatever this leaves.
+            with contextlib.suppress(RecursionError):
+                shutil.rmtree(self._shm, ignore_errors=True)
 
     def _foreground_has_ended(self) -> bool:
         return all(

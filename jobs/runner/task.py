@@ -11,6 +11,7 @@ from jobs.runner import rendezvous
 from jobs.runner.command import build_command
 from jobs.runner.execution import Execution
 from jobs.runner.host import Host, LaunchError
+from jobs.runner.isolation import Isolation
 from jobs.runner.rescue import rescue_outputs
 
 TERMINATED = "The task was told to end by something other than gpuyard, such as a shutdown."
@@ -19,11 +20,14 @@ TERMINATED = "The task was told to end by something other than gpuyard, such as 
 def run_task(host: Host) -> int:
     """Return 0 if the command succeeded or was stopped on request, else 1."""
     os.umask(0o022)
+    isolation = Isolation(host)
     try:
-        result = _run(host)
+        result = _run(host, isolation)
     except (LaunchError, OSError) as error:
         reason = error.reason if isinstance(error, LaunchError) else "launch"
         result = {"reason": reason, "message": str(error), "exited_at": time.time()}
+    finally:
+        isolation.take_down()
     result = {"exit_code": None, "message": "", **result, "ended_at": time.time()}
     failed = result["reason"] not in (None, "stopped")
     if failed:
@@ -32,8 +36,9 @@ def run_task(host: Host) -> int:
     return int(failed)
 
 
-def _run(host: Host) -> dict[str, Any]:
+def _run(host: Host, isolation: Isolation) -> dict[str, Any]:
     devices = host.prepare()
+    isolation.set_up()
     addresses = host.meet(rendezvous.claim_address(host.address))
     if addresses is None:
         return {"reason": "stopped", "exited_at": time.time()}
@@ -41,17 +46,18 @@ def _run(host: Host) -> dict[str, Any]:
     command = build_command(host, variables)
 
     started_at = time.time()
-    host.report_start({"started_at": started_at, "devices": devices, "isolation": host.isolation})
-    execution = Execution(command, host)
-    result = _watch(execution, host)
-    if not execution.started:
+    got = {"devices": devices, "isolation": host.isolation, "isolation_layers": isolation.layers}
+    host.report_start({"started_at": started_at, **got})
+    execution = Execution(command, host, isolation.entrance)
+    result = _watch(execution, host, isolation)
+    if not execution.started and result.get("reason") != "out_of_memory":
         raise LaunchError("The task's confinement could not be set up. Its log says why.")
     if host.index == 0:
         rescue_outputs(os.path.join(host.scratch, "work"), host.outputs, since=started_at)
     return {**result, "exit_code": execution.exit_code}
 
 
-def _watch(execution: Execution, host: Host) -> dict[str, Any]:
+def _watch(execution: Execution, host: Host, isolation: Isolation) -> dict[str, Any]:
     """Whatever ends the command first is the reason. Wait until all of its processes are gone."""
     terminated: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
@@ -64,7 +70,11 @@ def _watch(execution: Execution, host: Host) -> dict[str, Any]:
         alive = execution.step()
         requested_grace = host.stop_request()
         if not ending:
-            if execution.exit_code is not None:
+            # First, since a shell whose child was killed for memory can still exit with 0.
+            if message := isolation.out_of_memory(started=execution.started):
+                # It would go on growing through a grace period, at the other jobs' cost.
+                ending, grace = {"reason": "out_of_memory", "message": message}, 0
+            elif execution.exit_code is not None:
                 ending = {"reason": "exit_code" if execution.exit_code else None}
             elif requested_grace is not None:
                 ending, grace = {"reason": "stopped"}, requested_grace

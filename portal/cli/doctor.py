@@ -44,8 +44,8 @@ def _check_machine() -> Iterator["Finding"]:
 
     from devices.inventory import poll_local
     from jobs.checks.finding import Finding
-    from jobs.engines.local.bubblewrap import Unconfined
-    from jobs.lifecycle.engines import local_confinement
+    from jobs.checks.isolation import check_isolation
+    from jobs.checks.passwords import check_passwords
     from jobs.lifecycle.placement import local_node
 
     if os.environ.get("REDIS_URL") or shutil.which("redis-server"):
@@ -53,10 +53,8 @@ def _check_machine() -> Iterator["Finding"]:
     else:
         advice = "Install redis-server, or set REDIS_URL."
         yield Finding("warning", "Messages", f"They go through files, more slowly. {advice}")
-    if isinstance(why := local_confinement(), Unconfined):
-        yield Finding("warning", "Confinement", f"Local jobs run unconfined: {why}")
-    else:
-        yield Finding("ok", "Confinement", "Local jobs run under bubblewrap.")
+    yield from check_isolation()
+    yield from check_passwords()
     poll_local()
     node = local_node()
     devices = node.devices.usable()

@@ -9,7 +9,8 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,15 @@ from jobs.engines.base import (
     read_report,
 )
 from jobs.engines.folder import AttemptFolder
-from jobs.engines.local import environments
+from jobs.engines.local import environments, sharing
 from jobs.engines.local.bubblewrap import Confinement
+from jobs.engines.local.cgroups import Cgroups, new_name
 from jobs.engines.local.disk import DiskStore
 from jobs.engines.local.mounts import OWN_COPIES, place_confined, place_unconfined
 from jobs.localization.cache import Cache
 from jobs.localization.workspace import everything_in, remove_tree
 from jobs.runner import documents, layout
+from jobs.runner.isolation import remove_cgroups
 
 RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
 MOUNTS = "mounts.json"
@@ -42,6 +45,9 @@ LOST = "The task ended without leaving a result: its runner was killed, or the m
 class LocalEngine:
     home: Path
     confinement: Confinement | None = None
+    cgroups: Cgroups = field(default_factory=Cgroups)
+    required: tuple[str, ...] = ()  # Layers of isolation without which a task fails to start.
+    readable: tuple[str, ...] = ()  # Folders that every confined task sees.
 
     @property
     def default_environment(self) -> Path:
@@ -90,12 +96,15 @@ class LocalEngine:
         try:
             readable = environments.interpreter_folders(environment)
             readable |= environments.aliases(environment)
+            readable |= set(filter(os.path.isdir, self.readable))
             document: dict[str, Any] = launch.for_runner() | {
                 "environment": str(environment),
                 "default_environment": not launch.environment,
                 "cache": str(self._cache(launch)),
                 "confinement": self.confinement and self.confinement.with_readable(readable),
+                "isolation": self._isolation(launch),
             }
+            sharing.pool_devices(document["tasks"])
             for index, task in enumerate(document["tasks"]):
                 placed = documents.read(
                     str(root / layout.task_file(index, layout.SCRATCH) / MOUNTS)
@@ -113,7 +122,7 @@ class LocalEngine:
     def observe(self, handle: Handle) -> Observation:
         alive = [self._is_alive(handle, index) for index in range(handle.tasks)]
         tasks = [self._report(handle, index, alive[index]) for index in range(handle.tasks)]
-        failure = first_failure(tasks)
+        failure, tasks = first_failure(tasks), sharing.hold_devices(tasks)
         if not any(alive):
             return Observation("ended", tasks, failure=failure)
         if failure or (self._root(handle.folder) / layout.STOP).exists():
@@ -131,6 +140,11 @@ class LocalEngine:
     def tidy(self, folder: str) -> None:
         for scratch in self._root(folder).glob(f"tasks/*/{layout.SCRATCH}"):
             remove_tree(scratch)
+        if launch := self._launch(folder):  # Runners remove the rest, unless they were killed.
+            if shm := launch.get("isolation", {}).get("shm"):
+                remove_tree(Path(shm))
+            for index in range(len(launch["tasks"])):
+                remove_cgroups(launch, index)
 
     def folder(self, folder: str) -> AttemptFolder:
         return AttemptFolder(DiskStore(self._root(folder)))
@@ -145,6 +159,18 @@ class LocalEngine:
         """Block, at no cost, until a task has no process left."""
         with self._task_file(handle, index, layout.ALIVE).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def _isolation(self, launch: Launch) -> dict[str, Any]:
+        name = new_name()
+        return {
+            "name": name,
+            "cgroups": self.cgroups.parents,
+            "required": self.required,
+            "shm": sharing.common_shm(name, len(launch.tasks)) if self.confinement else None,
+        }
+
+    def _launch(self, folder: str) -> dict[str, Any]:
+        return documents.read(str(self._root(folder) / layout.LAUNCH)) or {}
 
     def _start_runner(self, root: Path, index: int) -> None:
         task = (root / layout.task_file(index, layout.ALIVE)).parent
@@ -185,6 +211,9 @@ class LocalEngine:
         report = read_report(self.folder(handle.folder), index)
         if alive or report.result:
             return report
+        # Before its devices are handed on: an unconfined task can outlive runner and supervisor.
+        with suppress(OSError):
+            remove_cgroups(self._launch(handle.folder), index)
         heartbeat = self._task_file(handle, index, layout.ALIVE)
         last_seen = heartbeat.stat().st_mtime if heartbeat.exists() else time.time()
         last_seen = max(last_seen, report.started_at or 0)

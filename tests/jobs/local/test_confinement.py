@@ -111,14 +111,13 @@ def test_a_task_without_gpus_sees_none(ada):
 
 
 @needs_root
-def test_a_task_can_open_the_device_files_of_its_own_cards_and_has_no_others(ada):
+def test_a_task_can_open_the_device_files_of_its_jobs_cards_and_has_no_others(ada):
     script = "for file in /dev/nvidia*; do head -c1 <>$file >/dev/null; echo $file; done"
     job = ada.submit(script, workers=2, resources={"gpus": 1})
-    for task in ada.wait(job, "succeeded")["attempts"][0]["tasks"]:
-        own = f"/dev/nvidia{MINORS[task['devices'][0]]}"
-        assert set(ada.log(job, task["index"]).split()) == {
-            *(own, "/dev/nvidiactl", "/dev/nvidia-uvm")
-        }
+    tasks = ada.wait(job, "succeeded")["attempts"][0]["tasks"]
+    cards = {f"/dev/nvidia{MINORS[task['devices'][0]]}" for task in tasks}
+    for index in (0, 1):
+        assert set(ada.log(job, index).split()) == {*cards, "/dev/nvidiactl", "/dev/nvidia-uvm"}
 
 
 @needs_root

@@ -1,0 +1,102 @@
+"""Finds out below which cgroups, if any, this process may make its tasks' own."""
+
+import secrets
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobs.runner import cgroups
+from jobs.runner.isolation import DEVICE_CGROUP, MEMORY_CGROUP
+from jobs.runner.mount_table import mounts_of
+
+# In version 2 a cgroup holds either processes or limited children. The operator hands one over by
+# starting the portal in a child of this name, as systemd's DelegateSubgroup= does.
+PORTAL_LEAF = "gpuyard-portal"
+
+
+class Unavailable(Exception):
+    """The message says why."""
+
+
+@dataclass(frozen=True)
+class Cgroups:
+    """Each by layer of isolation."""
+
+    parents: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+def find_cgroups(process: Path = Path("/proc/self")) -> Cgroups:
+    found = Cgroups()
+    for layer, find in {DEVICE_CGROUP: _device_parent, MEMORY_CGROUP: _memory_parent}.items():
+        try:
+            parent = find(process)
+            # One process cannot be in two cgroups of the same hierarchy.
+            if str(parent) in found.parents.values():
+                raise Unavailable("Its controller is mounted together with that for devices.")
+            _try_out(layer, parent)
+        except Unavailable as why:
+            found.problems[layer] = str(why)
+        except OSError as error:
+            found.problems[layer] = f"This account cannot make such a cgroup: {error.strerror}."
+        else:
+            found.parents[layer] = str(parent)
+    return found
+
+
+def new_name() -> str:
+    return f"gpuyard-{secrets.token_hex(8)}"
+
+
+def own_cgroup(process: Path, controller: str) -> Path | None:
+    """In the version 1 hierarchy of a controller or, for "", in that of version 2."""
+    kind = "cgroup" if controller else "cgroup2"
+    for line in (process / "cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller not in controllers.split(",") or ".." in Path(path).parts:
+            continue
+        for mount in mounts_of(str(process)):
+            is_hierarchy = mount.kind == kind and controller in ("", *mount.options)
+            # A container is often shown only its own part of the hierarchy.
+            if is_hierarchy and Path(path).is_relative_to(mount.root):
+                return mount.point / Path(path).relative_to(mount.root)
+    return None
+
+
+def delegated_parent(own: Path) -> Path:
+    """The version 2 cgroup in which tasks can be given memory limits."""
+    parent = own.parent if own.name == PORTAL_LEAF else own
+    switches = parent / "cgroup.subtree_control"
+    if "memory" not in switches.read_text().split():
+        if parent == own or "memory" not in (parent / "cgroup.controllers").read_text().split():
+            raise Unavailable("No cgroup with the memory controller is delegated to the portal.")
+        cgroups.write(str(switches), "+memory")
+    return parent
+
+
+def _device_parent(process: Path) -> Path:
+    if own := own_cgroup(process, "devices"):
+        return own
+    raise Unavailable("Version 1 of the devices controller is not mounted.")
+
+
+def _memory_parent(process: Path) -> Path:
+    if own := own_cgroup(process, "memory"):
+        return own
+    if own := own_cgroup(process, ""):
+        return delegated_parent(own)
+    raise Unavailable("No memory controller is mounted.")
+
+
+def _try_out(layer: str, parent: Path) -> None:
+    cgroup = cgroups.Cgroup(str(parent / new_name()))
+    try:
+        if layer == DEVICE_CGROUP:
+            cgroup.allow_only([])
+        else:
+            cgroup.limit_memory(64)
+        enter = ["/bin/sh", "-c", 'echo 0 > "$0"', cgroup.entrance]
+        if subprocess.run(enter, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+            raise Unavailable(f"This account cannot move a process into a cgroup in {parent}.")
+    finally:
+        cgroups.remove(cgroup.path)

@@ -1,0 +1,113 @@
+"""The layers of isolation that a local task gets beside bubblewrap, and which of them it got."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Any, Callable
+
+from jobs.runner import cgroups
+from jobs.runner.host import Host, LaunchError
+
+if TYPE_CHECKING:
+    from jobs.runner.memory_watch import MemoryWatch
+
+BUBBLEWRAP = "bubblewrap"
+DEVICE_CGROUP = "device-cgroup"
+MEMORY_CGROUP = "memory-cgroup"
+MEMORY_WATCH = "memory-watch"
+REQUIRABLE = (BUBBLEWRAP, DEVICE_CGROUP, MEMORY_CGROUP)
+
+MACHINE_OUT_OF_MEMORY = (
+    "The machine ran out of memory, though the task was within its own limit. Try again, or ask "
+    "an admin to lower GPUYARD_LOCAL_MEMORY, so that the machine hands out less."
+)
+
+
+class Isolation:
+    """Does nothing on YARN, where all of this is the NodeManager's business."""
+
+    def __init__(self, host: Host) -> None:
+        self.layers = [BUBBLEWRAP] if host.confinement else []
+        self._host = host
+        self._plan: dict[str, Any] = host.launch.get("isolation", {})
+        self._task = host.launch["tasks"][host.index]
+        self._cgroups: dict[str, cgroups.Cgroup] = {}
+        self._problems: dict[str, str] = {}
+        self._watch: MemoryWatch | None = None
+
+    def set_up(self) -> None:
+        if not self._plan:
+            return
+        self._add(DEVICE_CGROUP, lambda cgroup: cgroup.allow_only(self._task["device_files"]))
+        self._add(MEMORY_CGROUP, lambda cgroup: cgroup.limit_memory(self._task["memory_mib"]))
+        if MEMORY_CGROUP not in self.layers:
+            self.layers.append(MEMORY_WATCH)
+        for layer in self._plan["required"]:
+            if layer not in self.layers:
+                raise LaunchError(refusal(layer, self._problems.get(layer, "")))
+
+    @property
+    def entrance(self) -> Callable[[], None] | None:
+        """For the task's first process to call, before it runs anything."""
+        return self._enter if self._cgroups else None
+
+    def out_of_memory(self, *, started: bool) -> str:
+        """What to tell the user, once the task has gone over. Called all the time."""
+        if cgroup := self._cgroups.get(MEMORY_CGROUP):
+            with contextlib.suppress(OSError):  # Someone has emptied and removed it.
+                if cgroup.oom_kills():
+                    own_fault = cgroup.reached_its_limit()
+                    return self._task["over_memory"] if own_fault else MACHINE_OUT_OF_MEMORY
+        elif started and MEMORY_WATCH in self.layers:
+            self._watch = self._watch or self._start_watch()
+            if self._watch.exceeded:
+                return str(self._task["over_memory"])
+        return ""
+
+    def take_down(self) -> None:
+        with contextlib.suppress(OSError):  # The portal tries again when it tidies.
+            remove_cgroups(self._host.launch, self._host.index)
+
+    def _add(self, layer: str, configure: Callable[[cgroups.Cgroup], None]) -> None:
+        if layer not in self._plan["cgroups"]:
+            return
+        try:
+            cgroup = cgroups.Cgroup(_cgroup_path(self._plan, layer, self._host.index))
+            configure(cgroup)
+        except OSError as error:
+            self._problems[layer] = f"{error}."
+            print(f"No {layer}: {error}", file=sys.stderr)
+        else:
+            self._cgroups[layer] = cgroup
+            self.layers.append(layer)
+
+    def _enter(self) -> None:
+        for cgroup in self._cgroups.values():
+            cgroup.enter()
+
+    def _start_watch(self) -> MemoryWatch:
+        from jobs.runner.memory_watch import MemoryWatch
+
+        limit = self._task["memory_mib"]
+        return MemoryWatch(
+            limit,
+            confined=BUBBLEWRAP in self.layers,
+            shm=self._plan["shm"],
+            share=limit / sum(task["memory_mib"] for task in self._host.launch["tasks"]),
+        )
+
+
+def refusal(layer: str, why: str) -> str:
+    problem = f"This site requires the isolation `{layer}`, which the machine does not give. {why}"
+    return f"{problem.strip()} Ask an admin to run `gpuyard doctor`."
+
+
+def remove_cgroups(launch: dict[str, Any], index: int) -> None:
+    plan = launch.get("isolation", {})
+    for layer in plan.get("cgroups", ()):
+        cgroups.remove(_cgroup_path(plan, layer, index))
+
+
+def _cgroup_path(plan: dict[str, Any], layer: str, index: int) -> str:
+    return f"{plan['cgroups'][layer]}/{plan['name']}-{index}"

@@ -1,0 +1,78 @@
+"""Real tasks on a local engine that has the layers of isolation which a test asks for."""
+
+import json
+import secrets
+from pathlib import Path
+
+import pytest
+
+from jobs.engines.base import Launch, TaskLaunch
+from jobs.engines.local.bubblewrap import Unconfined, find_confinement
+from jobs.engines.local.cgroups import Cgroups, find_cgroups
+from jobs.engines.local.engine import LocalEngine
+from jobs.localization.unpacking import Limits
+from tests.support import unavailable, wait_for
+
+
+def task(command, memory_mib=256, **fields):
+    return TaskLaunch("worker", 0, command, cpus=1, memory_mib=memory_mib, **fields)
+
+
+def engine_with(home, layers, **fields):
+    confinement, found = None, find_cgroups()
+    if "bubblewrap" in layers:
+        try:
+            confinement = find_confinement(home, 65534)
+        except Unconfined as why:
+            unavailable(str(why))
+    if missing := set(layers) & set(found.problems):
+        pytest.skip(f"this account gets no {missing.pop()} here")
+    parents = {layer: path for layer, path in found.parents.items() if layer in layers}
+    return LocalEngine(home, confinement, Cgroups(parents), **fields)
+
+
+class Run:
+    def __init__(self, engine, *tasks):
+        # Any folder with a `bin` will do, and spares making the default environment.
+        folder, environment = f"{secrets.token_hex(4)}/1", engine.home.parent / "environment"
+        for path in (environment, environment / "bin"):
+            path.mkdir(exist_ok=True)
+            path.chmod(0o755)
+        launch = Launch(
+            folder, 1, 1, "name", "ada", 1, list(tasks), Limits(1, 1), environment=str(environment)
+        )
+        engine.prepare(launch)
+        self.engine, self.handle = engine, engine.start(launch)
+        self.root = engine.home / "attempts" / folder
+
+    def observe(self):
+        return self.engine.observe(self.handle)
+
+    def end(self):
+        return wait_for(lambda: (seen := self.observe()).phase == "ended" and seen, what="the end")
+
+    def log(self, index=0):
+        path = self.root / f"tasks/{index}/log"
+        return path.read_text() if path.exists() else ""
+
+    def wait_for_line(self, text, index=0):
+        wait_for(lambda: text in self.log(index).splitlines(), what=text)
+
+    @property
+    def plan(self):
+        return json.loads((self.root / "launch.json").read_text())["isolation"]
+
+    def cgroups(self):
+        """Those that exist now."""
+        parents, name = self.plan["cgroups"].values(), self.plan["name"]
+        return [path for parent in parents for path in Path(parent).glob(f"{name}*")]
+
+    def release(self):
+        (self.root / "outputs" / "go").touch()
+
+
+# Says so, and then waits for `Run.release`, but not for ever.
+HOLD = """
+echo holding
+for _ in {1..1200}; do [ -e $GPUYARD_OUTPUT_DIR/go ] && break; sleep 0.05; done
+"""

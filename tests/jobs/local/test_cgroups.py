@@ -1,0 +1,154 @@
+"""Where a task's cgroups are made, and that none is left behind."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from jobs.engines.local.cgroups import (
+    Cgroups,
+    Unavailable,
+    delegated_parent,
+    find_cgroups,
+    own_cgroup,
+)
+from jobs.runner.cgroups import Cgroup
+from tests.jobs.local.tasks import HOLD, engine_with, task
+from tests.running_portal import is_alive
+
+BOTH = ["device-cgroup", "memory-cgroup"]
+SELF = Path("/proc/self")
+
+
+def runner_of(run, index=0):
+    words = ["local", str(run.root), str(index)]
+    return next(
+        p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[4:7] == words
+    )
+
+
+def test_a_tasks_cgroups_are_children_of_ours_and_go_with_it(start):
+    run = start(BOTH, task(HOLD))
+    run.wait_for_line("holding")
+
+    ours = [own_cgroup(SELF, controller) for controller in ("devices", "memory")]
+    assert [cgroup.parent for cgroup in run.cgroups()] == ours
+    assert all(str(os.getpid()) in (own / "cgroup.procs").read_text().split() for own in ours)
+    run.release()
+    run.end()
+    assert not run.cgroups()
+
+
+def test_what_survives_a_killed_runner_and_supervisor_is_ended_and_removed(start):
+    run = start(BOTH, task("echo holding; exec sleep 60"))
+    run.wait_for_line("holding")
+    supervisor, sleeper = (runner := runner_of(run)).children(recursive=True)
+
+    for process in (runner, supervisor):
+        process.suspend()
+    for process in (supervisor, runner):
+        process.kill()
+
+    assert run.end().failure.reason == "lost"
+    assert not run.cgroups() and not is_alive(sleeper)
+
+
+def test_tidying_removes_the_shared_memory_of_killed_runners(start):
+    run = start(["bubblewrap"], task(f"touch /dev/shm/mine; {HOLD}"), task(HOLD))
+    for index in (0, 1):
+        run.wait_for_line("holding", index)
+    runner_of(run).kill()
+    run.release()
+    run.end()
+    assert os.path.exists(run.plan["shm"])
+
+    run.engine.tidy(run.handle.folder)
+
+    assert not os.path.exists(run.plan["shm"])
+
+
+@pytest.mark.parametrize("required", [(), ("memory-cgroup",)])
+def test_a_cgroup_that_is_lost_later_is_done_without_unless_required(start, tmp_path, required):
+    engine = engine_with(tmp_path / "state", [], required=required)
+    engine = replace(engine, cgroups=Cgroups({"memory-cgroup": str(tmp_path / "gone")}))
+    run = start([], task("echo ran"), engine=engine)
+
+    seen = run.end()
+    if required:
+        assert (seen.failure.reason, run.log()) == ("launch", "")
+        assert "requires the isolation `memory-cgroup`" in seen.failure.message
+    else:
+        assert (seen.tasks[0].isolation_layers, run.log()) == (["memory-watch"], "ran\n")
+
+
+def process_with(folder, cgroups, *mounts):
+    (folder / "cgroup").write_text(cgroups)
+    (folder / "mountinfo").write_text("".join(f"30 20 0:25 {mount}\n" for mount in mounts))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("cgroups", "mount", "controller", "expected"),
+    [
+        ("4:cpu,memory:/a/b", "/ /cg rw shared:9 - cgroup none rw,cpu,memory", "memory", "/cg/a/b"),
+        ("4:memory:/docker/1", "/docker/1 /cg rw - cgroup cgroup rw,memory", "memory", "/cg"),
+        ("4:memory:/other", "/docker/1 /cg rw - cgroup cgroup rw,memory", "memory", None),
+        ("4:memory:/a", "/ /cg rw - cgroup cgroup rw,devices", "memory", None),
+        ("0::/a.service", "/ /c\\040g rw - cgroup2 cgroup2 rw", "", "/c g/a.service"),
+        ("0::/../outside", "/ /cg rw - cgroup2 cgroup2 rw", "", None),
+    ],
+)
+def test_our_own_cgroup_is_found_wherever_it_is_mounted(
+    tmp_path, cgroups, mount, controller, expected
+):
+    found = own_cgroup(process_with(tmp_path, cgroups, mount), controller)
+
+    assert found == (expected and Path(expected))
+
+
+def test_a_machine_without_cgroups_says_so(tmp_path):
+    found = find_cgroups(process_with(tmp_path, ""))
+
+    assert not found.parents
+    assert all("mounted" in found.problems[layer] for layer in BOTH)
+
+
+# Plain folders stand in for version 2, whose memory controller a machine with version 1 lacks.
+
+
+def version_2(folder, **files):
+    folder.mkdir(exist_ok=True)
+    for name, text in {
+        "cgroup_controllers": "cpu memory",
+        "cgroup_subtree_control": "",
+        **files,
+    }.items():
+        (folder / name.replace("_", ".").replace("subtree.", "subtree_")).write_text(text)
+    return folder
+
+
+def test_version_2_is_used_only_where_it_was_handed_over(tmp_path):
+    service = version_2(tmp_path / "gpuyard.service")
+    with pytest.raises(Unavailable, match="delegated"):
+        delegated_parent(version_2(service / "anything"))
+    assert (service / "cgroup.subtree_control").read_text() == ""
+
+    assert delegated_parent(version_2(service / "gpuyard-portal")) == service
+    assert (service / "cgroup.subtree_control").read_text() == "+memory"
+
+
+def test_version_2_limits_memory_and_tells_its_own_limit_from_the_machines(tmp_path, monkeypatch):
+    events = "low 0\nhigh 0\nmax 0\noom 0\noom_kill 1\n"
+    folder = version_2(tmp_path / "task", memory_max="", memory_swap_max="", memory_events=events)
+    monkeypatch.setattr(os, "mkdir", lambda path: None)
+    cgroup = Cgroup(str(folder))
+
+    cgroup.limit_memory(2)
+
+    assert [(folder / f"memory.{name}").read_text() for name in ("max", "swap.max")] == [
+        "2097152",
+        "0",
+    ]
+    assert (cgroup.oom_kills(), cgroup.reached_its_limit()) == (1, False)

@@ -1,0 +1,107 @@
+"""A job opens its own devices and no others. Copies of harmless devices stand in for cards."""
+
+import json
+import os
+import stat
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.jobs.local import gpu_machine
+from tests.jobs.local.tasks import engine_with, task
+from tests.jobs.local.two_jobs import CARDS, on_card
+from tests.support import ROOT, wait_for
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device files")
+# FUSE and TUN: opening them does nothing, and unlike /dev/zero they are not given to every task.
+NUMBERS = [os.makedev(10, 229), os.makedev(10, 200)]
+HIDDEN, DENIED = "No such file or directory", "Operation not permitted"
+BOTH = ["bubblewrap", "device-cgroup"]
+
+
+@pytest.fixture
+def hardware(tmp_path):
+    (folder := tmp_path / "hardware").mkdir()
+    folder.chmod(0o755)
+    for card, number in zip(CARDS, NUMBERS, strict=True):
+        os.mknod(folder / card, stat.S_IFCHR, number)
+        (folder / card).chmod(0o666)
+        try:
+            os.close(os.open(folder / card, os.O_RDWR))
+        except OSError as error:
+            pytest.skip(f"this machine has no device to stand in for a card: {error}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("uid", "layers", "other"),
+    [
+        (0, BOTH, HIDDEN),
+        (4242, ["bubblewrap"], HIDDEN),
+        (0, ["device-cgroup"], DENIED),
+        (0, [], "opens"),
+    ],
+    ids=["root", "user", "cgroup alone", "without either, nothing stops them"],
+)
+def test_two_jobs_at_once_each_open_their_own_card_only(tmp_path, hardware, uid, layers, other):
+    engine_with(tmp_path / "trial", layers)
+    command = [sys.executable, "-m", "tests.jobs.local.two_jobs", tmp_path, *layers]
+    if uid:
+        command = [sys.executable, gpu_machine.__file__, tmp_path, str(uid), *command]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == [
+        ["card0 opens", f"card1 {other}"],
+        [f"card0 {other}", "card1 opens"],
+    ]
+
+
+def test_a_confined_task_is_in_a_cgroup_that_allows_only_its_card(start, hardware):
+    run = start(BOTH, on_card(hardware, "card0"))
+    run.wait_for_line("holding")
+
+    (cgroup,) = run.cgroups()
+    with open(f"{cgroup}/devices.list") as allowed, open(f"{cgroup}/cgroup.procs") as members:
+        assert [line for line in allowed if " 10:" in line or "a" in line] == ["c 10:229 rw\n"]
+        assert len(members.readlines()) >= 3  # bubblewrap, the supervisor and the shell.
+
+
+@pytest.mark.parametrize("layers", [BOTH, ["device-cgroup"]], ids=["confined", "cgroup alone"])
+def test_workers_open_each_others_gpus_but_are_told_only_their_own(start, hardware, layers):
+    workers = [on_card(hardware, card, "echo $CUDA_VISIBLE_DEVICES", "") for card in CARDS]
+    without = task(on_card(hardware, "card0", after="").command)
+    run = start(layers, *workers, without)
+
+    assert not run.end().failure
+    for index, card in enumerate(CARDS):
+        assert run.log(index) == f"GPU-{card}\ncard0 opens\ncard1 opens\n"
+    assert "opens" not in run.log(2)
+
+
+def test_workers_that_know_their_gpus_only_by_number_keep_to_their_own(start, hardware):
+    numbered = {"HIP_VISIBLE_DEVICES": "0"}
+    workers = [replace(on_card(hardware, c, after=""), device_variables=numbered) for c in CARDS]
+    run = start(BOTH, *workers)
+
+    run.end()
+    assert run.log(1) == f"card0 {HIDDEN}\ncard1 opens\n"
+
+
+def test_a_finished_workers_gpu_is_held_while_a_peer_could_open_it(start, hardware):
+    run = start(BOTH, on_card(hardware, "card0", after=""), on_card(hardware, "card1"))
+    wait_for((run.root / "tasks/0/result.json").exists)
+
+    assert [report.result for report in run.observe().tasks] == [None, None]
+    run.release()
+    first, second = (report.result for report in run.end().tasks)
+    assert first.exited_at < second.exited_at <= first.ended_at == second.ended_at
+
+
+def test_the_devices_that_every_program_needs_still_work(start):
+    script = "head -c1 /dev/{zero,full,random,urandom} >/dev/null; : <> /dev/ptmx"
+    run = start(["device-cgroup"], task(script))
+
+    assert not run.end().failure, run.log()
