@@ -21,12 +21,13 @@ class TaskSerializer(serializers.ModelSerializer[Task]):
     node = TextOrNull()
     devices = serializers.ListField(child=serializers.CharField())
     isolation = TextOrNull()
+    isolation_layers = serializers.ListField(child=serializers.CharField())
 
     class Meta:
         model = Task
         fields = [
             *("index", "role", "rank", "node", "cpus", "memory_mib", "devices", "isolation"),
-            *("exit_code", "started_at", "ended_at"),
+            *("isolation_layers", "exit_code", "started_at", "ended_at"),
         ]
 
 

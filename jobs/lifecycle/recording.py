@@ -67,6 +67,7 @@ def _why_waiting(job: Job, observation: Observation) -> str:
 def _record_task(job: Job, task: Task, report: TaskReport) -> None:
     if report.started_at and not task.started_at:
         task.started_at, task.isolation = moment(report.started_at), report.isolation
+        task.isolation_layers = report.isolation_layers
         task.save()
     if report.result and not task.ended_at:
         task.ended_at, task.exit_code = moment(report.result.ended_at), report.result.exit_code
