@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 import redis
 from django.conf import settings
 from django.db import connection
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from jobs.checks.finding import Finding
 from jobs.lifecycle.engines import local_engine
@@ -42,7 +44,7 @@ def check_redis(url: str) -> Finding:
             unix_socket_path=socket,
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=None,
+            retry=Retry(NoBackoff(), 0),
             **(tls if parts.scheme == "rediss" else {}),
         )
         with closing(client):
