@@ -1,11 +1,13 @@
-"""Who is asking, and which job they may see."""
+"""Who is asking, and which job or upload they may see."""
+
+from uuid import UUID
 
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 
-from jobs.models import Job
+from jobs.models import Job, Upload
 
 
 def signed_in(request: HttpRequest) -> User:
@@ -23,3 +25,8 @@ def signed_in_admin(request: HttpRequest) -> User:
 def visible_job(request: HttpRequest, job_id: int) -> Job:
     jobs = Job.objects.visible_to(signed_in(request)).select_related("owner", "team", "cluster")
     return get_object_or_404(jobs, pk=job_id)
+
+
+def visible_upload(request: HttpRequest, upload_id: UUID) -> Upload:
+    uploads = Upload.objects.visible_to(signed_in(request)).select_related("owner")
+    return get_object_or_404(uploads, pk=upload_id)

@@ -13,3 +13,7 @@ class Invalid(Exception):
     @classmethod
     def of(cls, field: str, message: str) -> "Invalid":
         return cls({field: [message]})
+
+
+class Conflict(Exception):
+    """The request is sound, but not as things stand now. The message says what to do."""

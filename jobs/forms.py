@@ -1,15 +1,17 @@
 """The job form. It only collects text: JobSpec does all of the checking."""
 
+import json
 import re
 from abc import abstractmethod
 from typing import Any
 
 from django import forms
 from django.contrib.auth.models import User
+from django.template.defaultfilters import filesizeformat
 
 from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.lifecycle.admission import admit, open_clusters
-from jobs.models import Environment, Team
+from jobs.models import Environment, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.spec import JobSpec, Resources, load_json, load_yaml, parse_spec
 
@@ -42,6 +44,11 @@ class SpecForm(forms.Form):
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(data)
         self.owner = owner
+        self.entry_names: dict[str, str] = {}  # Those of attached entries, by their spec path.
+
+    def attach(self, upload: Upload) -> None:
+        row = {"uri": upload.uri, "name": upload.name, "detail": filesizeformat(upload.size)}
+        self.initial["attached"] = json.dumps([row | {"target": ".", "mode": "rw"}])
 
     @abstractmethod
     def spec_data(self) -> Any:
@@ -60,6 +67,8 @@ class SpecForm(forms.Form):
             if dropped and isinstance(dropped, list) and isinstance(data, dict):
                 written = data.get("files") or []
                 data["files"] = [*written, *dropped] if isinstance(written, list) else written
+                if isinstance(written, list):
+                    self._name_entries(first=len(written))
             spec = parse_spec(data)
             admit(self.owner, spec)
         except Invalid as refusal:
@@ -67,8 +76,17 @@ class SpecForm(forms.Form):
             return self.cleaned_data
         return {**self.cleaned_data, "parsed": spec}
 
+    def _name_entries(self, first: int) -> None:
+        rows = load_json(self.cleaned_data["attached"] or "[]")
+        for index, row in enumerate(rows if isinstance(rows, list) else [], start=first):
+            if isinstance(row, dict):
+                self.entry_names[f"files.{index}"] = str(row.get("name"))
+
     def refuse(self, refusal: Invalid) -> None:
         for path, messages in refusal.messages.items():
+            if name := self.entry_names.get(".".join(path.split(".")[:2])):
+                self.add_error("files", [m if name in m else f"{name}: {m}" for m in messages])
+                continue
             field = self.field_for(path)
             is_whole_field = path.removeprefix("resources.") in (field, WHOLE_SPEC)
             self.add_error(field, [m if is_whole_field else f"{path}: {m}" for m in messages])

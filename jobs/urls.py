@@ -1,6 +1,7 @@
 from django.urls import path
 
-from jobs.views import clusters, devices, job, job_list, new_job, site_settings, usage
+from jobs import converters  # noqa: F401 (registers `hex`)
+from jobs.views import clusters, devices, files, job, job_list, new_job, site_settings, usage
 
 urlpatterns = [
     path("jobs/", job_list.job_list, name="jobs"),
@@ -10,6 +11,10 @@ urlpatterns = [
     path("jobs/<int:job_id>/", job.job_page, name="job"),
     path("jobs/<int:job_id>/outputs/", job.outputs, name="job-outputs"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel-job"),
+    path("files/", files.file_list, name="files"),
+    path("files/<hex:id>/", files.file_page, name="file"),
+    path("files/<hex:id>/delete/", files.delete, name="delete-file"),
+    path("files/partial/<hex:id>/discard/", files.discard_unfinished, name="discard-file"),
     path("devices/", devices.devices, name="devices"),
     path("usage/", usage.usage, name="usage"),
     path("settings/", site_settings.site_settings, name="settings"),

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from devices.errors import NotFound, Refused, Unreachable
-from jobs.errors import Invalid
+from jobs.errors import Conflict, Invalid
 
 
 def require_length(request: Request, field: str) -> None:
@@ -20,6 +20,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     match error:
         case Invalid():
             return Response(error.messages, status.HTTP_400_BAD_REQUEST)
+        case Conflict():
+            return Response({"detail": str(error)}, status.HTTP_409_CONFLICT)
         case exceptions.UnsupportedMediaType():
             types = " or ".join(parser.media_type for parser in context["request"].parsers)
             error = exceptions.UnsupportedMediaType("", f"Send this with Content-Type {types}.")

@@ -1,5 +1,6 @@
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import TooManyFilesSent
 from django.db.models import QuerySet
@@ -12,14 +13,15 @@ from rest_framework.generics import ListAPIView
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
-from jobs.access import signed_in
+from jobs.access import signed_in, visible_upload
 from jobs.api.errors import require_length
 from jobs.api.paging import NewestFirst
 from jobs.api.serializers import UploadSerializer
 from jobs.errors import Invalid
 from jobs.models import Upload
-from jobs.uploads import LimitedUploadHandler, store_upload
+from jobs.uploads import LimitedUploadHandler, delete_upload, store_upload
 
 FORM = {
     "type": "object",
@@ -71,3 +73,11 @@ class FilesView(ListAPIView[Upload]):
             raise Invalid.of("file", "Send one file, as the multipart field `file`.")
         upload = store_upload(signed_in(request), received[0])
         return Response(UploadSerializer(upload).data, status.HTTP_201_CREATED)
+
+
+class FileView(APIView):
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, id: UUID) -> Response:
+        """Delete an upload that no unfinished job needs. Its id is the end of its `uri`."""
+        delete_upload(visible_upload(request, id), by=signed_in(request))
+        return Response(status=status.HTTP_204_NO_CONTENT)

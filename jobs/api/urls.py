@@ -2,7 +2,8 @@ from django.urls import path, register_converter
 from django.urls.converters import PathConverter
 from rest_framework.routers import SimpleRouter
 
-from jobs.api import files, inventory, jobs, results, usage
+from jobs import converters  # noqa: F401 (registers `hex`)
+from jobs.api import files, inventory, jobs, partial_files, results, usage
 
 
 class FilePath(PathConverter):
@@ -20,6 +21,9 @@ urlpatterns = [
     path("jobs/<int:job_id>/outputs/", results.OutputListView.as_view(), name="api-outputs"),
     path("jobs/<int:job_id>/outputs/<file:path>", results.OutputView.as_view(), name="api-output"),
     path("files/", files.FilesView.as_view(), name="api-files"),
+    path("files/<hex:id>/", files.FileView.as_view(), name="api-file"),
+    path("files/partial/", partial_files.BeginUploadView.as_view(), name="api-partial-files"),
+    path("files/partial/<hex:id>/", partial_files.PartialUploadView.as_view()),
     path("nodes/", inventory.NodeListView.as_view(), name="api-nodes"),
     path("devices/", inventory.DeviceListView.as_view(), name="api-devices"),
     path("usage/", usage.UsageView.as_view(), name="api-usage"),

@@ -9,6 +9,7 @@ from jobs.lifecycle.admission import admit
 from jobs.lifecycle.nudges import nudge_advance
 from jobs.models import Job, JobFile, State
 from jobs.spec import JobSpec
+from jobs.uploads import attach_uploads
 
 
 def submit_job(*, owner: User, spec: JobSpec) -> Job:
@@ -24,7 +25,7 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
             hadoop_user=admission.hadoop_user,
             gpus=sum(task.resources.gpus for task in spec.tasks()),
         )
-        job.uploads.set(admission.uploads)
+        attach_uploads(job, admission.uploads)
         for file in admission.files:
             file.job = job
         JobFile.objects.bulk_create(admission.files)

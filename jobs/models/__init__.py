@@ -4,7 +4,7 @@ from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation
 from jobs.models.site import Environment, Variable
 from jobs.models.team import Membership, Team
-from jobs.models.upload import Upload
+from jobs.models.upload import PartialUpload, Upload
 
 __all__ = [
     "Allocation",
@@ -17,6 +17,7 @@ __all__ = [
     "JobFile",
     "Membership",
     "OutsideApplication",
+    "PartialUpload",
     "Reason",
     "ServerFolder",
     "State",

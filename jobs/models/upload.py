@@ -4,10 +4,19 @@ from pathlib import Path
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import models
+from django.urls import reverse
+from django.utils import timezone
 
 from jobs.models.team import Team
 
 SCHEME = "upload://"
+
+
+def upload_id(uri: str) -> uuid.UUID | None:
+    try:
+        return uuid.UUID(uri[len(SCHEME) :]) if uri.lower().startswith(SCHEME) else None
+    except ValueError:
+        return None
 
 
 class UploadQuerySet(models.QuerySet["Upload"]):
@@ -19,10 +28,7 @@ class UploadQuerySet(models.QuerySet["Upload"]):
         return self.filter(models.Q(owner=user) | shared).distinct()
 
     def at(self, uri: str) -> "Upload | None":
-        try:
-            return self.filter(pk=uuid.UUID(uri[len(SCHEME) :])).first()
-        except ValueError:
-            return None
+        return self.filter(pk=pk).first() if (pk := upload_id(uri)) else None
 
 
 class Upload(models.Model):
@@ -30,13 +36,19 @@ class Upload(models.Model):
     owner = models.ForeignKey(User, models.PROTECT, related_name="uploads")
     name = models.CharField(max_length=255)
     size = models.PositiveBigIntegerField()
-    sha256 = models.CharField(max_length=64)
+    sha256 = models.CharField(max_length=64, db_index=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects = UploadQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("file", args=[self.pk])
+
+    def can_be_deleted_by(self, user: User) -> bool:
+        return user.is_superuser or self.owner_id == user.pk
 
     @property
     def uri(self) -> str:
@@ -45,3 +57,46 @@ class Upload(models.Model):
     @property
     def path(self) -> Path:
         return Path(settings.HOME, "uploads", self.sha256)
+
+    @property
+    def listing_path(self) -> Path:
+        return Path(settings.HOME, "uploads", "listings", self.id.hex)
+
+
+class PartialUploadQuerySet(models.QuerySet["PartialUpload"]):
+    def visible_to(self, user: User) -> "PartialUploadQuerySet":
+        """Not even an admin sees another's."""
+        return self.filter(owner=user, expires_at__gt=timezone.now())
+
+    def unfinished(self) -> "PartialUploadQuerySet":
+        return self.filter(upload=None)
+
+
+class PartialUpload(models.Model):
+    """A file that arrives in pieces. How far it has come is the length of its file on disk."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    name = models.CharField(max_length=255)
+    size = models.PositiveBigIntegerField()
+    key = models.CharField(max_length=200, blank=True)
+    sha256 = models.CharField(max_length=64, blank=True)
+    expires_at = models.DateTimeField()
+    # The row outlasts the last piece, for a client that never got the answer to it.
+    upload = models.OneToOneField(Upload, models.CASCADE, null=True, related_name="+")
+
+    objects = PartialUploadQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def path(self) -> Path:
+        return Path(settings.HOME, "uploads", "partial", self.id.hex)
+
+    @property
+    def offset(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except FileNotFoundError:  # It has moved into the store.
+            return self.size

@@ -1,5 +1,6 @@
 from itertools import islice
 from typing import Any
+from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -9,6 +10,8 @@ from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
 from jobs.lifecycle.submission import cancel_job
+from jobs.models import Job, JobFile, Upload
+from jobs.models.upload import upload_id
 from jobs.results import outputs_of
 from jobs.spec import dump_yaml
 from jobs.usage.report import gpu_hours_of
@@ -32,11 +35,16 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "gpu_hours": gpu_hours_of(job),
         "can_cancel": not (job.ended_at or job.cancelled_by_id)
         and job.can_be_cancelled_by(signed_in(request)),
-        "files": list(job.files.all()),
+        "files": _files(job),
         "links": list(job.parsed_spec.links.items()),
         "yaml": dump_yaml(job.parsed_spec),
     }
     return render(request, "jobs/job.html", context)
+
+
+def _files(job: Job) -> list[tuple[JobFile, Upload | None]]:
+    uploads: dict[UUID | None, Upload] = {upload.pk: upload for upload in job.uploads.all()}
+    return [(file, uploads.get(upload_id(file.source))) for file in job.files.all()]
 
 
 def outputs(request: HttpRequest, job_id: int) -> HttpResponse:

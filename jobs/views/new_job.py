@@ -11,7 +11,10 @@ from jobs.forms import JobForm, SpecForm, YamlForm
 from jobs.lifecycle.outlook import offers, outlook_of
 from jobs.lifecycle.submission import submit_job
 from jobs.localization.archives import SUFFIXES
+from jobs.models import ServerFolder, Upload
 from jobs.uploads import too_large
+
+RECENT_UPLOADS = 30
 
 
 def _form(request: HttpRequest, data: object) -> SpecForm:
@@ -25,7 +28,14 @@ def new_job(request: HttpRequest) -> HttpResponse:
             return redirect(submit_job(owner=form.owner, spec=form.parsed))
         except Invalid as refusal:
             form.refuse(refusal)
+    if not form.is_bound and (uri := request.GET.get("file")):
+        if upload := Upload.objects.visible_to(form.owner).at(uri):
+            form.attach(upload)
+        else:
+            messages.error(request, "That file has been deleted, or is not yours to use.")
     context = {
+        "uploads": Upload.objects.filter(owner=form.owner).order_by("-created_at")[:RECENT_UPLOADS],
+        "folders": ServerFolder.objects.visible_to(form.owner),
         "form": form,
         "as_yaml": isinstance(form, YamlForm),
         "offers": offers(),

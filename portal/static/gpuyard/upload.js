@@ -1,9 +1,11 @@
-// The job form's drop zone. Files go up at once; the form carries only their addresses.
+// The job form's files. Those that are dropped go up at once; the form carries only their addresses.
 
 import { tar } from "./tar.js";
+import { Transfer } from "./transfer.js";
 
 const form = document.getElementById("job-form");
 const zone = document.getElementById("drop");
+const address = document.getElementById("address");
 const submit = document.getElementById("submit");
 const note = document.getElementById("submit-note");
 const rules = JSON.parse(document.getElementById("upload-rules").textContent);
@@ -24,10 +26,9 @@ function sizeInWords(bytes) {
 
 function sync() {
   const done = rows.filter((row) => row.uri);
-  // Tasks get their own copy, and a project's scripts expect to write among their files.
-  const entries = done.map((row) => ({ source: row.uri, target: row.target || ".", mode: "rw" }));
+  const entries = done.map((row) => ({ source: row.uri, target: row.target || ".", mode: row.mode }));
   form.elements.files.value = JSON.stringify(entries);
-  form.elements.attached.value = JSON.stringify(done, ["uri", "name", "detail", "target"]);
+  form.elements.attached.value = JSON.stringify(done, ["uri", "name", "detail", "target", "mode"]);
   form.dispatchEvent(new Event("input"));
   if (!submitWhenDone || uploading()) return;
   submitWhenDone = false;
@@ -40,7 +41,7 @@ function show(row) {
   part(".size").textContent = row.detail ?? "";
   part(".problem").textContent = row.problem ?? "";
   part("progress").hidden = Boolean(row.uri || row.problem);
-  part(".target").hidden = !row.uri;
+  part(".target").hidden = part(".mode").hidden = !row.uri;
   sync();
 }
 
@@ -53,7 +54,17 @@ function addRow(row) {
     row.target = target.value.trim();
     sync();
   });
-  row.element.querySelector("button").addEventListener("click", () => removeRow(row));
+  const mode = row.element.querySelector(".mode");
+  mode.ariaLabel = `Mode of ${row.name}`;
+  mode.value = row.mode;
+  mode.addEventListener("change", () => {
+    row.mode = mode.value;
+    sync();
+  });
+  row.element.querySelector("button").addEventListener("click", () => {
+    row.transfer?.discard();
+    removeRow(row);
+  });
   document.getElementById("attachments").append(row.element);
   rows.push(row);
   show(row);
@@ -61,7 +72,7 @@ function addRow(row) {
 }
 
 function removeRow(row) {
-  row.request?.abort();
+  row.transfer?.stop();
   row.element.remove();
   rows.splice(rows.indexOf(row), 1);
   note.textContent = "";
@@ -74,43 +85,59 @@ function fail(row, problem) {
   show(row);
 }
 
-function send(row, blob, name) {
+/** `files` are those that the blob is made of, each as {path, file}. */
+async function send(row, blob, name, files) {
   if (!rows.includes(row)) return;
-  row.detail = [sizeInWords(blob.size), row.detail].filter(Boolean).join(", ");
+  const detail = (row.detail = [sizeInWords(blob.size), row.detail].filter(Boolean).join(", "));
   if (blob.size > rules.maxBytes) return fail(row, rules.tooLarge);
-  const body = new FormData();
-  body.append("file", blob, name);
-  const request = (row.request = new XMLHttpRequest());
-  request.responseType = "json";
-  request.upload.onprogress = ({ loaded, total }) => {
-    row.element.querySelector("progress").value = loaded / total;
-  };
-  request.onerror = () => fail(row, "The upload was cut off. Drop it again.");
-  request.onload = () => {
-    const answer = request.response ?? {};
-    row.uri = answer.uri;
-    if (row.uri) return show(row);
-    fail(row, answer.file?.join(" ") ?? answer.detail ?? `The portal answered ${request.status}.`);
-  };
-  request.open("POST", zone.dataset.url);
-  request.setRequestHeader("X-CSRFToken", form.elements.csrfmiddlewaretoken.value);
-  request.send(body);
+  row.transfer = new Transfer(blob, name, files, {
+    ...zone.dataset,
+    token: form.elements.csrfmiddlewaretoken.value,
+    onProgress: (part) => (row.element.querySelector("progress").value = part),
+    onNote: (text) => (row.element.querySelector(".size").textContent = `${detail}${text && ` · ${text}`}`),
+  });
   show(row);
+  try {
+    row.uri = await row.transfer.run();
+  } catch (error) {
+    row.problem = error.message;
+  }
+  if (rows.includes(row)) show(row);
 }
 
-/** Dropping something again replaces it. The first archive or folder is the project itself. */
+/** The first archive or folder is the project itself. */
+function targetFor(folderName, alone) {
+  const isProject = alone && !rows.some((row) => !row.problem && row.target === ".");
+  return isProject || !folderName ? "." : `./${folderName}`;
+}
+
+function stemOf(name) {
+  const suffix = archiveSuffix(name);
+  return suffix && name.slice(0, -suffix.length);
+}
+
+/** Dropping something again replaces it. */
 function begin(name, folderName, alone) {
   const earlier = rows.find((row) => row.name === name);
   if (earlier) removeRow(earlier);
-  const isProject = alone && !rows.some((row) => !row.problem);
-  const target = earlier?.target ?? (isProject || !folderName ? "." : `./${folderName}`);
-  return addRow({ name, target });
+  // Tasks get their own copy, and a project's scripts expect to write among their files.
+  const mode = earlier?.mode ?? "rw";
+  return addRow({ name, mode, target: earlier?.target ?? targetFor(folderName, alone) });
 }
 
 function addFile(file, alone) {
-  const suffix = archiveSuffix(file.name);
-  const stem = suffix && file.name.slice(0, -suffix.length);
-  send(begin(file.name, stem, alone), file, file.name);
+  send(begin(file.name, stemOf(file.name), alone), file, file.name, [{ path: file.name, file }]);
+}
+
+function addAddress() {
+  const uri = address.value.trim();
+  if (!uri) return;
+  address.value = "";
+  const isGit = /^git\+|\.git(@|$)/i.test(uri);
+  const path = uri.replace(/[?#].*/, "").replace(/^job:\/\//i, "job-");
+  const name = (isGit ? path.replace(/\.git(@.*)?$/i, "") : path).split("/").findLast(Boolean) ?? "data";
+  const target = targetFor(stemOf(name) || name, isGit);
+  addRow({ uri, name: uri, target, mode: target === "." ? "rw" : "ro" });
 }
 
 async function addFolder(name, listing, alone) {
@@ -127,7 +154,7 @@ async function addFolder(name, listing, alone) {
     // one subfolder must keep it, so its own name goes on top to be stripped instead.
     const top = row.target === "." && kept.every(({ path, file }) => !file || path.includes("/"));
     const entries = top ? kept.map((each) => ({ ...each, path: `${name}/${each.path}` })) : kept;
-    send(row, tar(entries), `${name}.tar`);
+    send(row, tar(entries), `${name}.tar`, entries);
   } catch (error) {
     fail(row, `The folder could not be read: ${error.message}`);
   }
@@ -185,7 +212,27 @@ for (const button of zone.querySelectorAll("[data-pick]")) {
   });
 }
 
+document.getElementById("add-address").addEventListener("click", addAddress);
+address.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  event.preventDefault();
+  addAddress();
+});
+for (const button of form.querySelectorAll("[data-address]")) {
+  button.addEventListener("click", () => {
+    address.value = button.dataset.address;
+    address.focus();
+  });
+}
+document.getElementById("earlier")?.addEventListener("change", ({ target: list }) => {
+  const { name, detail } = list.selectedOptions[0].dataset;
+  if (list.value) show(Object.assign(begin(name, stemOf(name), true), { uri: list.value, detail }));
+  list.value = "";
+});
+
 form.addEventListener("submit", (event) => {
+  submitWhenDone = false;
+  addAddress(); // One that was typed and never added.
   submitWhenDone = uploading();
   note.textContent = "";
   if (submitWhenDone) note.textContent = "It will be submitted when the upload is done.";

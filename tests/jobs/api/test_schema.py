@@ -21,7 +21,9 @@ def test_the_schema_is_valid_and_the_manual_lists_its_routes(schema):
     def plain(path):
         return re.sub(r"\{\w+\}|\bID\b|\bPATH\b", "*", path.removeprefix("/api/v1/"))
 
-    manual = re.findall(r"^\| `(GET|POST) ([^`?]+)", (ROOT / "docs/api.md").read_text(), re.M)
+    manual = re.findall(
+        r"^\| `(GET|POST|PATCH|DELETE) ([^`?]+)", (ROOT / "docs/api.md").read_text(), re.M
+    )
     assert {(method, plain(path)) for method, path in manual} == {
         (method.upper(), plain(path))
         for path in schema["paths"]

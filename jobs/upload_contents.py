@@ -1,0 +1,80 @@
+"""What an uploaded archive holds. It is read once, and only as far as a page can wait."""
+
+import json
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from django.conf import settings
+
+from jobs.localization.archives import CHUNK_BYTES, Member, archive_suffix, open_archive
+from jobs.models import Upload
+
+MAX_LISTED = 10_000
+MAX_SECONDS = 1.5
+MAX_NAME = 500
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    link: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    members: list[Listed]
+    is_whole: bool
+
+
+def contents_of(upload: Upload) -> Contents:
+    """Raises LocalizationError for a damaged archive."""
+    try:
+        members, is_whole = json.loads(upload.listing_path.read_text())
+    except FileNotFoundError:
+        members, is_whole = listing = _read(upload)
+        with tempfile.NamedTemporaryFile("w", dir=settings.HOME / "tmp", delete=False) as draft:
+            json.dump(listing, draft)
+        upload.listing_path.parent.mkdir(exist_ok=True)
+        Path(draft.name).replace(upload.listing_path)
+    return Contents([Listed(*member) for member in members], is_whole)
+
+
+def _read(upload: Upload) -> tuple[list[Listed], bool]:
+    can_skip = archive_suffix(upload.name) == ".zip" or _is_plain_tar(upload.path)
+    listed: list[Listed] = []
+    with open_archive(upload.path, upload.name) as members:
+        deadline = time.monotonic() + MAX_SECONDS
+        for member in members if can_skip else _in_steps(members):
+            if member and member.kind != "folder":
+                if len(listed) == MAX_LISTED:
+                    return listed, False
+                listed.append(Listed(_shown(member.name), member.size, _shown(member.link)))
+            if time.monotonic() > deadline:
+                return listed, False
+    return listed, True
+
+
+def _in_steps(members: Iterator[Member]) -> Iterator[Member | None]:
+    """To pass a compressed member is to unpack it, so this pauses after each chunk of one."""
+    for member in members:
+        yield member
+        while member.content and member.content.read(CHUNK_BYTES):
+            yield None
+
+
+def _is_plain_tar(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            tarfile.TarInfo.frombuf(file.read(tarfile.BLOCKSIZE), "utf-8", "replace")
+        except tarfile.HeaderError:
+            return False
+    return True
+
+
+def _shown(name: str) -> str:
+    return name.removeprefix("./")[:MAX_NAME].encode(errors="replace").decode()

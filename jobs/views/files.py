@@ -1,0 +1,97 @@
+"""A person's uploads: what they hold, which jobs used them, and deleting them."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Count, Exists, OuterRef, Prefetch, Q, Sum
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+from rest_framework.request import Request
+
+from jobs.access import signed_in, visible_upload
+from jobs.api.files import NewestUploadsFirst
+from jobs.errors import Conflict, Invalid
+from jobs.localization.archives import LocalizationError, is_archive
+from jobs.models import Job, PartialUpload, Upload
+from jobs.partial_uploads import discard
+from jobs.upload_contents import contents_of
+from jobs.uploads import delete_upload
+
+MEMBERS_PAGE = 100
+JOBS_PAGE = 20
+
+
+def file_list(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    own, jobs = Upload.objects.filter(owner=user), Job.objects.visible_to(user)
+    search = request.GET.get("q", "").replace("\0", "").strip()[:255]
+    uploads = (
+        own.filter(name__icontains=search)
+        .annotate(
+            job_count=Count("jobs", filter=Q(jobs__in=jobs)),
+            in_use=Exists(Job.objects.unfinished().filter(uploads=OuterRef("pk"))),
+        )
+        .prefetch_related(Prefetch("jobs", jobs.only("name").order_by("-id")[:1], "latest_jobs"))
+    )
+    paging = NewestUploadsFirst()
+    try:
+        page: list[Upload] | None = paging.paginate_queryset(uploads, Request(request))
+    except Invalid:
+        raise Http404("This page of the list does not exist.") from None
+    context = {
+        "uploads": page,
+        "search": search,
+        "total": own.aggregate(count=Count("pk"), size=Sum("size")),
+        "unfinished": PartialUpload.objects.visible_to(user).unfinished().order_by("name"),
+        "newer": paging.get_previous_link(),
+        "older": paging.get_next_link(),
+    }
+    return render(request, "jobs/file_list.html", context)
+
+
+def file_page(request: HttpRequest, id: UUID) -> HttpResponse:
+    user, upload = signed_in(request), visible_upload(request, id)
+    jobs = Job.objects.visible_to(user).filter(uploads=upload).order_by("-id")
+    context: dict[str, Any] = {
+        "upload": upload,
+        "jobs": Paginator(jobs, JOBS_PAGE).get_page(request.GET.get("jobs")),
+        "in_use": upload.jobs.filter(ended_at=None).exists(),
+        "can_delete": upload.can_be_deleted_by(user),
+        "is_archive": is_archive(upload.name),
+        "search": request.GET.get("q", "").strip(),
+    }
+    if context["is_archive"]:
+        try:
+            context["contents"] = contents = contents_of(upload)
+        except LocalizationError as error:
+            context["problem"] = str(error).encode(errors="replace").decode()
+        except FileNotFoundError:
+            context["problem"] = "Its content is no longer on the portal. Upload it again."
+        else:
+            wanted = context["search"].casefold()
+            found = [member for member in contents.members if wanted in member.name.casefold()]
+            context["members"] = Paginator(found, MEMBERS_PAGE).get_page(request.GET.get("page"))
+            context["unpacked"] = sum(member.size for member in contents.members)
+    return render(request, "jobs/file.html", context)
+
+
+@require_POST
+def delete(request: HttpRequest, id: UUID) -> HttpResponse:
+    upload = visible_upload(request, id)
+    try:
+        delete_upload(upload, by=signed_in(request))
+    except Conflict as refusal:
+        messages.error(request, str(refusal))
+        return redirect(upload)
+    messages.success(request, f"Deleted {upload}.")
+    return redirect("files")
+
+
+@require_POST
+def discard_unfinished(request: HttpRequest, id: UUID) -> HttpResponse:
+    for partial in PartialUpload.objects.visible_to(signed_in(request)).filter(pk=id):
+        discard(partial)
+    return redirect("files")
