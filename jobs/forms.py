@@ -14,6 +14,7 @@ from jobs.lifecycle.admission import admit, open_clusters
 from jobs.models import Environment, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.spec import JobSpec, Resources, load_json, load_yaml, parse_spec
+from jobs.submarine import convert_document, is_submarine
 
 CODE = {"spellcheck": "false", "autocapitalize": "off", "autocomplete": "off"}
 
@@ -44,6 +45,7 @@ class SpecForm(forms.Form):
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(data)
         self.owner = owner
+        self.notes: list[str] = []  # What of a Submarine job file could not apply.
         self.entry_names: dict[str, str] = {}  # Those of attached entries, by their spec path.
 
     def attach(self, upload: Upload) -> None:
@@ -153,10 +155,20 @@ class JobForm(SpecForm):
 
 
 class YamlForm(SpecForm):
-    spec = _code("Job spec", 16, "command: python train.py\nresources: {gpus: 1}\ntime_limit: 12h")
+    spec = _code(
+        "Job spec",
+        16,
+        "command: python train.py\nresources: {gpus: 1}\ntime_limit: 12h",
+        "A Submarine job file works too.",
+    )
 
     def spec_data(self) -> Any:
-        return load_yaml(self.cleaned_data["spec"])
+        document = load_yaml(self.cleaned_data["spec"])
+        if not is_submarine(document):
+            return document
+        conversion = convert_document(document)
+        self.notes = conversion.notes
+        return conversion.spec.as_data()
 
     def field_for(self, path: str) -> str:
         return "spec"

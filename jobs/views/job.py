@@ -10,6 +10,7 @@ from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
 from jobs.lifecycle.submission import cancel_job
+from jobs.links import resolve_links
 from jobs.models import Job, JobFile, Upload
 from jobs.models.upload import upload_id
 from jobs.results import outputs_of
@@ -36,7 +37,7 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "can_cancel": not (job.ended_at or job.cancelled_by_id)
         and job.can_be_cancelled_by(signed_in(request)),
         "files": _files(job),
-        "links": list(job.parsed_spec.links.items()),
+        "links": resolve_links(job.parsed_spec.links, tasks),
         "yaml": dump_yaml(job.parsed_spec),
     }
     return render(request, "jobs/job.html", context)

@@ -25,9 +25,13 @@ def new_job(request: HttpRequest) -> HttpResponse:
     form = _form(request, request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
-            return redirect(submit_job(owner=form.owner, spec=form.parsed))
+            job = submit_job(owner=form.owner, spec=form.parsed)
         except Invalid as refusal:
             form.refuse(refusal)
+        else:
+            for note in form.notes:
+                messages.warning(request, note)
+            return redirect(job)
     if not form.is_bound and (uri := request.GET.get("file")):
         if upload := Upload.objects.visible_to(form.owner).at(uri):
             form.attach(upload)

@@ -1,8 +1,9 @@
-"""Sends a file or folder to the portal, unless it is there already. Nothing is held or copied."""
+"""Sends a file or folder to the portal, unless it is there already. Nothing is copied."""
 
 import hashlib
 import html
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from urllib.parse import quote
 
 import click
 
-from portal.cli.connection import Refused, call
+from portal.cli.connection import Refused, Unanswered, call
 from portal.cli.packing import Changed
 
 # The portal hashes and syncs a file before it answers.
 ANSWER_SECONDS = 900
+PIECE_BYTES = 8 << 20
+PAUSES_SECONDS = (1, 2, 4, 8, 15, 30, 60)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ def upload(content: Content) -> str:
     click.echo(f"Uploading {content.name} ({size:,} bytes).", err=True)
     form = _Form(content, size, digest.digest())
     try:
+        if size > PIECE_BYTES:
+            return _in_pieces(content, size, digest.hexdigest())
         headers = {"Content-Type": form.content_type}
         return str(
             call("POST", "files/", data=form, headers=headers, timeout=ANSWER_SECONDS)["uri"]
@@ -63,6 +68,42 @@ def upload(content: Content) -> str:
     except Refused as refusal:
         texts = [text for texts in refusal.messages.values() for text in texts]
         raise Refused({f"{content.path} ({size:,} bytes)": texts}) from None
+
+
+def _in_pieces(content: Content, size: int, sha256: str) -> str:
+    """Carries on after a dropped connection, and from where an earlier command stopped."""
+    file = {"name": content.name, "size": size, "sha256": sha256}
+    route = f"files/partial/{call('POST', 'files/partial/', json=file)['id']}/"
+    pauses = iter(PAUSES_SECONDS)
+    while True:
+        try:
+            state = call("GET", route)
+            if state["uri"]:
+                return str(state["uri"])
+            for piece in _pieces(content, state["offset"]):
+                at = {"offset": state["offset"]}
+                state = call("PATCH", route, params=at, data=piece, timeout=ANSWER_SECONDS)
+                pauses = iter(PAUSES_SECONDS)
+            if not state["uri"]:
+                raise Changed(content.path)
+            return str(state["uri"])
+        except Unanswered as error:
+            if (pause := next(pauses, None)) is None:
+                raise Unanswered(f"{error.message} Run this again to carry on.") from None
+            click.echo(f"The connection dropped. Trying again in {pause} s.", err=True)
+            time.sleep(pause)
+
+
+def _pieces(content: Content, skip: int) -> Iterator[bytes]:
+    """The last may be empty. A folder is packed as it is read, so there is no seeking."""
+    piece = bytearray()
+    for chunk in content.chunks():
+        piece += chunk[skip:]
+        skip = max(skip - len(chunk), 0)
+        if len(piece) >= PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
 
 
 class _Form:

@@ -207,3 +207,15 @@ def test_an_admin_lists_a_folder_and_only_its_teams_are_offered_it(
     assert (offered(owner), offered(outsider)) == (True, False)
     change(remove_folder=ServerFolder.objects.get().pk)
     assert not offered(owner)
+
+
+def test_the_yaml_tab_takes_a_submarine_file_and_names_what_cannot_apply(client):
+    spec = """
+spec: {name: legacy, framework: tensorflow}
+configs: {wait_job_finish: true}
+roles: {worker: {replicas: 1, resources: "memory=1G,vcores=1", launch_cmd: python train.py}}
+"""
+    note = "wait_job_finish: Has no effect here"
+    assert note in client.post("/jobs/new/check/?yaml", {"spec": spec}).text
+    assert note in client.post("/jobs/new/?yaml", {"spec": spec}, follow=True).text
+    assert Job.objects.get().name == "legacy"
