@@ -17,7 +17,7 @@ def connected_portal(sandbox, folder):
     portal.run(
         *("cluster", "add", "sandbox", "--default", "--simulated-devices", "--no-trial"),
         *("--yarn", sandbox.resource_manager_url, "--webhdfs", sandbox.webhdfs_url),
-        *("--patience", 6, "--memory-mib", 256),
+        *("--patience", 8, "--memory-mib", 256),
     )
     with portal:
         yield portal

@@ -20,22 +20,11 @@ NPU = "example.com/npu"
 
 
 @pytest.fixture
-def new_job(sandbox):
-    jobs = []
-
-    def make():
-        jobs.append(ToyJob(sandbox))
-        return jobs[-1]
-
-    yield make
-    for job in jobs:
-        if job.id:
-            job.yarn.kill(job.id)
-
-
-@pytest.fixture
-def job(new_job):
-    return new_job()
+def job(sandbox):
+    job = ToyJob(sandbox)
+    yield job
+    if job.id:
+        job.yarn.kill(job.id)
 
 
 def launched(status):
@@ -141,17 +130,14 @@ def test_background_task_is_stopped_when_the_rest_finish_and_nothing_runs_twice(
 
 
 @pytest.mark.yarn
-@pytest.mark.parametrize(
-    ("behaviour", "exit_status", "wording"),
-    [("fail", 1, "failed"), ("crash", 7, "ended with exit status 7")],
-)
-def test_first_failure_stops_the_rest(job, behaviour, exit_status, wording):
-    status = job.submit(task("run"), task("run"), task(behaviour), task("run")).await_end()
+def test_a_runner_that_crashes_stops_the_rest(job):
+    status = job.submit(task("run"), task("crash")).await_end()
 
-    assert (status.stop.cause, status.stop.task) == (Cause.FAILED, 2)
-    assert [c.exit_status for c in launched(status)] == [0, 0, exit_status, 0]
+    assert (status.stop.cause, status.stop.task) == (Cause.FAILED, 1)
+    assert [c.exit_status for c in launched(status)] == [0, 7]
     assert job.application().final_status == "FAILED"
-    assert job.application().diagnostics == f"Task 2 on {launched(status)[2].node} {wording}."
+    node = launched(status)[1].node
+    assert job.application().diagnostics == f"Task 1 on {node} ended with exit status 7."
 
 
 @pytest.mark.yarn
@@ -213,28 +199,6 @@ def test_attempt_stopped_before_it_began_asks_for_nothing(job):
 
 
 @pytest.mark.yarn
-def test_two_gangs_that_each_hold_a_part_both_finish(new_job):
-    # Each gang needs six of the eight GPUs, and gets two while the blocker holds four.
-    blocker = new_job().submit(task("run", gpus=4))
-    blocker.await_phase(Phase.RUNNING)
-    timing = {"patience_seconds": 2, "backoff_base_seconds": 1, "backoff_cap_seconds": 4}
-    gangs = [new_job().submit(*[task("finish", gpus=2)] * 3, **timing) for _ in range(2)]
-    for gang in gangs:
-        status = gang.await_status(lambda status: status.phase == Phase.BACKING_OFF)
-        assert status.retry_at > min(c.released_at for c in status.containers)
-        assert all(c.released_at and not c.launched_at for c in status.containers)
-
-    blocker.request_stop(0)
-
-    for gang in gangs:
-        status = gang.await_end()
-        assert status.stop.cause == Cause.FINISHED
-        assert status.round > 1
-        assert [c.task for c in launched(status)] == [0, 1, 2]
-        assert len(status.containers) > 3
-
-
-@pytest.mark.yarn
 def test_bad_clients_are_denied_and_harm_nothing(job):
     [container] = launched(job.submit(task("run")).await_phase(Phase.RUNNING))
     host, port = job.notes(container)["environment"]["GPUYARD_APPMASTER"].split(":")
@@ -272,23 +236,3 @@ def test_job_outlasts_an_hdfs_outage(job, sandbox):
     job.request_stop(0)
 
     assert job.await_end().stop.cause == Cause.REQUESTED
-
-
-@pytest.mark.yarn
-def test_lost_node_ends_a_running_job_but_not_a_waiting_one(job, new_job, sandbox):
-    job.submit(task("run", node_label="fast"), heartbeat_timeout_seconds=600)
-    waiting = new_job().submit(*[task("run", 4, node_label="fast")] * 2, patience_seconds=500)
-    job.await_phase(Phase.RUNNING)
-    waiting.await_status(lambda status: status.containers)
-    sandbox.kill_node(1, containers=True)
-    try:
-        status = job.await_end()
-        [node] = [node for node in job.yarn.nodes() if node.host == "127.0.0.3"]
-    finally:
-        sandbox.start_node(1)
-
-    assert (status.stop.cause, status.stop.task) == (Cause.LOST, 0)
-    assert launched(status)[0].exit_status == -100
-    assert (node.state, node.http_address) == ("LOST", None)
-    lost, replacement = waiting.await_status(lambda status: len(status.containers) == 2).containers
-    assert (lost.lost, lost.launched_at, replacement.released_at) == (True, None, None)

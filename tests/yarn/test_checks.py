@@ -2,6 +2,7 @@
 
 import socket
 
+import psutil
 import pytest
 
 from devices.models import Cluster
@@ -9,11 +10,16 @@ from devices.yarn import WebHdfs
 from devices.yarn_inventory import poll_cluster, poll_node
 from jobs.checks.cluster import check_cluster
 from jobs.engines.base import Launch, TaskLaunch
+from jobs.errors import Invalid
+from jobs.lifecycle import steps
 from jobs.lifecycle.engines import yarn_engine
+from jobs.lifecycle.submission import submit_job
 from jobs.localization.unpacking import Limits
+from jobs.models import Job
+from jobs.results import log_of
+from jobs.spec import parse_spec
 from tests.running_portal import Portal
 from tests.support import free_port, wait_for
-from tests.yarn.portal import connected_portal
 from tests.yarn.sandbox import Sandbox
 
 pytestmark = pytest.mark.yarn
@@ -127,22 +133,6 @@ def test_an_image_is_asked_for_through_yarns_runtime_variables(cluster):
     ]
 
 
-def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(sandbox, tmp_path):
-    """Case 20."""
-    with (
-        Sandbox(tmp_path / "hadoop", devices=False) as plain,
-        connected_portal(plain, tmp_path / "portal") as portal,
-    ):
-        api = portal.add_user("alice")
-        job = api.submit('echo "[${CUDA_VISIBLE_DEVICES-unset}]"', resources={"gpus": 0})
-        refused = api.request("POST", "jobs/", json={"command": "true", "resources": {"gpus": 1}})
-
-        assert "yarn.resource-types" in refused.json()["resources.gpus"][0]
-        assert "DominantResourceCalculator" in portal.run("doctor", "--no-trial").stdout
-        api.wait(job, "succeeded")
-        assert api.log(job) == "[]\n"
-
-
 def test_an_admin_connects_a_cluster_by_page_and_nobody_else_can(client, admin, lead, sandbox):
     client.force_login(lead)
     assert client.get("/settings/clusters/new/").status_code == 403
@@ -166,3 +156,30 @@ def test_an_admin_connects_a_cluster_by_page_and_nobody_else_can(client, admin, 
     )
     client.post(page.url, {"map": "", "person": lead.pk, "hadoop_name": "bob"})
     assert '<code class="clip me-auto">bob</code>' in client.get(page.url).text
+
+
+def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(
+    cluster, owner, tmp_path
+):
+    """Case 20."""
+
+    def submit(gpus):
+        spec = {"command": 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"', "resources": {"gpus": gpus}}
+        return submit_job(owner=owner, spec=parse_spec(spec))
+
+    with Sandbox(tmp_path, devices=False) as plain:
+        cluster.yarn_urls, cluster.webhdfs_urls = plain.resource_manager_url, plain.webhdfs_url
+        cluster.save()
+        findings = {
+            finding.subject: finding.text for finding in check_cluster(cluster, trial=False)
+        }
+
+        assert "DominantResourceCalculator" in findings["GPU scheduling"]
+        with pytest.raises(Invalid, match=r"yarn\.resource-types"):
+            submit(gpus=1)
+        job = submit(gpus=0)
+        steps.prepare(job.pk)
+        wait_for(lambda: steps.advance(job.pk) or not Job.objects.unfinished().exists(), 90)
+        assert Job.objects.get().state == "succeeded"
+        assert b"".join(log_of(job, 0).read(0, 100)) == b"[]\n"
+    assert not [p for p in psutil.Process().children(True) if str(tmp_path) in str(p.cmdline())]

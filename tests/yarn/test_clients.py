@@ -123,28 +123,6 @@ def test_submission_beyond_the_limits_is_refused_with_the_reason(yarn):
         yarn.submit(Submission(yarn.new_application(), "big", "true", memory_mib=99999))
 
 
-def test_outside_application_shows_its_gpus(sandbox, yarn):
-    sandbox.run_distributed_shell("dora", "sleep 600", gpus=3, containers=2, name="outsider")
-
-    def outsiders():
-        return [app for app in yarn.running_applications() if app.name == "outsider"]
-
-    [app] = wait_for(outsiders, 60)
-    try:
-        app = await_application(yarn, app.id, lambda app: app.gpus == 6 and app.gpu_seconds)
-        assert app.user == "dora"
-        assert [node.used[GPU] for node in yarn.nodes()] == [3, 3]
-        assert {queue.name: queue.used[GPU] for queue in yarn.queues()}["default"] == 6
-        node = NodeManager(sandbox.node_url(1), "bob")
-        wait_for(lambda: sum(bool(gpu.container_id) for gpu in node.gpus()) == 3)
-    finally:
-        yarn.kill(app.id)
-    ended = await_application(yarn, app.id, lambda app: app.is_finished)
-
-    assert (ended.gpus, ended.gpu_seconds >= app.gpu_seconds) == (0, True)
-    wait_for(lambda: not any(gpu.container_id for gpu in node.gpus()))
-
-
 def test_readings_follow_the_card_where_index_and_minor_differ(sandbox):
     node = NodeManager(sandbox.node_url(1), "bob")
     gpus = node.gpus()

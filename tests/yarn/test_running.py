@@ -108,6 +108,7 @@ def test_two_jobs_that_each_get_half_of_their_containers_both_finish(sandbox, al
         return " ".join(alice.job(job)["waiting"] or "" for job in jobs)
 
     wait_for(lambda: "granted 1 of 2" in waiting(), 90, "half of a job's containers")
+    wait_for(lambda: "gave them back" in waiting(), 90, "a job to back off")
     alice.cancel(holders[0])
 
     for job in jobs:

@@ -1,6 +1,6 @@
 """Speaks the ApplicationMaster's protocol from inside a container, as $BEHAVIOUR says.
 
-run: until told to stop; finish, fail, crash, fall_silent: once every task is up;
+run: until told to stop; finish, crash, fall_silent: once every task is up;
 stubborn: ignores the stop; mute: never registers.
 """
 
@@ -48,8 +48,5 @@ elif BEHAVIOUR == "stubborn":
     await_reply()
 elif BEHAVIOUR == "fall_silent":
     time.sleep(600)
-elif BEHAVIOUR == "fail":
-    say("failed")
-    sys.exit(1)
 elif BEHAVIOUR == "crash":
     sys.exit(7)

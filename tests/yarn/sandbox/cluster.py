@@ -253,6 +253,8 @@ class Sandbox:
             "-XX:TieredStopAtLevel=1",
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
+            "-XX:+UnlockDiagnosticVMOptions",
+            "-XX:-BytecodeVerificationRemote",  # It is a good part of each JVM's start.
             "-Djava.net.preferIPv4Stack=true",
             f"-Djdk.net.hosts.file={self.folder}/hosts",
         ]

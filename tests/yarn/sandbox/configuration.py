@@ -123,7 +123,7 @@ def _resource_manager(folder: Path) -> Settings:
         "yarn.nm.liveness-monitor.expiry-interval-ms": 12_000,
         "yarn.node-labels.fs-store.root-dir": (folder / "data/labels").as_uri(),
         "yarn.node-attribute.fs-store.root-dir": (folder / "data/attributes").as_uri(),
-        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
+        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 300,
         # Until this has passed, requests for more GPUs than any node has are accepted.
         "yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms": 0,
         "yarn.scheduler.minimum-allocation-mb": 128,
