@@ -4,9 +4,10 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
-from devices.plugins.base import Card, Fault, Process, Reading
+from devices.plugins.base import GPU, Card, Fault, Process, Reading
 from devices.topology import Topology, merged
 from devices.yarn import NodeManager, ResourceManager
 from devices.yarn.addresses import parse_addresses
@@ -142,7 +143,18 @@ class Cluster(models.Model):
         return not self.polled_at or timezone.now() - self.polled_at > STALE_AFTER
 
 
-class Node(models.Model):
+class Drainable(models.Model):
+    """Only `devices.drains` changes these."""
+
+    drained_at = models.DateTimeField(null=True)
+    drained_by = models.CharField(max_length=150, blank=True)
+    drain_reason = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Node(Drainable):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=255)
     cpus = models.PositiveIntegerField(default=0)
@@ -167,6 +179,9 @@ class Node(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return reverse("node", args=[self.pk])
+
     @property
     def topology(self) -> Topology:
         return merged(Topology(**part) for part in self.topologies.values())
@@ -177,11 +192,24 @@ class Node(models.Model):
 
 
 class DeviceQuerySet(models.QuerySet["Device"]):
+    def installed(self) -> "DeviceQuerySet":
+        """What jobs could be given if every card were well, back and left alone."""
+        return self.filter(retired=False, unusable="", sliced=False)
+
     def usable(self) -> "DeviceQuerySet":
-        return self.filter(missing_since=None, unusable="", sliced=False, node__state="running")
+        """What a new job may be given, once no other job holds it."""
+        return self.installed().filter(
+            models.Q(parent=None) | models.Q(parent__unfit="", parent__drained_at=None),
+            missing_since=None,
+            unfit="",
+            drained_at=None,
+            outside_since=None,
+            node__state="running",
+            node__drained_at=None,
+        )
 
 
-class Device(models.Model):
+class Device(Drainable):
     """Known by UUID: index, minor number and CUDA's order all differ, and change on reboot."""
 
     uuid = models.CharField(max_length=255, unique=True)
@@ -199,6 +227,7 @@ class Device(models.Model):
     share = models.FloatField(default=1)  # The part of a card that is charged for it.
     details = models.JSONField(default=dict)  # The plugin's own notes.
     missing_since = models.DateTimeField(null=True)
+    retired = models.BooleanField(default=False)  # Missing, and not expected back.
     # The YARN application that held it at the last reading.
     application = models.CharField(max_length=100, blank=True)
 
@@ -211,6 +240,11 @@ class Device(models.Model):
     processes = models.JSONField(null=True)
     faults = models.JSONField(default=list)
 
+    # What `devices.health` makes of the readings.
+    unfit = models.TextField(blank=True)
+    outside_since = models.DateTimeField(null=True)
+    quiet_since = models.DateTimeField(null=True)
+
     objects = DeviceQuerySet.as_manager()
 
     class Meta:
@@ -218,6 +252,16 @@ class Device(models.Model):
 
     def __str__(self) -> str:
         return self.uuid
+
+    def get_absolute_url(self) -> str:
+        return reverse("device", args=[self.pk])
+
+    @property
+    def label(self) -> str:
+        """What to call it among its node's devices today. Unlike the UUID, this can change."""
+        kind = "GPU" if self.resource == GPU else self.resource
+        name = kind if self.index is None else f"{kind} {self.index}"
+        return f"Slice of {name}" if self.parent_id else name
 
     @property
     def is_stale(self) -> bool:
@@ -251,3 +295,53 @@ class Device(models.Model):
             details=self.details,
             reading=self.reading,
         )
+
+
+class Change(models.Model):
+    """Something that happened to a device or, without one, to a node. Written once, when it did."""
+
+    class Kind(models.TextChoices):
+        MISSING = "missing", "Went missing"
+        RETURNED = "returned", "Came back"
+        UNHEALTHY = "unhealthy", "Became unhealthy"
+        WARNING = "warning", "Warning"
+        CLEARED = "cleared", "Fault cleared"
+        OUTSIDE = "outside", "Used from outside"
+        VACATED = "vacated", "Outside use ended"
+        DRAINED = "drained", "Drained"
+        RESTORED = "restored", "Restored"
+        RETIRED = "retired", "Retired"
+        STATE = "state", "Changed state"
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="changes")
+    device = models.ForeignKey(Device, models.CASCADE, null=True, related_name="changes")
+    kind = models.CharField(max_length=20, choices=Kind)
+    text = models.TextField(blank=True)
+    by = models.CharField(max_length=150, blank=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()}. {self.text}".strip()
+
+
+class Sample(models.Model):
+    """A device's readings over one span. Each measure counts only the readings that had it."""
+
+    pk = models.CompositePrimaryKey("device_id", "seconds", "start")
+    device = models.ForeignKey(Device, models.CASCADE, related_name="samples", db_index=False)
+    seconds = models.PositiveIntegerField()
+    start = models.BigIntegerField()  # Unix time, a multiple of `seconds`.
+    utilization_sum = models.FloatField()
+    utilization_count = models.PositiveIntegerField()
+    memory_used_mib_sum = models.FloatField()
+    memory_used_mib_count = models.PositiveIntegerField()
+    temperature_c_sum = models.FloatField()
+    temperature_c_count = models.PositiveIntegerField()
+    power_w_sum = models.FloatField()
+    power_w_count = models.PositiveIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.seconds} s from {self.start}"

@@ -10,8 +10,8 @@ from django.utils import timezone
 from devices import yarn
 from devices.errors import Refused, Unreachable
 from devices.inventory import record_cards
-from devices.models import Cluster, Node
-from devices.plugins.base import GPU, Card, Reading
+from devices.models import Change, Cluster, Node
+from devices.plugins.base import GPU, Card, Fault, Reading
 from devices.yarn.facts import read_facts
 from devices.yarn.node_devices import application_of
 
@@ -69,6 +69,9 @@ def _record_node(node: Node, reported: yarn.Node) -> None:
         Node.objects.create(cluster=node.cluster, name=node.name, **fields)
     elif changed:
         Node.objects.filter(pk=node.pk).update(**changed, devices_asked_at=None)
+        if "state" in changed:
+            text = f"YARN lists it as {fields['state']}. {reported.health_report}".strip()
+            node.changes.create(kind=Change.Kind.STATE, text=text)
 
 
 @dataclass(frozen=True)
@@ -100,9 +103,11 @@ def record_node_devices(node: Node, reading: NodeReading) -> None:
     in_use = sum(n for name, n in row.get().used.items() if name not in (yarn.VCORES, yarn.MEMORY))
     if reading.holders and in_use != sum(map(bool, reading.holders.values())):
         asked_at -= NODE_POLL * 0.9
-    record_cards(node, PLUGIN, list(reading.holders))
-    for card, application in reading.holders.items():
-        node.devices.filter(uuid=card.uuid).update(application=application)
+    held = {card.uuid: application for card, application in reading.holders.items() if application}
+    record_cards(node, PLUGIN, list(reading.holders), held)
+    for uuid, earlier in node.devices.values_list("uuid", "application"):
+        if held.get(uuid, "") != earlier:
+            node.devices.filter(uuid=uuid).update(application=held.get(uuid, ""))
     row.update(devices_asked_at=asked_at, devices_problem="", runs_docker=reading.runs_docker)
 
 
@@ -122,6 +127,8 @@ def _read_devices(node: Node, manager: yarn.NodeManager) -> dict[Card, str]:
         holders[card] = application_of(gpu.container_id)
     for resource in node.total.keys() - {yarn.GPU, yarn.VCORES, yarn.MEMORY}:
         for device in manager.devices(resource) if node.total[resource] else []:
+            text = f"Its plugin calls it unhealthy. {device.status or ''}".strip()
+            fault = Fault("plugin", text, unfit=True)
             card = Card(
                 uuid=device_name(cluster.name, node.name, resource, device.id),
                 model=resource,
@@ -129,9 +136,7 @@ def _read_devices(node: Node, manager: yarn.NodeManager) -> dict[Card, str]:
                 index=device.id,
                 minor=device.minor,
                 simulated=cluster.has_simulated_devices,
-                unusable=""
-                if device.healthy
-                else f"Its plugin calls it unhealthy. {device.status}",
+                reading=Reading(faults=() if device.healthy else (fault,)),
             )
             holders[card] = application_of(device.container_id)
     return holders

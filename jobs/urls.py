@@ -1,7 +1,17 @@
 from django.urls import path
 
 from jobs import converters  # noqa: F401 (registers `hex`)
-from jobs.views import clusters, devices, files, job, job_list, new_job, site_settings, usage
+from jobs.views import (
+    clusters,
+    devices,
+    files,
+    hardware,
+    job,
+    job_list,
+    new_job,
+    site_settings,
+    usage,
+)
 
 urlpatterns = [
     path("jobs/", job_list.job_list, name="jobs"),
@@ -16,6 +26,9 @@ urlpatterns = [
     path("files/<hex:id>/delete/", files.delete, name="delete-file"),
     path("files/partial/<hex:id>/discard/", files.discard_unfinished, name="discard-file"),
     path("devices/", devices.devices, name="devices"),
+    path("devices.csv", devices.devices_csv, name="devices-csv"),
+    path("devices/<int:device_id>/", hardware.device_page, name="device"),
+    path("devices/nodes/<int:node_id>/", hardware.node_page, name="node"),
     path("usage/", usage.usage, name="usage"),
     path("settings/", site_settings.site_settings, name="settings"),
     path("settings/clusters/new/", clusters.cluster_page, name="new-cluster"),

@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
 from devices.models import Cluster, Device
+from devices.states import DeviceState
 from jobs.access import signed_in
 from jobs.board import board
 from jobs.lifecycle.nudges import FAST, SLOW
@@ -20,6 +21,7 @@ from jobs.usage.report import usage_report
 from portal.home import Home
 
 SILENT_AFTER_SECONDS = 60
+ALERTING = (DeviceState.MISSING, DeviceState.UNHEALTHY)
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
@@ -30,12 +32,13 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
 def overview(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster").order_by("-id")
-    clusters, today = board(user), timezone.localdate()
+    whole, today = board(user), timezone.localdate()
     allocations = Allocation.objects.visible_to(user)
     context = {
-        "clusters": clusters,
-        "free_gpus": sum(cluster.free_gpus for cluster in clusters),
-        "gpus": sum(cluster.gpu_count for cluster in clusters),
+        "whole": whole,
+        "clusters": Cluster.objects.all(),
+        "nodes": [entry for entry in whole.nodes if entry.slots or entry.unlisted],
+        "alerts": [part for part in whole.everything.parts if part[0] in ALERTING],
         "running": jobs.unfinished().filter(state=State.RUNNING).count(),
         "waiting": jobs.unfinished().filter(state__in=WAITING_STATES).count(),
         "week": usage_report(allocations, today - timedelta(days=6), today, "team"),

@@ -1,28 +1,175 @@
 from typing import Any
 
-from rest_framework.generics import ListAPIView
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from devices.models import Device, Node
-from jobs.access import signed_in
-from jobs.api.serializers import DeviceSerializer, NodeSerializer
-from jobs.board import slots_of
+from devices import drains
+from devices.models import Device, Drainable, Node
+from devices.plugins.base import Fault
+from devices.states import DeviceState
+from jobs.access import signed_in, signed_in_admin
+from jobs.api.serializers import TextOrNull
+from jobs.board import Holder, Slot, board, slots_of
+from jobs.board.filters import FilterForm
+from jobs.errors import Invalid
 
 
-class NodeListView(ListAPIView[Node]):
+class DrainSerializer(serializers.Serializer[Drainable]):
+    reason = serializers.CharField(source="drain_reason")
+    by = serializers.CharField(source="drained_by")
+    at = serializers.DateTimeField(source="drained_at")
+    enforced = serializers.SerializerMethodField(help_text="False on YARN.")
+
+    def get_enforced(self, target: Device | Node) -> bool:
+        return not (target if isinstance(target, Node) else target.node).cluster.is_yarn
+
+
+@extend_schema_field(DrainSerializer(allow_null=True))
+class DrainField(serializers.ReadOnlyField):
+    def to_representation(self, value: Drainable) -> Any:
+        return DrainSerializer(value).data if value.drained_at else None
+
+
+class NodeSerializer(serializers.ModelSerializer[Node]):
+    cluster = serializers.CharField()
+    simulated = serializers.BooleanField(source="cluster.shows_simulation")
+    polled_at = serializers.DateTimeField(source="cluster.polled_at")
+    problem = TextOrNull()
+    drain = DrainField(source="*")
+
+    class Meta:
+        model = Node
+        fields = [
+            *("id", "name", "cluster", "state", "cpus", "memory_mib"),
+            *("labels", "problem", "drain", "simulated", "polled_at"),
+        ]
+
+
+class HolderSerializer(serializers.Serializer[Holder]):
+    user = serializers.CharField()
+    team = TextOrNull()
+    since = serializers.DateTimeField(allow_null=True)
+    application = TextOrNull(help_text="YARN's id for one that was not started here.")
+
+
+class FaultSerializer(serializers.Serializer[Fault]):
+    kind = serializers.CharField()
+    text = serializers.CharField()
+    unfit = serializers.BooleanField(help_text="Whether it keeps new jobs off the device.")
+
+
+class SliceSerializer(serializers.Serializer[Slot]):
+    id = serializers.IntegerField(source="device.pk")
+    uuid = serializers.CharField(source="device.uuid")
+    cluster = serializers.CharField(source="device.node.cluster")
+    node = serializers.CharField(source="device.node")
+    resource = serializers.CharField(source="device.resource")
+    model = serializers.CharField(source="device.model")
+    index = serializers.IntegerField(source="device.index", allow_null=True)
+    minor = serializers.IntegerField(source="device.minor", allow_null=True)
+    share = serializers.FloatField(source="device.share", help_text="Of a card, as charged.")
+    memory_mib = serializers.IntegerField(source="device.memory_mib", allow_null=True)
+    memory_used_mib = serializers.IntegerField(source="device.memory_used_mib", allow_null=True)
+    utilization = serializers.FloatField(source="device.utilization", allow_null=True)
+    temperature_c = serializers.FloatField(source="device.temperature_c", allow_null=True)
+    power_w = serializers.FloatField(source="device.power_w", allow_null=True)
+    read_at = serializers.DateTimeField(source="device.read_at", allow_null=True)
+    stale = serializers.BooleanField(source="device.is_stale", help_text="The readings are old.")
+    simulated = serializers.BooleanField(source="device.simulated")
+    state = serializers.CharField(help_text=f"One of: {', '.join(DeviceState.values)}.")
+    why = TextOrNull(help_text="Why it is unhealthy, draining or unavailable.")
+    since = serializers.DateTimeField(
+        allow_null=True, help_text="When it became idle, missing or used from outside."
+    )
+    faults = FaultSerializer(source="device.faults", many=True)
+    drain = DrainField(source="device")
+    holder = HolderSerializer(allow_null=True)
+    job = serializers.IntegerField(
+        source="holder.job.pk", allow_null=True, help_text="Null too if you may not see the job."
+    )
+
+
+class DeviceSerializer(SliceSerializer):
+    slices = SliceSerializer(many=True)
+
+
+class DeviceQuerySerializer(serializers.Serializer[None]):
+    def get_fields(self) -> dict[str, Any]:
+        return {
+            name: serializers.CharField(required=False, help_text=field.help_text)
+            for name, field in FilterForm.base_fields.items()
+        }
+
+
+class DrainingSerializer(serializers.Serializer[None]):
+    reason = serializers.CharField(max_length=drains.MAX_REASON)
+
+
+class RestoringSerializer(serializers.Serializer[None]):
+    reason = serializers.CharField(max_length=drains.MAX_REASON, allow_blank=True, default="")
+
+
+class DrainableViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+    lookup_value_regex = r"[0-9]+"
+
+    @extend_schema(request=DrainingSerializer)
+    @action(detail=True, methods=["post"])
+    def drain(self, request: Request, **kwargs: Any) -> Response:
+        """Admins only. Running jobs carry on; new ones are kept away, except on YARN."""
+        by = signed_in_admin(request).username
+        drains.drain(self.get_object(), reason=self._reason(DrainingSerializer), by=by)
+        return self._answer()
+
+    @extend_schema(request=RestoringSerializer)
+    @action(detail=True, methods=["post"])
+    def restore(self, request: Request, **kwargs: Any) -> Response:
+        """Admins only. End a drain."""
+        by = signed_in_admin(request).username
+        drains.restore(self.get_object(), reason=self._reason(RestoringSerializer), by=by)
+        return self._answer()
+
+    def _reason(self, serializer: type[serializers.Serializer[None]]) -> str:
+        (body := serializer(data=self.request.data)).is_valid(raise_exception=True)
+        return str(body.validated_data["reason"])
+
+    def _answer(self) -> Response:
+        return Response(self.get_serializer(self.get_object()).data)
+
+
+class NodeViewSet(DrainableViewSet):
     """Every cluster's nodes."""
 
     queryset = Node.objects.select_related("cluster")
     serializer_class = NodeSerializer
 
 
-class DeviceListView(ListAPIView[Any]):
-    """Every device, with its latest readings and who holds it."""
-
-    queryset = Device.objects.select_related("node__cluster")
+class DeviceViewSet(DrainableViewSet):
+    queryset = Device.objects.select_related("node__cluster").filter(retired=False)
     serializer_class = DeviceSerializer
 
+    @extend_schema(parameters=[DeviceQuerySerializer])
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        slots = slots_of(self.paginate_queryset(self.get_queryset()) or [], signed_in(request))
+        """Every card, with its slices, its latest readings and who holds it."""
+        cards = self.paginate_queryset(self._matching()) or []
+        slots = slots_of(
+            [*cards, *self.get_queryset().filter(parent__in=cards)], signed_in(request)
+        )
         return self.get_paginated_response(self.get_serializer(slots, many=True).data)
+
+    def _matching(self) -> QuerySet[Device]:
+        cards = self.get_queryset().filter(parent=None).exclude(node__state="gone")
+        if not (form := FilterForm(self.request.query_params)).is_valid():
+            raise Invalid({name: [*map(str, errors)] for name, errors in form.errors.items()})
+        if filters := form.filters():
+            slots = filters.apply(board(signed_in(self.request))).slots
+            return cards.filter(pk__in=[slot.device.pk for slot in slots])
+        return cards
+
+    def _answer(self) -> Response:
+        device = self.get_object()
+        family = [device, *self.get_queryset().filter(parent=device)]
+        return Response(self.get_serializer(slots_of(family, signed_in(self.request))[0]).data)

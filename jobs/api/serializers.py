@@ -3,8 +3,6 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from devices.models import Node
-from jobs.board import Holder, Slot
 from jobs.models import Attempt, Event, Job, JobFile, Task, Upload
 from jobs.usage.report import Report, Row
 
@@ -128,49 +126,6 @@ class MatchSerializer(serializers.Serializer[None]):
 class OutputSerializer(serializers.Serializer[None]):
     path = serializers.CharField()
     size = serializers.IntegerField()
-
-
-class NodeSerializer(serializers.ModelSerializer[Node]):
-    cluster = serializers.CharField()
-    simulated = serializers.BooleanField(source="cluster.shows_simulation")
-    polled_at = serializers.DateTimeField(source="cluster.polled_at")
-    problem = TextOrNull()
-
-    class Meta:
-        model = Node
-        fields = [
-            *("name", "cluster", "state", "cpus", "memory_mib"),
-            *("labels", "problem", "simulated", "polled_at"),
-        ]
-
-
-class HolderSerializer(serializers.Serializer[Holder]):
-    user = serializers.CharField()
-    team = TextOrNull()
-    since = serializers.DateTimeField(allow_null=True)
-    application = TextOrNull(help_text="YARN's id for one that was not started here.")
-
-
-class DeviceSerializer(serializers.Serializer[Slot]):
-    uuid = serializers.CharField(source="device.uuid")
-    cluster = serializers.CharField(source="device.node.cluster")
-    node = serializers.CharField(source="device.node")
-    resource = serializers.CharField(source="device.resource")
-    model = serializers.CharField(source="device.model")
-    index = serializers.IntegerField(source="device.index", allow_null=True)
-    minor = serializers.IntegerField(source="device.minor", allow_null=True)
-    memory_mib = serializers.IntegerField(source="device.memory_mib", allow_null=True)
-    memory_used_mib = serializers.IntegerField(source="device.memory_used_mib", allow_null=True)
-    utilization = serializers.FloatField(source="device.utilization", allow_null=True)
-    temperature_c = serializers.FloatField(source="device.temperature_c", allow_null=True)
-    power_w = serializers.FloatField(source="device.power_w", allow_null=True)
-    read_at = serializers.DateTimeField(source="device.read_at", allow_null=True)
-    simulated = serializers.BooleanField(source="device.simulated")
-    state = serializers.CharField()
-    holder = HolderSerializer(allow_null=True)
-    job = serializers.IntegerField(
-        source="holder.job.pk", allow_null=True, help_text="Null too if you may not see the job."
-    )
 
 
 class HoursSerializer(serializers.Serializer[Row]):

@@ -13,6 +13,8 @@ class FilePath(PathConverter):
 register_converter(FilePath, "file")
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet, basename="api-job")
+router.register("nodes", inventory.NodeViewSet, basename="api-node")
+router.register("devices", inventory.DeviceViewSet, basename="api-device")
 
 urlpatterns = [
     *router.urls,
@@ -24,7 +26,5 @@ urlpatterns = [
     path("files/<hex:id>/", files.FileView.as_view(), name="api-file"),
     path("files/partial/", partial_files.BeginUploadView.as_view(), name="api-partial-files"),
     path("files/partial/<hex:id>/", partial_files.PartialUploadView.as_view()),
-    path("nodes/", inventory.NodeListView.as_view(), name="api-nodes"),
-    path("devices/", inventory.DeviceListView.as_view(), name="api-devices"),
     path("usage/", usage.UsageView.as_view(), name="api-usage"),
 ]

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from devices.locks import lock
 from devices.models import Cluster, Device, DeviceQuerySet, Node
+from devices.states import trouble
 from jobs.engines.local.scheduler import (
     Card,
     Chooser,
@@ -35,7 +36,7 @@ def local_node() -> Node:
 
 def whole_machine(node: Node) -> Room:
     """With the cards that are out of use for now, so that a job that needs them may wait."""
-    return _room(node, node.devices.filter(missing_since=None, unusable="", sliced=False))
+    return _room(node, node.devices.installed())
 
 
 def working_machine(node: Node) -> Room:
@@ -102,12 +103,11 @@ def _out_of_use(job_id: int, machine: Room, working: Room) -> str:
         for resource in need.device_counts
         for card in need.suitable(resource, Room(0, 0, kept))
     }
-    rows = Device.objects.filter(uuid__in=suitable).values_list("resource", "index", "uuid")
-    names = dict.fromkeys(
-        uuid if index is None else f"{'GPU' if resource == GPU else resource} {index}"
-        for resource, index, uuid in rows
-    )
-    return f" Out of use for now: {', '.join(names)}. The Devices page says why." if names else ""
+    names: dict[str, list[str]] = {}
+    for device in Device.objects.filter(uuid__in=suitable).select_related("node", "parent"):
+        if found := trouble(device):
+            names.setdefault(found[0].label, []).append(device.label)
+    return "".join(f" {state}: {', '.join(dict.fromkeys(own))}." for state, own in names.items())
 
 
 def _in_batches(node: Node) -> Iterator[Job]:

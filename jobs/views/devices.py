@@ -1,16 +1,58 @@
+"""The board: what is free, and who holds the rest."""
+
+from dataclasses import replace
+
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
+from django.utils.http import content_disposition_header
 
+from devices.models import Cluster
 from jobs.access import signed_in
-from jobs.board import board, names_applications
+from jobs.board import board
+from jobs.board.export import as_csv
+from jobs.board.filters import FilterForm
+from jobs.board.fleet import by_cluster
+from jobs.board.slots import sees_outsiders
+
+# Past this, a node is a row of cells rather than a panel of cards.
+MOST_IN_DETAIL = 64
+NODES_A_PAGE = 120
 
 
 def devices(request: HttpRequest) -> HttpResponse:
-    clusters = board(signed_in(request))
+    viewer, form = signed_in(request), FilterForm(request.GET)
+    whole, filters = board(viewer), form.filters()
+    in_any_state = replace(filters, state="").apply(whole)
+    matching = filters.apply(in_any_state)
+    page = Paginator(matching.nodes, NODES_A_PAGE).get_page(request.GET.get("page"))
+    clusters = list(Cluster.objects.all())
+    chosen = [c for c in clusters if filters.cluster in ("", c.name.casefold())]
     context = {
-        "clusters": clusters,
-        "names_applications": names_applications(signed_in(request)),
-        "free_gpus": sum(cluster.free_gpus for cluster in clusters),
-        "gpus": sum(cluster.gpu_count for cluster in clusters),
+        "form": form,
+        "filters": filters,
+        "choices": {
+            "cluster": [cluster.name for cluster in clusters],
+            "model": sorted(tally.name for tally in whole.by_model if tally.name),
+            "team": sorted(tally.name for tally in whole.by_team if tally.name),
+        },
+        "whole": whole,
+        "in_any_state": in_any_state,
+        "matching": matching,
+        "page": page,
+        "clusters": by_cluster(in_any_state, list(page), chosen),
+        "in_detail": max(matching.everything.total, len(matching.nodes)) <= MOST_IN_DETAIL,
+        "is_large": whole.everything.total > MOST_IN_DETAIL,
+        "sees_outsiders": sees_outsiders(viewer),
     }
     return render(request, "jobs/devices.html", context)
+
+
+def devices_csv(request: HttpRequest) -> HttpResponse:
+    form = FilterForm(request.GET)
+    if not form.is_valid():
+        return HttpResponse(form.errors.as_text(), "text/plain; charset=utf-8", status=400)
+    text = as_csv(form.filters().apply(board(signed_in(request))))
+    name = content_disposition_header(True, f"devices-{timezone.localdate()}.csv") or ""
+    return HttpResponse(text, "text/csv; charset=utf-8", headers={"Content-Disposition": name})

@@ -2,13 +2,14 @@
 
 import click
 
-from portal.cli import client, cluster, doctor, operator, probe, submarine, up
+from portal.cli import client, cluster, devices, doctor, operator, probe, submarine, up
 
 
 @click.group(
     commands=[
         up.up,
         cluster.cluster,
+        devices.devices,
         doctor.doctor,
         probe.probe,
         *operator.COMMANDS,

@@ -13,27 +13,21 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
-from devices.inventory import record_cards
-from devices.models import Cluster, Device, Node
-from devices.plugins.base import Card
-from devices.plugins.simulated import IDLE, simulated_uuid
+from devices.models import Change, Cluster, Device
 from jobs.lifecycle import states
 from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task, Team
 from jobs.usage import ledger
 from portal.accounts.services import add_user
+from portal.demo import hardware
 from portal.demo.workload import USERS, Plan, new_key, plan_of
 
 CLUSTER = "simulated-fleet"
 HISTORY = timedelta(days=120)
-NODES = {  # Model, memory, and the GPUs in each lane.
-    "sim-h100-1": ("Simulated H100 80GB", 81920, [8]),
-    "sim-h100-2": ("Simulated H100 80GB", 81920, [4, 2, 2]),
-    "sim-a100-1": ("Simulated A100 40GB", 40960, [4, 2, 1, 1]),
-    "sim-l4-1": ("Simulated L4 24GB", 24576, [1, 1, 1, 1]),
-}
 # One node's recent jobs last minutes, so that a visitor sees things start and end.
 BRIEF_NODE = "sim-l4-1"
 RECENT = timedelta(minutes=15)
+# The job on this card always does nothing with it.
+FORGOTTEN = ("sim-a100-1", 7)
 
 
 @dataclass(frozen=True)
@@ -52,29 +46,17 @@ def catch_up() -> None:
     )
     if is_new:
         _build(cluster)
-    runs = [run for lane in _lanes(cluster) for run in _continue_lane(lane, now)]
+    runs = [run for lane in hardware.lanes(cluster) for run in _continue_lane(lane, now)]
     _save(cluster, sorted(runs, key=lambda run: run.started_at), now)
-    _take_readings(cluster, now)
+    if is_new:
+        hardware.invent_past(cluster, now)
+    hardware.take_readings(cluster)
 
 
 def _build(cluster: Cluster) -> None:
     for name, team in USERS.items():
         add_user(name, team=team, is_lead=name.endswith("-1"), is_admin=False)
-    for name, (model, memory_mib, lanes) in NODES.items():
-        node = Node.objects.create(cluster=cluster, name=name, cpus=96, memory_mib=1024**2)
-        cards = [
-            Card(simulated_uuid(name, n), model, index=n, memory_mib=memory_mib, simulated=True)
-            for n in range(sum(lanes))
-        ]
-        record_cards(node, "demo", cards)
-
-
-def _lanes(cluster: Cluster) -> Iterator[list[Device]]:
-    for node in cluster.nodes.all():
-        devices = list(node.devices.all())
-        for width in NODES[node.name][2]:
-            yield devices[:width]
-            del devices[:width]
+    hardware.build(cluster)
 
 
 def _continue_lane(lane: list[Device], now: datetime) -> Iterator[Run]:
@@ -89,11 +71,18 @@ def _continue_lane(lane: list[Device], now: datetime) -> Iterator[Run]:
         if not job.ended_at:
             return
         start = max(start, job.ended_at + plan.pause_after)
+    if Device.objects.usable().filter(pk__in=[device.pk for device in lane]).count() < len(lane):
+        return
+    if restored := lane[0].node.changes.filter(kind=Change.Kind.RESTORED).first():
+        start = max(start, restored.at)
+    is_forgotten = (lane[0].node.name, lane[0].index) == FORGOTTEN
     brief_from = now - RECENT if lane[0].node.name == BRIEF_NODE else None
     while start <= now:
         key = new_key(brief=bool(brief_from and start >= brief_from))
         plan = plan_of(key, len(lane))
         following = start + plan.duration + plan.pause_after
+        if is_forgotten and following > now and (plan.busy_percent or start + plan.duration <= now):
+            continue
         if brief_from and start < brief_from < following:
             following = brief_from  # This long job would have kept the lane still for hours.
         else:
@@ -164,12 +153,3 @@ def _save(cluster: Cluster, runs: list[Run], now: datetime) -> None:
     Task.objects.bulk_create(tasks)
     Event.objects.bulk_create(events)
     Allocation.objects.bulk_create(allocations)
-
-
-def _take_readings(cluster: Cluster, now: datetime) -> None:
-    held = Allocation.objects.open().filter(job__cluster=cluster).select_related("job")
-    plans = {each.device_id: plan_of(each.job.key, each.job.gpus) for each in held if each.job}
-    for device in Device.objects.filter(node__cluster=cluster):
-        plan = plans.get(device.pk)
-        reading = plan.reading(device.memory_mib or 0) if plan else IDLE
-        Device.objects.filter(pk=device.pk).update(read_at=now, **vars(reading))

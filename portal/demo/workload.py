@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import timedelta
 
-from devices.plugins.base import Reading
+from devices.plugins.base import Process, Reading
 from jobs.models import State
 
 PROJECTS = {
@@ -33,7 +33,8 @@ class Plan:
     def reading(self, memory_mib: int) -> Reading:
         busy = min(100, max(0, round(random.gauss(self.busy_percent, self.busy_percent / 15))))
         used = int(memory_mib * (0.25 + self.busy_percent / 150))
-        return Reading(busy, used, temperature_c=32 + busy * 0.4, power_w=70 + busy * 3)
+        process = Process(2000 + self.duration.seconds, "python", used)
+        return Reading(busy, used, 32 + busy * 0.4, 70 + busy * 3, processes=(process,))
 
 
 def new_key(*, brief: bool) -> uuid.UUID:

@@ -132,4 +132,4 @@ def test_the_specs_placement_reaches_the_scheduler(machine, owner, how, indexes)
 def test_a_job_whose_cards_are_out_of_use_for_now_waits_and_names_them(machine, owner):
     Node.objects.update(state="unhealthy")
     waiting = fresh(placed(owner, gpus=1)).waiting
-    assert "Out of use for now: GPU 0, GPU 1, GPU 2, GPU 3." in waiting
+    assert "Unhealthy: GPU 0, GPU 1, GPU 2, GPU 3." in waiting

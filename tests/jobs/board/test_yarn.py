@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from django.utils.html import strip_tags
 
 from devices import yarn
 from devices.inventory import record_cards
@@ -45,8 +46,7 @@ def cluster(db):
 
 @pytest.mark.parametrize("path", ["/", "/devices/"])
 def test_gpus_that_yarn_only_counts_are_in_the_totals(cluster, visit, owner, path):
-    page = visit(owner, path).context
-    assert (page["free_gpus"], page["gpus"]) == (6, 10)
+    assert "6 of 10" in strip_tags(visit(owner, path).text)
 
 
 @pytest.mark.parametrize(("who", "named"), [("owner", False), ("lead", True), ("admin", True)])

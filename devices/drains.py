@@ -1,0 +1,40 @@
+"""What an admin does to a card or a node. Each is harmless to repeat, and stops no running job."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from devices.models import Change, Device, Node
+
+MAX_REASON = 200
+
+
+@transaction.atomic
+def drain(target: Device | Node, *, reason: str, by: str) -> None:
+    """Draining again changes the reason."""
+    row = type(target).objects.filter(pk=target.pk).exclude(drain_reason=reason)
+    at = target.drained_at or timezone.now()
+    if row.update(drained_at=at, drained_by=by, drain_reason=reason):
+        _note(target, Change.Kind.DRAINED, reason, by)
+
+
+@transaction.atomic
+def restore(target: Device | Node, *, reason: str, by: str) -> None:
+    row = type(target).objects.filter(pk=target.pk).exclude(drained_at=None)
+    if row.update(drained_at=None, drained_by="", drain_reason=""):
+        _note(target, Change.Kind.RESTORED, reason, by)
+
+
+@transaction.atomic
+def retire(device: Device, *, reason: str, by: str) -> bool:
+    """Stop expecting a missing card back. Return False if it is not missing."""
+    row = Device.objects.filter(pk=device.pk).exclude(missing_since=None)
+    if row.filter(retired=False).update(retired=True):
+        device.slices.update(retired=True)
+        _note(device, Change.Kind.RETIRED, reason, by)
+    return row.exists()
+
+
+def _note(target: Device | Node, kind: Change.Kind, reason: str, by: str) -> None:
+    node = target if isinstance(target, Node) else target.node
+    device = target if isinstance(target, Device) else None
+    Change.objects.create(node=node, device=device, kind=kind, text=reason, by=by)

@@ -1,0 +1,72 @@
+"""What a card's readings say about it, and what has changed since the reading before."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from devices.models import STALE_AFTER, Change, Device
+from devices.plugins.base import Card, Reading
+
+QUIET_BELOW_PERCENT = 5
+# A desktop's helpers hold a few hundred MiB as compute processes, and leave the card fit for a job.
+OUTSIDE_MIB = 512
+OUTSIDE_PERCENT = 50
+# Some drivers count the best part of a GiB as used on an empty card.
+UNEXPLAINED_MIB = 2048
+ALERTS = (Change.Kind.MISSING, Change.Kind.UNHEALTHY)
+
+
+def judge(card: Card, before: Device | None, now: datetime, *, is_held: bool) -> dict[str, Any]:
+    """The fields of `Device` that follow from its readings."""
+    reading = card.reading
+    outside_since = quiet_since = None
+    if not (is_held or card.sliced) and is_occupied(reading):
+        outside_since = (before and before.outside_since) or now
+    # A slice has no figure of its own for use, and nothing is known of a gap between readings.
+    use = None if card.parent or card.sliced else reading.utilization
+    if use is not None and use < QUIET_BELOW_PERCENT:
+        unbroken = before and before.read_at and now - before.read_at <= STALE_AFTER
+        quiet_since = (before and unbroken and before.quiet_since) or now
+    return {
+        "unfit": " ".join(fault.text or fault.kind for fault in reading.faults if fault.unfit),
+        "outside_since": outside_since,
+        "quiet_since": quiet_since,
+    }
+
+
+def is_occupied(reading: Reading) -> bool:
+    """Whether something computes on the card. Drawing a desktop does not count."""
+    processes = reading.processes or ()
+    computing = [each.memory_mib for each in processes if not each.graphics_only]
+    drawing = [each.memory_mib for each in processes if each.graphics_only]
+    if None in computing or sum(filter(None, computing)) >= OUTSIDE_MIB:
+        return True
+    if computing and (reading.utilization or 0) >= OUTSIDE_PERCENT:
+        return True
+    # YARN lists no processes, and nor does a driver asked from inside a container.
+    unexplained = (reading.memory_used_mib or 0) - sum(filter(None, drawing))
+    return None not in drawing and unexplained >= UNEXPLAINED_MIB
+
+
+def changes(before: Device | None, after: Device) -> list[Change]:
+    return [
+        Change(node_id=after.node_id, device=after, kind=kind, text=text)
+        for kind, text in _differences(before or Device(), after)
+    ]
+
+
+def _differences(before: Device, after: Device) -> Iterator[tuple[Change.Kind, str]]:
+    if bool(before.outside_since) != bool(after.outside_since):
+        yield Change.Kind.OUTSIDE if after.outside_since else Change.Kind.VACATED, ""
+    if after.parent_id:  # The rest befalls a whole card, and is told once.
+        return
+    if before.missing_since:
+        yield Change.Kind.RETURNED, ""
+    # By kind: a fault's text may hold a count that grows at every poll.
+    old, new = ({(f.kind, f.unfit): f for f in row.reading.faults} for row in (before, after))
+    for key, fault in old.items():
+        if key not in new and (fault.kind, True) not in new:
+            yield Change.Kind.CLEARED, fault.text
+    for key, fault in new.items():
+        if key not in old:
+            yield Change.Kind.UNHEALTHY if fault.unfit else Change.Kind.WARNING, fault.text

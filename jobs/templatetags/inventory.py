@@ -1,0 +1,34 @@
+"""What befell a job's cards, for its page."""
+
+from datetime import timedelta
+
+from django import template
+from django.utils import timezone
+
+from devices.health import ALERTS
+from devices.models import Change, Device
+from jobs.models import Task
+
+register = template.Library()
+
+# A job usually dies with its card, before the next poll has noticed.
+NOTICED_WITHIN = timedelta(seconds=60)
+
+
+@register.simple_tag
+def card_alerts(tasks: list[tuple[Task, list[Device]]]) -> list[Change]:
+    """The first time that each card went missing, or became unhealthy, under one of these tasks."""
+    spans = {
+        device.parent_id or device.pk: (task.started_at, task.ended_at or timezone.now())
+        for task, devices in tasks
+        for device in devices
+        if task.started_at
+    }
+    first: dict[tuple[int, str], Change] = {}
+    changes = Change.objects.filter(device__in=list(spans), kind__in=ALERTS).order_by("id")
+    for change in changes.select_related("device", "node"):
+        assert change.device_id
+        start, end = spans[change.device_id]
+        if start <= change.at <= end + NOTICED_WITHIN:
+            first.setdefault((change.device_id, change.kind), change)
+    return list(first.values())
