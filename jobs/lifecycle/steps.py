@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
+from django.db import DatabaseError
 from django.utils import timezone
 
 from devices.errors import Refused, Unreachable
@@ -65,6 +66,11 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         job.files.exclude(state=JobFile.State.WAITING).update(state=JobFile.State.WAITING)
         if isinstance(error, LocalizationError) and error.entry is not None:
             job.files.filter(index=error.entry).update(state=JobFile.State.FAILED)
+    except DatabaseError:
+        raise
+    except Exception:  # Or the sweep would repeat the fault, and its downloads, for ever.
+        log.exception("Job %s could not be prepared", job_id)
+        failure = Failure(Reason.LOCALIZATION, "gpuyard itself failed. Its workers' logs say how.")
     with states.changing(job_id) as job:
         if job.ended_at:  # Cancelled meanwhile.
             return

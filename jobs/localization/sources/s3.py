@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from jobs.localization.archives import CHUNK_BYTES, LocalizationError
 from jobs.localization.sources.addresses import is_text, redact
 from jobs.localization.sources.base import Found, Rules, Sink
+from jobs.localization.sources.bundles import add_member, end_bundle
 from jobs.localization.sources.limits import check_members, check_size, in_time, seconds_left
 
 # The others ask, or can be told to ask, an instance's or a container's metadata address.
@@ -208,16 +209,11 @@ def _chunks(client: Any, item: Item, rules: Rules) -> Iterator[bytes]:
 def _copy_folder(client: Any, folder: Place, items: list[Item], rules: Rules, sink: Sink) -> None:
     for item in items:
         name = item.place.key.removeprefix(folder.key)
-        header = tarfile.TarInfo(name)
         if name.endswith("/"):
-            header.type, header.mode = tarfile.DIRTYPE, 0o755
-            sink.write(header.tobuf())
+            add_member(sink, name, kind=tarfile.DIRTYPE, mode=0o755)
         elif name:
-            header.size = item.size
-            sink.write(header.tobuf())
-            _copy_object(client, item, rules, sink)
-            sink.write(bytes(-item.size % tarfile.BLOCKSIZE))
-    sink.write(bytes(2 * tarfile.BLOCKSIZE))
+            add_member(sink, name, size=item.size, chunks=_chunks(client, item, rules))
+    end_bundle(sink)
 
 
 @contextmanager
