@@ -84,7 +84,10 @@ def open_archive(path: Path, name: str, suffix: str = "") -> Iterator[Iterator[M
                     zstd.DecompressionParameter.window_log_max: 30
                 }  # zstd --long=30
                 content = stack.enter_context(zstd.open(content, options=long))
-            yield _tar_members(stack.enter_context(tarfile.open(fileobj=content, tarinfo=_Header)))
+            # Left to guess, tarfile takes zeros for LZMA, and decodes all of them.
+            mode: Literal["r", "r:"] = "r:" if content.peek(1)[:1] == b"\0" else "r"
+            archive = stack.enter_context(tarfile.open(None, mode, content, tarinfo=_Header))
+            yield _tar_members(archive)
     except damage as error:
         # To gzip and bz2, damage is an OSError without a number; a zip's leads to a bad seek.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):

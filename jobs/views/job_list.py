@@ -2,12 +2,12 @@ from django.contrib.auth.models import User
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
-from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 
 from devices.models import Cluster
 from jobs.access import signed_in
 from jobs.api.paging import NewestFirst
+from jobs.errors import Invalid
 from jobs.filters import JobFilter
 from jobs.models import Job, Team
 
@@ -19,7 +19,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     paging = NewestFirst()
     try:
         jobs: list[Job] | None = paging.paginate_queryset(filters.qs, Request(request))
-    except NotFound:
+    except Invalid:
         raise Http404("This page of the list does not exist.") from None
     teams = Team.objects.visible_to(user)
     people = (

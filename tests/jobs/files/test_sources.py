@@ -1,5 +1,6 @@
 import hashlib
 import os
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +11,8 @@ from jobs.models import ServerFolder, Team
 from tests.jobs.files.conftest import finish
 from tests.jobs.files.test_targets import refusal
 from tests.jobs.localization.packing import tarred
+from tests.jobs.localization.sources.serving import Server
+from tests.jobs.localization.sources.test_git import Repository
 
 
 def test_a_download_is_reused_until_its_source_changes(run, site):
@@ -25,6 +28,24 @@ def test_a_download_is_reused_until_its_source_changes(run, site):
     seen = [(job.log, job.files.get().cached) for job in (first, second, third)]
     assert seen == [("old", False), ("old", True), ("new", False)]
     assert (first.files.get().fetched, second.files.get().fetched) == (path.stat().st_size, 0)
+
+
+def test_a_branch_is_recorded_as_its_commit(run, settings, tmp_path):
+    settings.DOWNLOAD_HOSTS = ("127.0.0.1",)
+    repository = Repository(tmp_path / "repository")
+    with closing(Server(repository)) as server:
+        entry = f"git+{server.url}/code.git@main:."
+        commits = [repository.commit({"a": b"old"})]
+        jobs = [run("cat a", entry), run("cat a", entry)]
+        commits.append(repository.commit({"a": b"new"}))
+        jobs.append(run("cat a", entry))
+
+    seen = [(job.log, job.files.get().commit, job.files.get().cached) for job in jobs]
+    assert seen == [
+        ("old", commits[0], False),
+        ("old", commits[0], True),
+        ("new", commits[1], False),
+    ]
 
 
 def test_a_retry_gets_the_same_content_though_the_source_changed(submit, site):
