@@ -89,8 +89,8 @@ def _bring(job: Job, row: JobFile, wanted: FileEntry, finding: Finding, rules: R
             raise LocalizationError("The job was cancelled.")
 
     _save(row, state=JobFile.State.FETCHING)
-    # Of twelve jobs that want one file, one downloads it and eleven wait.
-    with cache.lock(key):
+    # Of twelve jobs that want one file, one downloads it and eleven leave their threads free.
+    with cache.lock(key, wait=False):
         known = Fetch.objects.filter(key=key).first() if version else None
         if known and wanted.sha256 in (None, known.digest):
             _save(row, digest=known.digest)

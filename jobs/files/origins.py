@@ -9,8 +9,10 @@ from urllib.parse import unquote, urlsplit
 from django.contrib.auth.models import User
 
 from devices.models import Cluster
+from jobs.lifecycle.engines import task_uid
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources import git
+from jobs.localization.sources.server import permits
 from jobs.models import Job, ServerFolder, Team, Upload
 
 KINDS = {
@@ -73,8 +75,13 @@ def server_path(source: str, owner: User, team: Team | None) -> ServerPath:
             raise LocalizationError(f"{typed} holds a folder of another team. Choose a part of it.")
     if not os.path.exists(path):
         raise LocalizationError(f"There is no {typed} on the server.")
-    may_write = bool(team and folder.writers.filter(pk=team.pk).exists())
-    return ServerPath(path, {os.stat(folder.path).st_gid} - {0}, may_write)
+    groups = {os.stat(folder.path).st_gid} - {0}
+    for parent in (parent for parent in path.parents if parent.is_relative_to(folder.path)):
+        if not permits(parent.stat(), os.X_OK, task_uid(), groups):
+            raise LocalizationError(f"Jobs may not enter {parent}.")
+    within = [inner for inner in visible if Path(inner.path).is_relative_to(path)]
+    may_write = all(team in each.writers.all() for each in (folder, *within))
+    return ServerPath(path, groups, may_write)
 
 
 def earlier_job(source: str, owner: User) -> tuple[Job, str]:

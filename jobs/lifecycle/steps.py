@@ -22,6 +22,7 @@ from jobs.lifecycle.recording import record
 from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
+from jobs.localization.cache import Busy
 from jobs.models import Attempt, Job, JobFile, Reason, State
 from jobs.models.job import JobQuerySet
 
@@ -59,6 +60,8 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         files, groups, progress = fetch_files(job), groups_of(job), partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
         engine_for(job).prepare(launch)
+    except Busy:
+        return
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
     except (LocalizationError, Refused, OSError) as error:

@@ -8,6 +8,7 @@ from devices.yarn.facts import Facts
 from devices.yarn_inventory import RUNTIMES
 from jobs.engines.local.scheduler import is_model
 from jobs.engines.yarn import fit
+from jobs.engines.yarn.appmaster.plan import master_launch
 from jobs.spec import GPU, JobSpec, TaskSpec
 
 # An operator has taken these out. A lost or unhealthy node may well come back.
@@ -91,3 +92,7 @@ def _size_refusals(
             )
     if fits and (misfit := fit.job_misfit(needs, totals)):
         yield misfit.key, misfit.message
+    elif fits and len(nodes) == cluster.nodes.exclude(state__in=RETIRED).count():
+        master = fit.need_of(1, master_launch().memory_mib, {})
+        if misfit := fit.job_misfit([*needs, master], totals):
+            yield misfit.key, f"{misfit.message} That includes its ApplicationMaster."

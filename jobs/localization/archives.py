@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import lzma
 import stat
 import sys
@@ -42,6 +43,7 @@ class Member:
     size: int = 0
     link: str = ""
     content: IO[bytes] | None = None  # Readable until the next member is asked for.
+    span: tuple[int, int] | None = None  # Instead, a descriptor and the offset of its plain bytes.
 
 
 def archive_suffix(name: str) -> str:
@@ -72,7 +74,7 @@ def open_archive(path: Path, name: str, suffix: str = "") -> Iterator[Iterator[M
             if suffix == ".zip":
                 yield _zip_members(stack.enter_context(zipfile.ZipFile(path)), name)
                 return
-            content: Any = stack.enter_context(path.open("rb", buffering=CHUNK_BYTES // 4))
+            content: Any = stack.enter_context(path.open("rb"))
             if suffix in ZSTD_SUFFIXES:
                 # Not at the top: a YARN node has neither module, and is sent no such archive.
                 if sys.version_info >= (3, 14):
@@ -104,6 +106,7 @@ def check_archive(path: Path, name: str, *, budget_bytes: int = 256 << 20) -> No
     with open_archive(path, name) as members:
         for member in members:
             budget_bytes -= 16 * 1024  # Many empty members take time too.
+            budget_bytes -= member.size if member.span else 0
             while (
                 budget_bytes > 0 and member.content and (data := member.content.read(CHUNK_BYTES))
             ):
@@ -142,9 +145,13 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
+    plain = archive.fileobj if isinstance(archive.fileobj, io.BufferedReader) else None
     while info := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps every header it reads.
-        if info.isfile():
+        if plain and info.isfile() and not info.issparse():
+            span = (plain.fileno(), info.offset_data)
+            yield Member(info.name, "file", info.mode, info.size, span=span)
+        elif info.isfile():
             yield Member(info.name, "file", info.mode, info.size, content=archive.extractfile(info))
         elif info.issym() or info.islnk():
             yield Member(info.name, "symlink" if info.issym() else "hardlink", link=info.linkname)

@@ -21,6 +21,10 @@ CONTENT, SIZE = "content", "size"
 UNSYNCED = "unsynced"
 
 
+class Busy(Exception):
+    """Another job is fetching the same thing. Come back for it."""
+
+
 @dataclass(frozen=True)
 class Cache:
     root: Path
@@ -93,9 +97,12 @@ class Cache:
         self._sync()
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
+    def lock(self, name: str, *, wait: bool = True) -> Iterator[None]:
         with (self._folder("locks") / name).open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise Busy from None
             yield
 
     def _sync(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Iterator, Literal
 
 from jobs.localization.archives import LocalizationError, archive_suffix
-from jobs.localization.unpacking import Limits, check_links, unpack, write_file
+from jobs.localization.unpacking import Limits, check_links, copy_file, unpack
 
 # A `bundle` is a folder's contents as a tar. `shared` is a server's own folder or file, which is
 # never copied.
@@ -64,9 +64,7 @@ def blaming(entry: Entry) -> Iterator[None]:
 def materialize(entry: Entry, target: Path, limits: Limits, *, writable: bool) -> None:
     """Make the entry's file or folder at `target`, whose parent is an empty folder of ours."""
     if entry.form == "file":
-        with entry.path.open("rb") as content:
-            mode = 0o755 if entry.name.endswith(".sh") else 0
-            write_file(content, str(target), mode, writable=writable)
+        copy_file(entry.path, target, 0o755 if entry.name.endswith(".sh") else 0, writable=writable)
     elif entry.form == "folder":
         _copy_folder(entry.path.resolve(), target, writable)
     else:
@@ -92,6 +90,4 @@ def _copy_folder(source: Path, target: Path, writable: bool) -> None:
         elif child.is_dir():
             _copy_folder(child, target / child.name, writable)
         else:
-            with child.open("rb") as content:
-                mode = child.stat().st_mode | 0o044
-                write_file(content, str(target / child.name), mode, writable=writable)
+            copy_file(child, target / child.name, child.stat().st_mode | 0o044, writable=writable)

@@ -6,7 +6,6 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from jobs.localization.archives import CHUNK_BYTES, LocalizationError, Member, open_archive
 
@@ -86,8 +85,8 @@ def unpack(
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(target)
                     os.link(source, target)
-            elif member.content:
-                write_file(member.content, target, member.mode, writable=writable)
+            elif member.kind == "file":
+                write_file(member, target, writable=writable)
             elif member.kind != "folder":
                 raise LocalizationError(
                     f"{member.name} in {name} is a device or a pipe. Pack it again without that."
@@ -98,24 +97,41 @@ def unpack(
     return list(symlinks)
 
 
-def write_file(content: IO[bytes], target: str, mode: int = 0, *, writable: bool = True) -> None:
+def copy_file(source: Path, target: Path, mode: int, *, writable: bool) -> None:
+    with source.open("rb") as file:
+        member = Member(source.name, "file", mode, source.stat().st_size, span=(file.fileno(), 0))
+        write_file(member, str(target), writable=writable)
+
+
+def write_file(member: Member, target: str, *, writable: bool) -> None:
     """Scripts and programs become executable: zips and browsers lose that bit."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
     try:
         descriptor = os.open(target, flags, 0o600)
     except FileExistsError:
         os.unlink(target)
         descriptor = os.open(target, flags, 0o600)
     try:
-        data = content.read(CHUNK_BYTES)
-        mode = mode & 0o755 | 0o600 if mode & 0o777 else 0o644
-        if data.startswith((b"#!", b"\x7fELF")) or target.endswith(".sh"):
+        _pour(member, descriptor)
+        mode = member.mode & 0o755 | 0o600 if member.mode & 0o777 else 0o644
+        if os.pread(descriptor, 4, 0).startswith((b"#!", b"\x7fELF")) or target.endswith(".sh"):
             mode |= (mode & 0o444) >> 2
-        while data:
-            data = data[os.write(descriptor, data) :] or content.read(CHUNK_BYTES)
         os.fchmod(descriptor, mode if writable else 0o555 if mode & 0o100 else 0o444)
     finally:
         os.close(descriptor)
+
+
+def _pour(member: Member, descriptor: int) -> None:
+    done = 0
+    while member.span and done < member.size:
+        source, offset = member.span
+        if not (sent := os.sendfile(descriptor, source, offset + done, member.size - done)):
+            raise OSError("it ends too early")
+        done += sent
+    # No more than is there: a megabyte of buffer for each small file costs more than writing it.
+    while member.content and (data := member.content.read(min(member.size + 1, CHUNK_BYTES))):
+        while data:
+            data = data[os.write(descriptor, data) :]
 
 
 def links_in(folder: Path) -> list[str]:

@@ -62,11 +62,18 @@ def _not_ours(cluster: Cluster, applications: list[Application]) -> list[Applica
 @transaction.atomic
 def _charge(cluster: Cluster, application: Application, now: datetime) -> None:
     started_at = application.launched_at or application.submitted_at or now
-    row, _ = OutsideApplication.objects.get_or_create(
+    row, is_new = OutsideApplication.objects.get_or_create(
         cluster=cluster,
         application=application.id,
         defaults={"gpus": 0, "started_at": started_at, "charged_until": started_at},
     )
+    # The ledger outlives a cluster that is removed and connected again.
+    for line in Allocation.objects.filter(application=application.id) if is_new else ():
+        assert line.ended_at
+        row.charged_gpu_seconds += round(
+            line.count * (line.ended_at - line.started_at).total_seconds()
+        )
+        row.charged_until = max(row.charged_until, line.ended_at)
     if row.ended_at and application.is_finished:
         return
     row.name = application.name.replace("\0", "")[:200]

@@ -196,9 +196,13 @@ def test_a_retry_resumes_from_the_outputs_of_the_attempt_before(api):
     command = """
         cd "$GPUYARD_OUTPUT_DIR"
         echo "attempt $GPUYARD_ATTEMPT"
-        if [ "$GPUYARD_ATTEMPT" = 1 ]; then mkdir run; echo 1 | tee run/a:b > old; exit 1; fi
-        echo 2 >> run/a:b
-        rm old
+        if [ "$GPUYARD_ATTEMPT" = 1 ]; then
+            mkdir run; echo 1 | tee run/a:b > old; touch -d 2001-02-03 old
+            ln -s run latest; ln -s old last; exit 1
+        fi
+        echo 2 >> latest/a:b
+        test -L last; test "$(date -r old +%F)" = 2001-02-03
+        rm old last
     """
 
     job = api.wait(submit(api, command, retries=2), "succeeded", timeout=120)

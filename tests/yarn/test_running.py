@@ -41,6 +41,7 @@ def test_what_the_cluster_could_never_run_is_refused_by_field(alice):
     assert "Labels: fast" in refusals(alice, node_label="slow")["node_label"]
     assert "allowed-runtimes" in refusals(alice, image="python:3.12")["image"]
     assert "room for 2" in refusals(alice, workers=3, resources={"gpus": 3})["workers"]
+    assert "ApplicationMaster" in refusals(alice, workers=2, resources={"cpus": 8})["workers"]
     assert "8 GiB" in refusals(alice, resources={"memory": "9G"})["resources.memory"]
     unknown_device = refusals(alice, resources={"devices": {"acme.com/tpu": 1}})
     assert "yarn.resource-types" in unknown_device["resources.devices"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from devices.errors import NotFound
+from devices.errors import NotFound, Refused, Unreachable
 from devices.yarn import AlreadyExists, Application, Submission
 from jobs.engines.base import Handle, Launch, Observation, TaskReport, read_report
 from jobs.engines.folder import AttemptFolder
@@ -75,14 +75,18 @@ class YarnEngine:
         tasks = [reports.get(index, TaskReport()) for index in range(handle.tasks)]
         if over and not (status and status.phase == Phase.ENDED):
             # In case a ResourceManager has forgotten an application that is still alive.
-            self._request_stop(handle, 0)
+            with suppress(Refused, Unreachable):
+                self._request_stop(handle, 0)
         return interpret(application, status, tasks)
 
     def stop(self, handle: Handle, grace_seconds: int) -> None:
         application = self._application(handle)
         if not application or application.is_finished:
             return
-        overdue = time.time() - self._request_stop(handle, grace_seconds) - grace_seconds
+        try:
+            overdue = time.time() - self._request_stop(handle, grace_seconds) - grace_seconds
+        except Refused:  # Such as over a quota, where a grace period could save nothing anyway.
+            overdue = float("inf")
         status = HdfsStore(self.connection, handle.folder).status
         is_stopping = status and status.phase in (Phase.STOPPING, Phase.ENDED)
         if not status or overdue > ANSWER_SECONDS + (SYNC_SECONDS if is_stopping else 0):

@@ -11,7 +11,7 @@ from jobs.engines.folder import Item
 from jobs.engines.yarn.appmaster.status import STATUS_NAME, Status, parse_status
 from jobs.engines.yarn.connection import Connection
 from jobs.runner import layout
-from jobs.runner.yarn.names import real_path, stored_path
+from jobs.runner.yarn.names import LINK_SUFFIX, real_path, stored_path
 
 LOG_PATH = re.compile(rf"tasks/(\d+)/{layout.LOG}")
 NODE_TIMEOUT_SECONDS = 3
@@ -63,6 +63,7 @@ class HdfsStore:
 
     def children(self, path: str) -> list[Item]:
         files = self._connection.hdfs.list(self._stored(path))
+        files = [file for file in files if not file.name.endswith(LINK_SUFFIX)]
         return [Item(real_path(file.name), file.size, file.is_directory) for file in files]
 
     def _saved(self, path: str, offset: int, length: int | None) -> Iterator[bytes]:

@@ -35,9 +35,8 @@ def opened(path: Path, flags: int = FLAGS) -> Iterator[int]:
         os.close(descriptor)
 
 
-def is_readable(info: os.stat_result, uid: int | None, groups: set[int]) -> bool:
-    """By tasks that run as `uid`. With None they run as we do, and the kernel decides."""
-    wanted = 0o5 if stat.S_ISDIR(info.st_mode) else 0o4
+def permits(info: os.stat_result, wanted: int, uid: int | None, groups: set[int]) -> bool:
+    """For tasks that run as `uid`. With None they run as we do, and the kernel decides."""
     shift = 6 if info.st_uid == uid else 3 if info.st_gid in {uid, *groups} else 0
     return uid is None or (info.st_mode >> shift) & wanted == wanted
 
@@ -80,7 +79,8 @@ def _walk(path: Path, uid: int | None, groups: set[int]) -> Walk:
 
     def visit(descriptor: int, relative: str) -> Walk:
         info = os.fstat(descriptor)
-        if not is_readable(info, uid, groups):
+        wanted = os.R_OK | os.X_OK * stat.S_ISDIR(info.st_mode)
+        if not permits(info, wanted, uid, groups):
             raise LocalizationError(f"Jobs may not read {path / relative}.")
         if relative.count("/") > MAX_DEPTH:
             raise LocalizationError(f"{path} has folders nested more than {MAX_DEPTH} deep.")

@@ -15,11 +15,7 @@ from jobs.runner.host import LaunchError
 def place_files(files: list[dict[str, Any]], limits: dict[str, int], work: Path) -> None:
     entries = [Entry(**{**file, "path": Path(file["path"]).resolve()}) for file in files]
     entries = [entry for entry in entries if not entry.target.startswith("/")]  # Docker's part.
-    linkable = [
-        entry
-        for entry in entries
-        if entry.form in ("file", "folder") and not entry.writable and entry.destination != "."
-    ]
+    linkable = [entry for entry in entries if _is_linkable(entry)]
     try:
         for entry in entries:
             if entry.in_hdfs and entry.form == "folder":  # The portal has not looked inside.
@@ -29,3 +25,11 @@ def place_files(files: list[dict[str, Any]], limits: dict[str, int], work: Path)
             (work / entry.destination).symlink_to(entry.path)
     except LocalizationError as error:
         raise LaunchError(str(error), "localization") from None
+
+
+def _is_linkable(entry: Entry) -> bool:
+    if entry.writable or entry.destination == ".":
+        return False
+    # Python looks for a script's neighbours where the script really is, so small files are copied.
+    is_large_file = entry.form == "file" and entry.path.stat().st_size > 16 << 20
+    return entry.form == "folder" or is_large_file

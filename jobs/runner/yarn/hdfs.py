@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import posixpath
 import shutil
+import threading
 from typing import IO, Any, Iterator
 from urllib.parse import quote, urlencode
 
@@ -19,8 +20,16 @@ class Hdfs:
 
     def publish(self, path: str, content: IO[bytes], size: int) -> None:
         """Readers see the old file or the new one, never a part."""
-        draft = f"{self._draft}-{id(content)}"
+        self.reveal(self.draft(content, size), path)
+
+    def draft(self, content: IO[bytes], size: int, modified_ms: int | None = None) -> str:
+        draft = f"{self._draft}-{threading.get_ident()}"
         self._send("PUT", "CREATE", draft, content, size, overwrite="true", permission="600")
+        if modified_ms:
+            self._ask("PUT", "SETTIMES", draft, modificationtime=str(modified_ms))
+        return draft
+
+    def reveal(self, draft: str, path: str) -> None:
         self._ask("PUT", "MKDIRS", posixpath.dirname(path), permission="700")
         target = f"{self._folder}/{path}"
         self._ask("PUT", "RENAME", draft, destination=target, renameoptions="OVERWRITE")
@@ -38,14 +47,14 @@ class Hdfs:
     def delete(self, path: str) -> None:
         self._ask("DELETE", "DELETE", path)
 
-    def files(self, path: str) -> Iterator[tuple[str, int]]:
-        """Every file below a folder, by its path from there, with its size."""
+    def files(self, path: str) -> Iterator[tuple[str, Any]]:
+        """Every file below a folder, by its path from there, with its FileStatus."""
         for entry in self._ask("GET", "LISTSTATUS", path)["FileStatuses"]["FileStatus"]:
             name = entry["pathSuffix"]
             if entry["type"] == "DIRECTORY":
-                yield from ((f"{name}/{p}", size) for p, size in self.files(f"{path}/{name}"))
+                yield from ((f"{name}/{p}", file) for p, file in self.files(f"{path}/{name}"))
             else:
-                yield name, entry["length"]
+                yield name, entry
 
     def _send(
         self, method: str, op: str, path: str, content: IO[bytes], size: int, **query: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import time
@@ -9,7 +10,7 @@ from typing import Iterator
 
 from jobs.runner import layout
 from jobs.runner.yarn.hdfs import Hdfs
-from jobs.runner.yarn.names import real_path, stored_path
+from jobs.runner.yarn.names import LINK_SUFFIX, real_path, stored_path
 
 SETTLED_SECONDS = 2
 
@@ -42,58 +43,82 @@ class OutputMirror:
         self._copied: dict[str, tuple[int, int]] = {}
 
     def restore(self) -> None:
-        """Fetch what earlier attempts left."""
-        for stored, size in self._hdfs.files(layout.OUTPUTS):
-            path = real_path(stored)
-            target = os.path.join(self._local, path)
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            with open(target, "wb") as file:
-                self._hdfs.download(f"{layout.OUTPUTS}/{stored}", file)
-            if os.path.getsize(target) != size:
-                raise OSError(f"Only part of the earlier output {path} arrived from HDFS.")
-            self._copied[path] = _version(os.stat(target))
+        """Fetch what earlier attempts left. Times matter: scripts resume from the newest file."""
+        files = dict(self._hdfs.files(layout.OUTPUTS))
+        for stored, status in files.items():
+            if stored + LINK_SUFFIX not in files:
+                self._restore(stored, status["length"], status["modificationTime"])
+        self._copied = {s: _version(info) for s, (_, info) in self._files() if s in files}
+
+    def _restore(self, stored: str, size: int, modified_ms: int) -> None:
+        is_link = stored.endswith(LINK_SUFFIX)
+        name = stored[: -len(LINK_SUFFIX)] if is_link else stored
+        target = os.path.join(self._local, real_path(name))
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(target)
+        with open(target, "wb") as file:
+            self._hdfs.download(f"{layout.OUTPUTS}/{stored}", file)
+        if os.path.getsize(target) != size:
+            raise OSError(f"Only part of the earlier output {real_path(name)} arrived from HDFS.")
+        if is_link:
+            with open(target, "rb") as link:
+                os.unlink(target)
+                os.symlink(link.read(), target)
+        os.utime(target, ns=(modified_ms * 10**6,) * 2, follow_symlinks=False)
 
     def sync(self, *, final: bool) -> None:
         """Copy all that can be copied, then raise for the first file that could not."""
         present = dict(self._files())
         problems = []
         waiting = False
-        for path, info in present.items():
-            if self._copied.get(path) == _version(info):
-                continue
-            # Half a checkpoint must not replace a whole one.
-            if not final and abs(time.time() - info.st_mtime) < SETTLED_SECONDS:
-                waiting = waiting or path not in self._copied
-                continue
+        for stored, (path, info) in present.items():
             try:
-                with open(os.path.join(self._local, path), "rb") as file:
-                    self._hdfs.publish(_remote(path), file, info.st_size)
-                self._copied[path] = _version(info)
+                if self._copied.get(stored) != _version(info) and not self._copy(
+                    stored, path, final
+                ):
+                    waiting = waiting or stored not in self._copied
             except OSError as error:
-                problems.append(f"{path}: {error}")
+                problems.append(f"{os.path.relpath(path, self._local)}: {error}")
         if problems:
             raise OSError(problems[0])
         # An old checkpoint goes only once the one that replaces it is safe.
-        for path in () if waiting else set(self._copied) - set(present):
-            self._hdfs.delete(_remote(path))
-            del self._copied[path]
+        for stored in () if waiting else set(self._copied) - set(present):
+            self._hdfs.delete(f"{layout.OUTPUTS}/{stored}")
+            del self._copied[stored]
 
-    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
-        """A link such as `last.ckpt` counts as its target, unless that is outside the folder."""
-        for folder, _, names in os.walk(self._local):
-            for name in names:
+    def _copy(self, stored: str, path: str, final: bool) -> bool:
+        """False for a file that is still being written: half must not replace a whole one."""
+        remote = f"{layout.OUTPUTS}/{stored}"
+        if stored.endswith(LINK_SUFFIX):
+            info = os.lstat(path)
+            destination = os.path.relpath(os.path.realpath(path), os.path.dirname(path))
+            self._hdfs.publish_bytes(remote, os.fsencode(destination))
+        else:
+            with open(path, "rb") as file:
+                info = os.fstat(file.fileno())
+                if not final and abs(time.time() - info.st_mtime) < SETTLED_SECONDS:
+                    return False
+                draft = self._hdfs.draft(file, info.st_size, info.st_mtime_ns // 10**6)
+                if not final and _version(os.fstat(file.fileno())) != _version(info):
+                    return False
+            self._hdfs.reveal(draft, remote)
+        self._copied[stored] = _version(info)
+        return True
+
+    def _files(self) -> Iterator[tuple[str, tuple[str, os.stat_result]]]:
+        """By stored name. A link to a file, such as `last.ckpt`, is also a copy to download."""
+        for folder, subfolders, names in os.walk(self._local):
+            for name in subfolders + names:
                 path = os.path.join(folder, name)
-                try:
-                    info = os.stat(path)
-                except OSError:
+                if not os.path.realpath(path).startswith(self._local + os.sep):
                     continue
-                is_inside = os.path.realpath(path).startswith(self._local + os.sep)
-                if is_inside and stat.S_ISREG(info.st_mode):
-                    yield os.path.relpath(path, self._local), info
-
-
-def _remote(path: str) -> str:
-    return f"{layout.OUTPUTS}/{stored_path(path)}"
+                stored = stored_path(os.path.relpath(path, self._local))
+                with contextlib.suppress(OSError):
+                    if stat.S_ISREG((info := os.stat(path)).st_mode):
+                        yield stored, (path, info)
+                    if os.path.islink(path):
+                        yield stored + LINK_SUFFIX, (path, os.lstat(path))
 
 
 def _version(info: os.stat_result) -> tuple[int, int]:

@@ -3,6 +3,9 @@
 import re
 from urllib.parse import quote, unquote
 
+# HDFS has no links. One is kept as a file that holds its destination, under its name and this,
+# which no escaped name can hold.
+LINK_SUFFIX = "%link"
 UNSAFE = re.compile(r"[%:\x00-\x1f\udc80-\udcff]|(?<![^/])\.(?=snapshot(/|$))")
 
 

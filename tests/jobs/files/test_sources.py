@@ -176,7 +176,17 @@ def test_a_folder_that_is_swapped_for_a_link_while_its_job_waits_is_not_used(sub
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can read more than its tasks")
-def test_a_copy_holds_nothing_that_a_task_could_not_read_in_place(run, shared):
+def test_a_copy_holds_nothing_that_a_task_could_not_read_in_place(run, submit, shared):
     os.chmod(f"{shared}/set/a", 0o600)
 
     assert "Jobs may not read" in run("cat data/a", f"{shared}/set:./data:rw").message
+    os.chmod(f"{shared}/set/a", 0o644)
+    os.chmod(f"{shared}/set", 0o700)
+    assert "Jobs may not enter" in refusal(submit, f"{shared}/set/a:./a:rw")
+
+
+def test_writing_to_a_folder_does_not_reach_one_listed_within_it(submit, shared):
+    shared.writers.add(Team.objects.get(name="vision"))
+    ServerFolder.objects.create(path=f"{shared}/set")
+
+    assert not submit("true", f"{shared}:./data:rw").files.get().in_place

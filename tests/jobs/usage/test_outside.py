@@ -85,3 +85,13 @@ def test_our_own_application_is_never_charged_as_an_outsider(cluster, owner, adm
     record_applications(cluster, [ours], START + timedelta(hours=1))
 
     assert hours(admin) == {}
+
+
+def test_connecting_a_cluster_again_charges_nothing_twice(cluster, admin):
+    record_applications(cluster, [application(3600)], START + timedelta(hours=1))
+    cluster.delete()
+
+    renamed = Cluster.objects.create(name="renamed", engine="yarn")
+    record_applications(renamed, [application(7200)], START + timedelta(hours=2))
+
+    assert hours(admin, "cluster") == {"lab": 1, "renamed": 1}
