@@ -2,6 +2,7 @@
 
 import psutil
 import pytest
+import requests
 
 from tests.support import wait_for
 from tests.yarn.portal import await_empty_cluster, yarn_of
@@ -24,7 +25,8 @@ def assert_nothing_is_left(sandbox, api, marker):
     await_empty_cluster(sandbox)
     devices = api.get("devices/").json()["results"]
     assert not [device for device in devices if device["job"]]
-    assert api.get("usage/").json()["total"] == api.get("usage/").json()["total"]
+    earlier, later = (api.get("usage/").json()["total"] for _ in range(2))
+    assert later == earlier, "an open line of the ledger is still growing"
 
 
 def test_a_killed_node_loses_the_job(sandbox, alice):
@@ -77,6 +79,22 @@ def test_an_application_killed_in_yarn_is_lost_not_cancelled(sandbox, alice):
     assert "from outside gpuyard" in job["message"]
     assert "Needed for a demo." in job["details"]
     assert_nothing_is_left(sandbox, alice, "600.33")
+
+
+def test_a_job_whose_owner_is_over_the_hdfs_quota_can_be_cancelled(sandbox, alice):
+    def limit_names(count):
+        query = {"op": "SETQUOTA", "user.name": "hdfs", "namespacequota": count}
+        url = f"{sandbox.webhdfs_url}/webhdfs/v1/user/alice"
+        requests.put(url, params=query, timeout=30).raise_for_status()
+
+    job = start_sleeper(alice, "600.35")["id"]
+    limit_names(1)
+    try:
+        alice.cancel(job)
+        alice.wait(job, "cancelled")
+    finally:
+        limit_names(-1)
+    assert_nothing_is_left(sandbox, alice, "600.35")
 
 
 def test_jobs_end_truly_though_the_portal_was_down_and_yarn_forgot_them(

@@ -7,6 +7,7 @@ import pytest
 from jobs.errors import Invalid
 from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import steps
+from jobs.localization.downloads import download
 from jobs.models import ServerFolder, Team
 from tests.jobs.files.conftest import finish
 from tests.jobs.files.test_targets import refusal
@@ -28,6 +29,22 @@ def test_a_download_is_reused_until_its_source_changes(run, site):
     seen = [(job.log, job.files.get().cached) for job in (first, second, third)]
     assert seen == [("old", False), ("old", True), ("new", False)]
     assert (first.files.get().fetched, second.files.get().fetched) == (path.stat().st_size, 0)
+
+
+def test_a_job_leaves_its_worker_free_while_another_downloads_its_file(submit, site, monkeypatch):
+    (site.folder / "a").write_text("once")
+    first, second = (submit("cat a", f"{site.url}/a:.") for _ in range(2))
+    downloads = []
+
+    def download_while_the_other_asks(*arguments):
+        downloads.append(arguments)
+        steps.prepare(second.pk)
+        assert not second.attempts.get().prepared_at
+        return download(*arguments)
+
+    monkeypatch.setattr("jobs.files.fetching.download", download_while_the_other_asks)
+
+    assert (finish(first).log, finish(second).log, len(downloads)) == ("once", "once", 1)
 
 
 def test_a_branch_is_recorded_as_its_commit(run, settings, tmp_path):

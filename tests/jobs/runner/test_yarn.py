@@ -1,10 +1,14 @@
 """The parts of the runner that no sandbox container reaches."""
 
+import subprocess
+import sys
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.runner.yarn import heartbeat
 from jobs.runner.yarn.assigned import assigned_devices, gpus_that_open, uuids_by_minor
+from jobs.runner.yarn.files import place_files
 from jobs.runner.yarn.names import real_path, stored_path
 from tests.support import free_port
 
@@ -44,3 +48,16 @@ def test_gpus_are_otherwise_those_whose_files_open(tmp_path):
 
     assert gpus_that_open(tmp_path) == ["1"]
     assert uuids_by_minor(tmp_path) == {"1": "GPU-12ab-34"}
+
+
+def test_a_read_only_script_imports_the_entry_beside_it(tmp_path):
+    files, work = [], tmp_path / "work"
+    for index, (name, text) in enumerate({"a.py": "import b", "b.py": "print('found')"}.items()):
+        (tmp_path / str(index)).mkdir()  # A NodeManager keeps each file in a folder of its own.
+        (path := tmp_path / str(index) / name).write_text(text)
+        place = {"path": path, "name": name, "target": name, "writable": False}
+        files.append({"index": index, "form": "file", **place})
+
+    place_files(files, {"unpacked_mib": 1, "members": 10}, work)
+
+    assert subprocess.check_output([sys.executable, work / "a.py"]) == b"found\n"

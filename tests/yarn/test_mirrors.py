@@ -1,0 +1,41 @@
+"""The runner's copies of outputs, in the sandbox's HDFS."""
+
+import os
+
+import pytest
+
+from devices.yarn import WebHdfs
+from jobs.runner.yarn.hdfs import Hdfs
+from jobs.runner.yarn.mirrors import OutputMirror
+
+pytestmark = pytest.mark.yarn
+
+
+def write_long_ago(path, content):
+    path.write_bytes(content)
+    os.utime(path, (len(content), len(content)))
+
+
+def test_half_a_checkpoint_never_replaces_a_whole_one(sandbox, tmp_path, monkeypatch):
+    folder, checkpoint = "/user/bob/mirror", tmp_path / "last.pt"
+    hdfs = Hdfs([sandbox.webhdfs_url], "bob", folder, "draft")
+    mirror, upload = OutputMirror(hdfs, str(tmp_path)), hdfs.draft
+
+    def saved():
+        return WebHdfs(sandbox.webhdfs_url, "bob").read(f"{folder}/outputs/last.pt")
+
+    def upload_while_it_is_rewritten(*arguments):
+        checkpoint.write_bytes(b"half of the third")
+        return upload(*arguments)
+
+    write_long_ago(checkpoint, b"first")
+    mirror.sync(final=False)
+    write_long_ago(checkpoint, b"second")
+    with monkeypatch.context() as patch:
+        patch.setattr(hdfs, "draft", upload_while_it_is_rewritten)
+        mirror.sync(final=False)
+    assert saved() == b"first"
+
+    checkpoint.write_bytes(b"third")
+    mirror.sync(final=True)
+    assert saved() == b"third"
