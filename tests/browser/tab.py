@@ -113,7 +113,8 @@ class Tab:
 
     def download(self, name):
         with self.page.expect_download() as started:
-            self.follow(name)
+            link = self.page.get_by_role("link", name=name, exact=True)
+            link.and_(self.page.locator("[download]")).click()
         return Path(started.value.path()).read_bytes()
 
     def check_accessibility(self):

@@ -84,8 +84,8 @@ def test_an_application_killed_in_yarn_is_lost_not_cancelled(sandbox, alice):
 def test_a_job_whose_owner_is_over_the_hdfs_quota_can_be_cancelled(sandbox, alice):
     def limit_names(count):
         query = {"op": "SETQUOTA", "user.name": "hdfs", "namespacequota": count}
-        url = f"{sandbox.webhdfs_url}/webhdfs/v1/user/alice"
-        requests.put(url, params=query, timeout=30).raise_for_status()
+        url, headers = f"{sandbox.webhdfs_url}/webhdfs/v1/user/alice", {"X-XSRF-Header": "test"}
+        requests.put(url, params=query, headers=headers, timeout=30).raise_for_status()
 
     job = start_sleeper(alice, "600.35")["id"]
     limit_names(1)

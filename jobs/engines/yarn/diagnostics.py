@@ -21,6 +21,14 @@ YARN_ENDED_IT = {
     -108: ("preempted", "Its node stopped it to make room for other work."),
     -109: ("lost", "YARN killed it because its log grew past the node's limit."),
 }
+# A NodeManager gives a container's own exit code in place of these statuses, if the container
+# ends very soon after the signal. Its reason for the kill is still the diagnostics' first line.
+KILL_MESSAGES = {
+    "beyond the 'VIRTUAL' memory limit": -103,
+    "beyond the 'PHYSICAL' memory limit": -104,
+    "Killed to make room for Guaranteed Container": -108,
+    "is logging beyond": -109,
+}
 UNLOCALIZED = r"changed on src filesystem|Download and unpack failed|File does not exist"
 START_PROBLEMS = {
     r"exec: \S+: not found|python\S*: (command not found|No such file)": (
@@ -49,11 +57,17 @@ MASTER_PROBLEMS = {
 }
 
 
+def explain_kill(container: Container) -> tuple[str, str] | None:
+    """The reason and the message, if YARN ended the container."""
+    first_line = container.diagnostics.partition("\n")[0]
+    named = (status for words, status in KILL_MESSAGES.items() if words in first_line)
+    return YARN_ENDED_IT.get(next(named, container.exit_status or 0))
+
+
 def explain_container(container: Container, *, has_started: bool) -> tuple[str, str]:
     """The reason and the message for a container whose runner left no result."""
-    if container.exit_status in YARN_ENDED_IT:
-        assert container.exit_status is not None
-        return YARN_ENDED_IT[container.exit_status]
+    if kill := explain_kill(container):
+        return kill
     if container.diagnostics.startswith("Given back"):
         return "stopped", ""
     if has_started or container.lost or not container.released_at:

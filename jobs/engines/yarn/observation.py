@@ -8,9 +8,9 @@ from devices.yarn import Application
 from jobs.engines.base import Failure, Grant, Observation, TaskReport, TaskResult, first_failure
 from jobs.engines.yarn.appmaster.status import Cause, Container, Phase, Status
 from jobs.engines.yarn.diagnostics import (
-    YARN_ENDED_IT,
     explain_application,
     explain_container,
+    explain_kill,
     explain_waiting,
 )
 
@@ -79,7 +79,7 @@ def _with_result(report: TaskReport, container: Container, grant: Grant) -> Task
     if grant.released_at is None:
         return report
     # A runner that gets YARN's TERM cannot know why, and its command may die of the same signal.
-    was_taken = container.lost or container.exit_status in YARN_ENDED_IT
+    was_taken = container.lost or explain_kill(container)
     if report.result and not (report.result.reason and was_taken):
         return report
     reason, message = explain_container(container, has_started=bool(report.started_at))

@@ -58,6 +58,17 @@ def test_preemption_outranks_the_exit_code_that_its_signal_caused():
     assert (failure.reason, failure.details) == ("preempted", "Container preempted")
 
 
+def test_a_kill_for_memory_is_known_though_the_node_gave_the_runners_exit_code():
+    kill = "Container [pid=7,containerID=c0] is running 9B beyond the 'PHYSICAL' memory limit."
+
+    def reason(diagnostics):
+        status = ended(Stop(Cause.FAILED, 0, ""), container(0, 1, diagnostics))
+        return interpret(None, status, [report("exit_code", 143, 49)]).failure.reason
+
+    assert reason(f"{kill}\nException from container-launch.") == "out_of_memory"
+    assert reason(f"Exception from container-launch.\nstderr: {kill}") == "exit_code"
+
+
 def test_the_first_failure_is_the_masters_whatever_the_nodes_clocks_say():
     status = ended(Stop(Cause.FAILED, 1, ""), container(0, 1), container(1, 1))
 
