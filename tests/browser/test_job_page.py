@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.browser.tab import wait_at
@@ -18,7 +20,8 @@ def test_the_page_moves_to_the_last_attempt_and_the_worker_that_failed(tab):
     command = f'echo "$GPUYARD_ATTEMPT $RANK"; [ $RANK = 1 ] || sleep 600; {fail}'
     tab.start(command, workers=2, retries=1)
     for attempt in (1, 2):
-        expect(tab.log_lines.first).to_have_text(f"{attempt} 0")
+        # A refresh between the attempts has already moved it to worker 1.
+        expect(tab.log_lines.first).to_have_text(re.compile(f"^{attempt} [01]"))
         tab.release(f"failure-{attempt}")
     tab.expect_state("failed")
     expect(tab.page.locator("#summary")).to_contain_text("Worker 1 failed first")
