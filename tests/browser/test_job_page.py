@@ -19,10 +19,11 @@ def test_the_page_moves_to_the_last_attempt_and_the_worker_that_failed(tab):
     fail = f"{wait_at('failure-$GPUYARD_ATTEMPT')}; exit 3"
     command = f'echo "$GPUYARD_ATTEMPT $RANK"; [ $RANK = 1 ] || sleep 600; {fail}'
     tab.start(command, workers=2, retries=1)
-    for attempt in (1, 2):
-        # A refresh between the attempts has already moved it to worker 1.
-        expect(tab.log_lines.first).to_have_text(re.compile(f"^{attempt} [01]"))
-        tab.release(f"failure-{attempt}")
+    expect(tab.log_lines.first).to_have_text("1 0")
+    tab.release("failure-1")
+    # A refresh between the attempts may already have moved it to worker 1.
+    expect(tab.log_lines.first).to_have_text(re.compile(r"^2 [01]\s*$"))
+    tab.release("failure-2")
     tab.expect_state("failed")
     expect(tab.page.locator("#summary")).to_contain_text("Worker 1 failed first")
     expect(tab.log_lines.first).to_have_text("2 1")

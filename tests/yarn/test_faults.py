@@ -2,8 +2,8 @@
 
 import psutil
 import pytest
-import requests
 
+from devices.yarn.service import Service
 from tests.support import wait_for
 from tests.yarn.portal import await_empty_cluster, yarn_of
 
@@ -82,10 +82,11 @@ def test_an_application_killed_in_yarn_is_lost_not_cancelled(sandbox, alice):
 
 
 def test_a_job_whose_owner_is_over_the_hdfs_quota_can_be_cancelled(sandbox, alice):
+    name_node = Service("NameNode", sandbox.webhdfs_url, "hdfs", timeout=30)
+
     def limit_names(count):
-        query = {"op": "SETQUOTA", "user.name": "hdfs", "namespacequota": count}
-        url, headers = f"{sandbox.webhdfs_url}/webhdfs/v1/user/alice", {"X-XSRF-Header": "test"}
-        requests.put(url, params=query, headers=headers, timeout=30).raise_for_status()
+        query = {"op": "SETQUOTA", "namespacequota": count}
+        name_node.call("PUT", "/webhdfs/v1/user/alice", lambda reply: None, query)
 
     job = start_sleeper(alice, "600.35")["id"]
     limit_names(1)

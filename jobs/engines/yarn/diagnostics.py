@@ -1,10 +1,13 @@
 """A plain sentence for each thing that YARN says in its own way."""
 
 import re
+from typing import TypeVar
 
 from devices.yarn import Application
 from jobs.engines.base import Failure
 from jobs.engines.yarn.appmaster.status import Container
+
+T = TypeVar("T")
 
 TOO_MUCH_MEMORY = "YARN killed it for using more memory than it asked for. Raise `memory`."
 # By ContainerExitStatus.
@@ -60,8 +63,7 @@ MASTER_PROBLEMS = {
 def explain_kill(container: Container) -> tuple[str, str] | None:
     """The reason and the message, if YARN ended the container."""
     first_line = container.diagnostics.partition("\n")[0]
-    named = (status for words, status in KILL_MESSAGES.items() if words in first_line)
-    return YARN_ENDED_IT.get(next(named, container.exit_status or 0))
+    return YARN_ENDED_IT.get(_match(KILL_MESSAGES, first_line) or container.exit_status or 0)
 
 
 def explain_container(container: Container, *, has_started: bool) -> tuple[str, str]:
@@ -99,5 +101,5 @@ def explain_waiting(application: Application) -> str:
     return f"Waiting in queue {application.queue} for room for its ApplicationMaster."
 
 
-def _match(problems: dict[str, str], words: str) -> str | None:
-    return next((text for pattern, text in problems.items() if re.search(pattern, words)), None)
+def _match(problems: dict[str, T], words: str) -> T | None:
+    return next((found for pattern, found in problems.items() if re.search(pattern, words)), None)
