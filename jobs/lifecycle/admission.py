@@ -13,6 +13,7 @@ from jobs.lifecycle.placement import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.models import Environment, JobFile, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
+from jobs.models.team import manages
 from jobs.runner.isolation import refusal
 from jobs.spec import JobSpec
 
@@ -44,8 +45,8 @@ def admit(owner: User, spec: JobSpec) -> Admission:
         uploads=uploads,
     )
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
-    if spec.execution != "guaranteed":
-        refusals["execution"] = "This version runs only `guaranteed` jobs."
+    if spec.priority and not manages(owner, team):
+        refusals["priority"] = "Only a lead of the job's team, or an admin, may raise `priority`."
     if spec.placement != "pack" and cluster.is_yarn:
         refusals["placement"] = "YARN chooses the GPUs itself. Remove `placement` to run there."
     if refusals:

@@ -11,12 +11,14 @@ from django.utils.text import capfirst
 
 from jobs.engines.base import Failure
 from jobs.lifecycle.nudges import nudge_placement, nudge_prepare, nudge_tidy
+from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.usage import ledger
 
 FINAL_STATES = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 # Another try would only hit a time limit, or a damaged archive, again.
-RETRIED = (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.LOST, Reason.PREEMPTED)
+RETRIED = (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.LOST)
+PREPARING = "Waiting for its files to be put in place."
 
 
 @contextmanager
@@ -30,7 +32,8 @@ def changing(job_id: int) -> Iterator[Job]:
 def move(job: Job, to: State, *, at: datetime | None = None, **fields: Any) -> bool:
     """Return False if the job is there already, or another process moved it first."""
     at = at or timezone.now()
-    fields = {"state": to, "reason": "", "message": "", "waiting": ""} | fields
+    cleared = {"reason": "", "message": "", "reservation": None, **Wait().fields()}
+    fields = {"state": to, **cleared, **fields}
     if to == State.RUNNING:
         fields["started_at"] = job.started_at or at
     elif to in FINAL_STATES:
@@ -65,26 +68,40 @@ def end_attempt(
         outcome, failure = State.CANCELLED, cancellation(job)
     else:
         outcome = State.FAILED
-    attempt.ended_at = at
-    attempt.save(update_fields=["ended_at"])
+        # A worker whose peer has just had TERM may well fail before it gets its own.
+        is_echo = job.state == State.STOPPING and failure.reason != Reason.TIME_LIMIT
+        if is_echo and job.reason == Reason.PREEMPTED:
+            failure = Failure(job.reason, job.message)
+    attempt.ended_at, attempt.reason = at, failure.reason if failure else ""
+    attempt.save(update_fields=["ended_at", "reason"])
+    is_preempted = attempt.reason == Reason.PREEMPTED
     attempt.tasks.filter(ended_at=None).update(ended_at=at)
     held = Allocation.objects.filter(task__attempt=attempt)
     ledger.close(held, at)
-    held.update(outcome=outcome)
+    held.update(outcome=Reason.PREEMPTED if is_preempted else outcome)
     nudge_tidy(attempt)
     if job.cluster.is_local:
         nudge_placement()
 
     if not failure:
         move(job, outcome, at=at, exit_code=0)
-    elif failure.reason in RETRIED and attempt.number <= job.parsed_spec.retries:
-        why = _explain(attempt, failure)
-        message = f"{why} Retry {attempt.number} of {job.parsed_spec.retries}."
-        if not move(job, State.QUEUED, reason=failure.reason, message=message):
-            job.events.create(state=State.QUEUED, reason=failure.reason, message=message)
-        begin_attempt(job, attempt.number + 1)
+    elif is_preempted:
+        _queue_again(job, attempt, failure, "It will resume with its outputs.")
+    elif failure.reason in RETRIED and (tries := _tries(job)) <= job.parsed_spec.retries:
+        _queue_again(job, attempt, failure, f"Retry {tries} of {job.parsed_spec.retries}.")
     else:
         move(job, outcome, at=at, **failure_fields(attempt, failure))
+
+
+def _tries(job: Job) -> int:
+    return job.attempts.exclude(reason=Reason.PREEMPTED).count()
+
+
+def _queue_again(job: Job, attempt: Attempt, failure: Failure, prospect: str) -> None:
+    message = f"{_explain(attempt, failure)} {prospect}"
+    if not move(job, State.QUEUED, reason=failure.reason, message=message, waiting=PREPARING):
+        job.events.create(state=State.QUEUED, reason=failure.reason, message=message)
+    begin_attempt(job, attempt.number + 1)
 
 
 def cancellation(job: Job) -> Failure:

@@ -24,6 +24,11 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
             environment_path=admission.environment.path if admission.environment else "",
             hadoop_user=admission.hadoop_user,
             gpus=sum(task.resources.gpus for task in spec.tasks()),
+            opportunistic=spec.execution == "opportunistic",
+            time_limit_seconds=spec.time_limit,
+            grace_seconds=spec.grace_period,
+            priority=spec.priority,
+            waiting=states.PREPARING,
         )
         attach_uploads(job, admission.uploads)
         for file in admission.files:

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from devices.models import Cluster
-from jobs.models.team import Team
+from jobs.models.team import Team, manages
 from jobs.models.upload import Upload
 from jobs.spec import JobSpec
 
@@ -61,7 +61,13 @@ class Job(models.Model):
     # Stamped at submission: the job's folders stay in this user's HDFS home.
     hadoop_user = models.CharField(max_length=100, blank=True)
     uploads = models.ManyToManyField(Upload, related_name="jobs")
+    # From the spec, so that a long queue can be scheduled without reading any.
     gpus = models.PositiveIntegerField(default=0)
+    shape = models.TextField(blank=True)
+    opportunistic = models.BooleanField(default=False)
+    time_limit_seconds = models.PositiveIntegerField(null=True)
+    grace_seconds = models.PositiveIntegerField(default=0)
+    priority = models.PositiveIntegerField(default=0)  # A lead may change it later.
 
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
     reason = models.CharField(max_length=30, choices=Reason, blank=True)
@@ -70,6 +76,10 @@ class Job(models.Model):
     exit_code = models.IntegerField(null=True)
     failed_task = models.PositiveIntegerField(null=True)
     waiting = models.TextField(blank=True)
+    estimated_start = models.DateTimeField(null=True)
+    queue_position = models.PositiveIntegerField(null=True)
+    # Set while room is kept for it on this machine. Such jobs go first, lowest first.
+    reservation = models.PositiveIntegerField(null=True)
     stale_since = models.DateTimeField(null=True)
     cancelled_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
 
@@ -102,11 +112,7 @@ class Job(models.Model):
         return self.attempts.latest("number")
 
     def can_be_cancelled_by(self, user: User) -> bool:
-        if user.is_superuser or self.owner_id == user.pk:
-            return True
-        return self.team_id is not None and (
-            Team.objects.managed_by(user).filter(pk=self.team_id).exists()
-        )
+        return self.owner_id == user.pk or manages(user, self.team)
 
 
 class Attempt(models.Model):
@@ -118,6 +124,7 @@ class Attempt(models.Model):
     accepted_at = models.DateTimeField(null=True)
     application = models.CharField(max_length=100, blank=True, db_index=True)
     ended_at = models.DateTimeField(null=True)
+    reason = models.CharField(max_length=30, choices=Reason, blank=True)
     tidied = models.BooleanField(default=False)
 
     class Meta:

@@ -36,6 +36,13 @@ class Team(models.Model):
         return self.name
 
 
+def manages(user: User, team: Team | None) -> bool:
+    """What belongs to no team is managed only by admins."""
+    if user.is_superuser:
+        return True
+    return team is not None and Team.objects.managed_by(user).filter(pk=team.pk).exists()
+
+
 class Membership(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     team = models.ForeignKey(Team, models.CASCADE, related_name="memberships")

@@ -1,0 +1,35 @@
+"""What a waiting job is told, in the same words on every page, in the API and in the CLI."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+from django.utils.dateformat import format as format_date
+
+
+@dataclass(frozen=True)
+class Wait:
+    why: str = ""  # Empty if the job does not wait.
+    sooner: str = ""  # What would start sooner, as a sentence.
+    estimated_start: datetime | None = None
+    position: int | None = None  # From 1.
+
+    @property
+    def text(self) -> str:
+        estimate = self.estimated_start and f"Estimated start: by {_minute(self.estimated_start)}."
+        return " ".join(filter(None, [self.why, estimate, self.sooner]))
+
+    def fields(self) -> dict[str, Any]:
+        """For updating a job."""
+        return {
+            "waiting": self.text,
+            "estimated_start": self.estimated_start,
+            "queue_position": self.position,
+        }
+
+
+def _minute(moment: datetime) -> str:
+    rounded_up = timezone.localtime(moment + timedelta(seconds=59))
+    is_today = rounded_up.date() == timezone.localdate()
+    return format_date(rounded_up, "H:i T" if is_today else "M j, H:i T")
