@@ -5,8 +5,9 @@ from django.db.models import Exists, OuterRef, Q
 
 from jobs.models import Allocation, Job, State
 from jobs.models.job import WAITING_STATES, JobQuerySet
+from jobs.spec import GPU
 from jobs.usage.forms import FIRST_DAY, LAST_DAY, DayField
-from jobs.usage.report import overlapping
+from jobs.usage.scope import Scope
 
 STATE_CHOICES = [("active", "Not finished"), ("waiting", "Waiting"), *State.choices]
 
@@ -53,5 +54,7 @@ class JobFilter(django_filters.FilterSet):
     def held_gpus(self, jobs: JobQuerySet, name: str, day: date) -> JobQuerySet:
         data = self.form.cleaned_data
         first, last = data.get("gpus_from") or FIRST_DAY, data.get("gpus_to") or LAST_DAY
-        held = overlapping(Allocation.objects.filter(job=OuterRef("pk")), first, last)
+        held = Allocation.objects.filter(
+            Scope(first, last).overlap, job=OuterRef("pk"), resource=GPU
+        )
         return jobs.filter(Exists(held))

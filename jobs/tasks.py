@@ -5,6 +5,7 @@ from celery import shared_task
 from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import following, placement, steps, sweep
 from jobs.partial_uploads import discard_expired
+from jobs.usage import bookkeeping
 
 shared_task(name="jobs.prepare")(steps.prepare)
 shared_task(name="jobs.place")(placement.place_jobs)
@@ -17,3 +18,4 @@ shared_task(name="jobs.meter_yarn")(following.meter_yarn)
 shared_task(name="jobs.meter")(following.meter_cluster)
 shared_task(name="jobs.trim_cache")(trim_local_cache)
 shared_task(name="jobs.expire_uploads")(discard_expired)
+shared_task(name="jobs.keep_books")(bookkeeping.keep_books)

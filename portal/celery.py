@@ -24,6 +24,7 @@ schedule = {
     "poll-yarn": _every(5, "devices.poll_yarn", "fast"),
     "follow-yarn": _every(2, "jobs.follow_yarn", "fast"),
     "meter-yarn": _every(10, "jobs.meter_yarn", "fast"),
+    "keep-books": _every(10, "jobs.keep_books", "slow"),
     "trim-cache": _every(60, "jobs.trim_cache", "slow"),
     "expire-uploads": _every(600, "jobs.expire_uploads", "slow"),
     "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),

@@ -15,9 +15,10 @@ from devices.states import DeviceState
 from jobs.access import signed_in
 from jobs.board import board
 from jobs.lifecycle.nudges import FAST, SLOW
-from jobs.models import Allocation, Job, State
+from jobs.models import Job, State
 from jobs.models.job import WAITING_STATES
 from jobs.usage.report import usage_report
+from jobs.usage.scope import Scope, Viewpoint
 from portal.home import Home
 
 SILENT_AFTER_SECONDS = 60
@@ -33,7 +34,6 @@ def overview(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster").order_by("-id")
     whole, today = board(user), timezone.localdate()
-    allocations = Allocation.objects.visible_to(user)
     context = {
         "whole": whole,
         "clusters": Cluster.objects.all(),
@@ -41,7 +41,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "alerts": [part for part in whole.everything.parts if part[0] in ALERTING],
         "running": jobs.unfinished().filter(state=State.RUNNING).count(),
         "waiting": jobs.unfinished().filter(state__in=WAITING_STATES).count(),
-        "week": usage_report(allocations, today - timedelta(days=6), today, "team"),
+        "week": usage_report(Scope(today - timedelta(days=6), today, Viewpoint(user)), "team"),
         "own_jobs": jobs.filter(owner=user)[:5],
         "other_jobs": jobs.unfinished().exclude(owner=user)[:8],
     }

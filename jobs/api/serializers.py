@@ -4,7 +4,6 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from jobs.models import Attempt, Event, Job, JobFile, Task, Upload
-from jobs.usage.report import Report, Row
 
 
 class TextOrNull(serializers.CharField):
@@ -126,19 +125,3 @@ class MatchSerializer(serializers.Serializer[None]):
 class OutputSerializer(serializers.Serializer[None]):
     path = serializers.CharField()
     size = serializers.IntegerField()
-
-
-class HoursSerializer(serializers.Serializer[Row]):
-    gpu_hours = serializers.FloatField()
-    estimated_gpu_hours = serializers.FloatField(help_text="The part that is an estimate.")
-    simulated_gpu_hours = serializers.FloatField(help_text="The part on simulated GPUs.")
-
-
-class UsageRowSerializer(HoursSerializer):
-    key = serializers.CharField()
-
-
-class UsageSerializer(serializers.Serializer[Report]):
-    group_by = serializers.CharField()
-    total = HoursSerializer()
-    rows = UsageRowSerializer(many=True)

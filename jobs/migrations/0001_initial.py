@@ -1,5 +1,6 @@
 import uuid
 
+import django.core.validators
 import django.db.models.deletion
 import django.db.models.functions.text
 import django.utils.timezone
@@ -18,6 +19,26 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Books",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("edition", models.PositiveIntegerField(default=1)),
+                (
+                    "time_zone",
+                    models.CharField(
+                        default=django.utils.timezone.get_default_timezone_name, max_length=100
+                    ),
+                ),
+                ("observed_until", models.DateTimeField(null=True)),
+                ("currency", models.CharField(blank=True, max_length=10)),
+            ],
+        ),
         migrations.CreateModel(
             name="Environment",
             fields=[
@@ -40,6 +61,29 @@ class Migration(migrations.Migration):
                 ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("digest", models.CharField(max_length=64)),
             ],
+        ),
+        migrations.CreateModel(
+            name="Price",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model", models.CharField(max_length=200, unique=True)),
+                (
+                    "per_hour",
+                    models.DecimalField(
+                        decimal_places=4,
+                        max_digits=12,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["model"],
+            },
         ),
         migrations.CreateModel(
             name="Variable",
@@ -334,6 +378,84 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Stamp",
+            fields=[
+                ("user_name", models.CharField(max_length=150)),
+                ("team_name", models.CharField(blank=True, max_length=100)),
+                ("cluster_name", models.CharField(max_length=50)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("queue", models.CharField(blank=True, max_length=200)),
+                ("outcome", models.CharField(default="running", max_length=20)),
+                (
+                    "source",
+                    models.CharField(
+                        choices=[
+                            ("job", "Started here"),
+                            ("application", "Other YARN application"),
+                            ("outside", "Used from outside"),
+                            ("imported", "Imported"),
+                        ],
+                        default="job",
+                        max_length=20,
+                    ),
+                ),
+                ("estimated", models.BooleanField(default=False)),
+                ("simulated", models.BooleanField(default=False)),
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "tier",
+                        "start",
+                        "stamp_id",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                (
+                    "tier",
+                    models.SmallIntegerField(
+                        choices=[(0, "Day"), (1, "Month"), (2, "Team Day"), (3, "Team Month")]
+                    ),
+                ),
+                ("start", models.DateField()),
+                ("held", models.FloatField()),
+                ("busy", models.FloatField()),
+                ("idle", models.FloatField()),
+                ("lost", models.FloatField()),
+                (
+                    "stamp",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="jobs.stamp",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Task",
             fields=[
                 (
@@ -388,6 +510,18 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
+        ),
+        migrations.AddField(
+            model_name="stamp",
+            name="team",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="jobs.team",
+            ),
         ),
         migrations.CreateModel(
             name="ServerFolder",
@@ -467,16 +601,37 @@ class Migration(migrations.Migration):
                 ("user_name", models.CharField(max_length=150)),
                 ("team_name", models.CharField(blank=True, max_length=100)),
                 ("cluster_name", models.CharField(max_length=50)),
-                ("resource", models.CharField(max_length=100)),
                 ("model", models.CharField(blank=True, max_length=200)),
-                ("count", models.FloatField(default=1)),
-                ("grant", models.CharField(blank=True, max_length=100)),
-                ("application", models.CharField(blank=True, db_index=True, max_length=100)),
-                ("started_at", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                ("queue", models.CharField(blank=True, max_length=200)),
                 ("outcome", models.CharField(default="running", max_length=20)),
+                (
+                    "source",
+                    models.CharField(
+                        choices=[
+                            ("job", "Started here"),
+                            ("application", "Other YARN application"),
+                            ("outside", "Used from outside"),
+                            ("imported", "Imported"),
+                        ],
+                        default="job",
+                        max_length=20,
+                    ),
+                ),
                 ("estimated", models.BooleanField(default=False)),
                 ("simulated", models.BooleanField(default=False)),
+                ("key", models.CharField(max_length=100)),
+                ("job_name", models.CharField(blank=True, max_length=200)),
+                ("resource", models.CharField(max_length=100)),
+                ("count", models.FloatField(default=1)),
+                ("grant", models.CharField(blank=True, max_length=100)),
+                ("application", models.CharField(blank=True, max_length=100)),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                ("activity", models.JSONField(default=list)),
+                ("edition", models.PositiveIntegerField(db_index=True, default=0)),
+                ("held_seconds", models.FloatField(default=0)),
+                ("busy_seconds", models.FloatField(default=0)),
+                ("idle_seconds", models.FloatField(default=0)),
                 (
                     "device",
                     models.ForeignKey(
@@ -489,9 +644,11 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
                         null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="allocations",
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
                         to=settings.AUTH_USER_MODEL,
                     ),
                 ),
@@ -516,9 +673,11 @@ class Migration(migrations.Migration):
                 (
                     "team",
                     models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
                         null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="allocations",
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
                         to="jobs.team",
                     ),
                 ),
@@ -637,6 +796,10 @@ class Migration(migrations.Migration):
                 fields=("cluster", "application"), name="one_application"
             ),
         ),
+        migrations.AddIndex(
+            model_name="rollup",
+            index=models.Index(fields=["stamp", "tier", "start"], name="rollups_of_a_stamp"),
+        ),
         migrations.AddConstraint(
             model_name="task",
             constraint=models.UniqueConstraint(fields=("attempt", "index"), name="one_task"),
@@ -645,12 +808,22 @@ class Migration(migrations.Migration):
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("user", "team"), name="one_membership"),
         ),
+        migrations.AddIndex(
+            model_name="allocation",
+            index=models.Index(fields=["key"], name="lines_of_a_job"),
+        ),
         migrations.AddConstraint(
             model_name="allocation",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("ended_at", None), ("grant", "")),
                 fields=("device",),
                 name="one_open_allocation_a_device",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="allocation",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("source", "imported")), fields=("key",), name="imported_once"
             ),
         ),
         migrations.AddConstraint(

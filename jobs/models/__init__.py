@@ -1,7 +1,9 @@
 from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
-from jobs.models.ledger import Allocation
+from jobs.models.ledger import Allocation, Source
+from jobs.models.prices import Price
+from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
 from jobs.models.team import Membership, Team
 from jobs.models.upload import PartialUpload, Upload
@@ -9,6 +11,7 @@ from jobs.models.upload import PartialUpload, Upload
 __all__ = [
     "Allocation",
     "Attempt",
+    "Books",
     "Environment",
     "Event",
     "Fetch",
@@ -18,8 +21,12 @@ __all__ = [
     "Membership",
     "OutsideApplication",
     "PartialUpload",
+    "Price",
     "Reason",
+    "Rollup",
     "ServerFolder",
+    "Source",
+    "Stamp",
     "State",
     "Task",
     "Team",

@@ -6,57 +6,112 @@ from jobs.models.job import Job, State, Task
 from jobs.models.team import Team
 
 
+class Source(models.TextChoices):
+    JOB = "job", "Started here"
+    APPLICATION = "application", "Other YARN application"
+    OUTSIDE = "outside", "Used from outside"
+    IMPORTED = "imported", "Imported"
+
+
+class Stamped(models.Model):
+    """Stamped at the time, so that nothing that happens later changes a past total.
+
+    That goes for the ids too, which stay when their user or team is deleted.
+    """
+
+    user = models.ForeignKey(
+        User, models.DO_NOTHING, null=True, related_name="+", db_constraint=False, db_index=False
+    )
+    team = models.ForeignKey(
+        Team, models.DO_NOTHING, null=True, related_name="+", db_constraint=False, db_index=False
+    )
+    user_name = models.CharField(max_length=150)
+    team_name = models.CharField(max_length=100, blank=True)
+    cluster_name = models.CharField(max_length=50)
+    model = models.CharField(max_length=200, blank=True)
+    queue = models.CharField(max_length=200, blank=True)
+    outcome = models.CharField(max_length=20, default=State.RUNNING)
+    source = models.CharField(max_length=20, choices=Source, default=Source.JOB)
+    estimated = models.BooleanField(default=False)
+    simulated = models.BooleanField(default=False)
+
+    class Meta:
+        abstract = True
+
+
+def of_user(user: User) -> models.Q:
+    # History may be imported before its people and teams are added.
+    by_name = models.Q(user=None, source=Source.IMPORTED, user_name=user.username)
+    return models.Q(user=user) | by_name
+
+
+def of_teams(teams: dict[int, str]) -> models.Q:
+    by_name = models.Q(team=None, source=Source.IMPORTED, team_name__in=list(teams.values()))
+    return models.Q(team__in=list(teams)) | by_name
+
+
+def shared_with(user: User) -> models.Q:
+    """What someone other than an admin sees of other people's usage."""
+    teams = list(user.memberships.values_list("team", "team__name", "is_lead"))
+    shared = of_teams({pk: name for pk, name, _ in teams})
+    if any(is_lead for _, _, is_lead in teams):
+        # Nobody knows whose team these belong to, and finding that out is a lead's work.
+        shared |= models.Q(team=None, source__in=[Source.APPLICATION, Source.OUTSIDE])
+    return shared
+
+
 class AllocationQuerySet(models.QuerySet["Allocation"]):
     def visible_to(self, user: User) -> "AllocationQuerySet":
-        if user.is_superuser:
-            return self.all()
-        own = models.Q(user=user) | models.Q(team__in=Team.objects.of(user))
-        if Team.objects.managed_by(user).exists():
-            # Nobody knows whose team these belong to, and finding that out is a lead's work.
-            own |= models.Q(team=None) & ~models.Q(application="")
-        return self.filter(own)
+        return self.all() if user.is_superuser else self.filter(of_user(user) | shared_with(user))
 
     def open(self) -> "AllocationQuerySet":
         return self.filter(ended_at=None)
 
 
-class Allocation(models.Model):
+class Allocation(Stamped):
     """One line of the ledger: a span during which someone held a device, or a count of them.
 
-    Names are stamped at the time, so that nothing that happens later changes a past total.
+    A job's line may be changed freely until the transaction that gives it its outcome ends. After
+    that it may be in the rollups, and only `jobs.usage.ledger.amend` may change it.
     """
 
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="allocations")
     task = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="allocations")
     device = models.ForeignKey(Device, models.SET_NULL, null=True, related_name="allocations")
-    user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="allocations")
-    team = models.ForeignKey(Team, models.SET_NULL, null=True, related_name="allocations")
-    user_name = models.CharField(max_length=150)
-    team_name = models.CharField(max_length=100, blank=True)
-    cluster_name = models.CharField(max_length=50)
+    # Shared by the lines of one job, whether it ran here, on YARN, over ssh or long ago.
+    key = models.CharField(max_length=100)
+    job_name = models.CharField(max_length=200, blank=True)
     resource = models.CharField(max_length=100)
-    model = models.CharField(max_length=200, blank=True)
     count = models.FloatField(default=1)
     # The cluster's id for the grant. Empty where the portal itself handed the device out.
     grant = models.CharField(max_length=100, blank=True)
     # Only for a YARN application that was not started here.
-    application = models.CharField(max_length=100, blank=True, db_index=True)
+    application = models.CharField(max_length=100, blank=True)
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, db_index=True)
-    outcome = models.CharField(max_length=20, default=State.RUNNING)
-    estimated = models.BooleanField(default=False)
-    simulated = models.BooleanField(default=False)
+    # [Unix time, part busy, part idle] for each change. The rest of the line is not measured.
+    activity = models.JSONField(default=list)
+
+    # The edition of the rollups that holds this line, and what it added to them.
+    edition = models.PositiveIntegerField(default=0, db_index=True)
+    held_seconds = models.FloatField(default=0)
+    busy_seconds = models.FloatField(default=0)
+    idle_seconds = models.FloatField(default=0)
 
     objects = AllocationQuerySet.as_manager()
 
     class Meta:
+        indexes = [models.Index(fields=["key"], name="lines_of_a_job")]
         constraints = [
             # A cluster's own grants can reach us out of order, so this binds only ours.
             models.UniqueConstraint(
                 fields=["device"],
                 condition=models.Q(ended_at=None, grant=""),
                 name="one_open_allocation_a_device",
+            ),
+            models.UniqueConstraint(
+                fields=["key"], condition=models.Q(source=Source.IMPORTED), name="imported_once"
             ),
             models.CheckConstraint(
                 condition=models.Q(ended_at__gte=models.F("started_at")), name="no_negative_span"

@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from datetime import date, timedelta
 from typing import Any
 
@@ -6,10 +7,11 @@ from django.contrib.auth.models import User
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.utils import timezone
 
-from jobs.models import Allocation
-from jobs.usage.report import GROUPS, MAX_DAYS, Report, usage_report
+from jobs.usage.scope import COLUMNS, GROUPS, Scope, Viewpoint
 
 DEFAULT_DAYS = 30
+MAX_DAYS = 3660
+MAX_KEYS = 50
 FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(2999, 12, 31)
 
 
@@ -21,19 +23,33 @@ class DayField(forms.DateField):
     default_validators = [MinValueValidator(FIRST_DAY), MaxValueValidator(LAST_DAY)]
 
 
-class UsageForm(forms.Form):
-    """The query of the usage page and of the usage route."""
+class KeysField(forms.Field):
+    """Any of several names. One that is unknown matches nothing, which is no mistake."""
 
-    group_by = forms.ChoiceField(
-        choices=[(group, group.title()) for group in GROUPS],
+    widget = forms.MultipleHiddenInput
+
+    def clean(self, value: list[str] | None) -> list[str]:
+        if len(keys := [key for key in value or () if key]) > MAX_KEYS:
+            raise forms.ValidationError(f"Give at most {MAX_KEYS} names.")
+        return [forms.CharField(max_length=200, strip=False).clean(key) for key in keys]
+
+
+def one_of(choices: Collection[str]) -> forms.ChoiceField:
+    return forms.ChoiceField(
+        choices=[(choice, choice) for choice in choices],
         required=False,
-        error_messages={"invalid_choice": f"Choose one of: {', '.join(GROUPS)}."},
+        error_messages={"invalid_choice": f"Choose one of: {', '.join(choices)}."},
     )
+
+
+class ScopeForm(forms.Form):
+    """The days and the filters that every usage page and route takes."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # `from` is a keyword, so it cannot be declared above.
         self.fields.update({"from": DayField(required=False), "to": DayField(required=False)})
+        self.fields.update({group: KeysField() for group in COLUMNS})
 
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
@@ -45,9 +61,16 @@ class UsageForm(forms.Form):
             self.add_error("from", f"The first day is after the last, which is {last}.")
         elif (last - first).days >= MAX_DAYS:
             self.add_error("from", f"A report covers at most {MAX_DAYS:,} days.")
-        return {"from": first, "to": last, "group_by": data["group_by"] or "user"}
+        return data | {"from": first, "to": last}
 
-    def report(self, user: User) -> Report:
-        query = self.cleaned_data
-        allocations = Allocation.objects.visible_to(user)
-        return usage_report(allocations, query["from"], query["to"], query["group_by"])
+    def scope(self, viewer: User) -> Scope:
+        data = self.cleaned_data
+        only = {group: data[group] for group in COLUMNS if data[group]}
+        return Scope(data["from"], data["to"], Viewpoint(viewer), only)
+
+
+class UsageForm(ScopeForm):
+    group_by = one_of(GROUPS)
+
+    def clean_group_by(self) -> str:
+        return self.cleaned_data["group_by"] or "user"

@@ -1,25 +1,40 @@
 """Writing the ledger."""
 
-from datetime import datetime
+import hashlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
+from django.contrib.auth.models import User
+from django.db import connection, transaction
 from django.db.models import F, Value
 from django.db.models.functions import Greatest
 
 from devices.models import Device
-from jobs.models import Allocation, Job, Task
+from jobs.models import Allocation, Books, Job, Membership, Source, Task, Team
 from jobs.models.ledger import AllocationQuerySet
+from jobs.spec import GPU
+from jobs.usage import rollups
+from jobs.usage.database import insert
+from jobs.usage.lines import Line, Names
+
+UNKNOWN_OUTCOME = "unknown"
 
 
 def new_allocation(job: Job, task: Task, resource: str, at: datetime) -> Allocation:
     """Unsaved, and as yet for no particular device."""
+    cluster = job.cluster
     return Allocation(
         job=job,
         task=task,
+        key=f"job-{job.pk}",
+        job_name=job.name,
         user=job.owner,
         user_name=job.owner.username,
         team=job.team,
         team_name=job.team.name if job.team else "",
-        cluster_name=job.cluster.name,
+        cluster_name=cluster.name,
+        queue=job.spec.get("queue") or (cluster.default_queue if cluster.is_yarn else ""),
         resource=resource,
         started_at=at,
     )
@@ -36,3 +51,95 @@ def on_device(allocation: Allocation, device: Device) -> Allocation:
 def close(allocations: AllocationQuerySet, at: datetime, *, estimated: bool = False) -> None:
     # A clock that was set back must not make a span negative.
     allocations.open().update(ended_at=Greatest(F("started_at"), Value(at)), estimated=estimated)
+
+
+@transaction.atomic
+def amend(allocations: AllocationQuerySet, **fields: Any) -> int:
+    """`update`, for lines that may be in the rollups already."""
+    rollups.take_back(allocations)
+    return allocations.update(**fields)
+
+
+class HistoryRow(NamedTuple):
+    """A job that ran elsewhere. Its texts fit the ledger's fields, and it ends after it starts."""
+
+    job: str
+    user: str
+    gpus: float
+    start: datetime
+    end: datetime
+    team: str = ""  # Default: the first team of the user's account, if there is one.
+    state: str = ""
+    model: str = ""
+    cluster: str = ""
+    repeat: int = 0  # Tells apart rows of one file that are alike in the first five.
+
+    @property
+    def key(self) -> str:
+        """Without the optional columns, so that a file that gains one is still the same jobs."""
+        start, end = self.start.timestamp(), self.end.timestamp()
+        same = (self.job, self.user.lower(), float(self.gpus), start, end, self.repeat)
+        # The time comes first so that a file in order of time writes to one end of the index.
+        return f"{start:.0f}-{hashlib.blake2b(repr(same).encode(), digest_size=12).hexdigest()}"
+
+
+def already_imported(keys: Iterable[str]) -> set[str]:
+    return set(Allocation.objects.filter(key__in=keys).values_list("key", flat=True))
+
+
+_HISTORY_COLUMNS = (
+    *Names._fields,
+    *("key", "job_name", "count", "started_at", "ended_at", "edition", "held_seconds"),
+)
+_HISTORY_CONSTANTS = {
+    "resource": GPU,
+    "grant": "",
+    "application": "",
+    "activity": "[]",
+    "busy_seconds": 0,
+    "idle_seconds": 0,
+}
+
+
+def add_history(rows: Iterable[HistoryRow]) -> int:
+    """Add a batch of about 500 in one short transaction. Return how many were new."""
+    by_key = {row.key: row for row in rows}
+    lines = dict(zip(by_key, _as_lines(list(by_key.values())), strict=True))
+    adapt = connection.ops.adapt_datetimefield_value
+    with transaction.atomic():
+        books = Books.lock()
+        sums, known = rollups.Sums(books), already_imported(by_key)
+        new = [
+            (
+                *line.names,
+                *(key, by_key[key].job, line.gpus, adapt(line.started_at), adapt(line.ended_at)),
+                *(books.edition, sums.add(line)[0], *_HISTORY_CONSTANTS.values()),
+            )
+            for key, line in lines.items()
+            if key not in known
+        ]
+        insert(Allocation, (*_HISTORY_COLUMNS, *_HISTORY_CONSTANTS), new)
+        sums.write()
+    return len(new)
+
+
+def _as_lines(rows: list[HistoryRow]) -> Iterable[Line]:
+    """Names are matched with accounts and teams whatever their case."""
+    users = {name.lower(): (pk, name) for pk, name in User.objects.values_list("pk", "username")}
+    teams = {name.lower(): (pk, name) for pk, name in Team.objects.values_list("pk", "name")}
+    first_teams: dict[int | None, str] = dict(
+        Membership.objects.order_by("-id").values_list("user", "team__name")
+    )
+    for row in rows:
+        user_id, user = users.get(row.user.lower(), (None, row.user))
+        team = row.team or first_teams.get(user_id, "")
+        team_id, team = teams.get(team.lower(), (None, team))
+        names = Names(
+            *(user_id, team_id, user, team, row.cluster, row.model),
+            queue="",
+            outcome=str(row.state) or UNKNOWN_OUTCOME,
+            source=Source.IMPORTED.value,
+            estimated=False,
+            simulated=False,
+        )
+        yield Line(names, row.gpus, row.start.astimezone(UTC), row.end.astimezone(UTC), ())

@@ -10,8 +10,9 @@ from devices.errors import Refused, Unreachable
 from devices.models import Cluster, Device
 from devices.yarn import Application
 from jobs.hadoop_users import person_behind
-from jobs.models import Allocation, Attempt, OutsideApplication, State, Team
+from jobs.models import Allocation, Attempt, OutsideApplication, Source, State, Team
 from jobs.spec import GPU
+from jobs.usage import ledger
 
 # One line of the ledger grows for this long before the next begins.
 LINE_LENGTH = timedelta(hours=1)
@@ -46,7 +47,7 @@ def record_applications(cluster: Cluster, applications: list[Application], now: 
         _charge(cluster, application, now)
     for forgotten in cluster.outside_applications.filter(ended_at=None):
         if forgotten.application not in listed:
-            _close(forgotten, forgotten.charged_until, "unknown")
+            _close(forgotten, forgotten.charged_until, ledger.UNKNOWN_OUTCOME)
 
 
 def _not_ours(cluster: Cluster, applications: list[Application]) -> list[Application]:
@@ -68,7 +69,7 @@ def _charge(cluster: Cluster, application: Application, now: datetime) -> None:
         defaults={"gpus": 0, "started_at": started_at, "charged_until": started_at},
     )
     # The ledger outlives a cluster that is removed and connected again.
-    for line in Allocation.objects.filter(application=application.id) if is_new else ():
+    for line in Allocation.objects.filter(key=application.id) if is_new else ():
         assert line.ended_at
         row.charged_gpu_seconds += round(
             line.count * (line.ended_at - line.started_at).total_seconds()
@@ -90,15 +91,16 @@ def _charge(cluster: Cluster, application: Application, now: datetime) -> None:
 
 
 def _extend(row: OutsideApplication, gpu_seconds: float, until: datetime) -> None:
-    lines = Allocation.objects.filter(application=row.application, cluster_name=row.cluster.name)
+    lines = Allocation.objects.filter(key=row.application, cluster_name=row.cluster.name)
     line = lines.filter(started_at__gt=until - LINE_LENGTH).order_by("started_at").last()
     if line and line.ended_at:
         gpu_seconds += line.count * (line.ended_at - line.started_at).total_seconds()
+        count = gpu_seconds / (until - line.started_at).total_seconds()
+        ledger.amend(Allocation.objects.filter(pk=line.pk), ended_at=until, count=count)
     else:
         line = _new_line(row)
-    line.ended_at = until
-    line.count = gpu_seconds / (until - line.started_at).total_seconds()
-    line.save()
+        line.ended_at, line.count = until, gpu_seconds / (until - line.started_at).total_seconds()
+        line.save()
 
 
 def _new_line(row: OutsideApplication) -> Allocation:
@@ -109,7 +111,11 @@ def _new_line(row: OutsideApplication) -> Allocation:
     held = gpus.filter(application=row.application)
     models = list((held if held.exists() else gpus).values_list("model", flat=True).distinct())
     return Allocation(
+        source=Source.APPLICATION,
+        key=row.application,
         application=row.application,
+        job_name=row.name,
+        queue=row.queue,
         user=person,
         user_name=person.username if person else row.user_name,
         team=team,
@@ -125,5 +131,5 @@ def _new_line(row: OutsideApplication) -> Allocation:
 
 def _close(row: OutsideApplication, at: datetime, outcome: str) -> None:
     OutsideApplication.objects.filter(pk=row.pk).update(ended_at=at, gpus=0)
-    lines = Allocation.objects.filter(application=row.application, cluster_name=row.cluster.name)
-    lines.update(outcome=outcome)
+    lines = Allocation.objects.filter(key=row.application, cluster_name=row.cluster.name)
+    ledger.amend(lines, outcome=outcome)

@@ -1,92 +1,74 @@
-"""GPU-hours for a range of days in the site's time zone."""
+"""GPU-hours for a range of days in the site's time zone: the rollups, plus what is not in them."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
-from django.db.models import Q
+from django.contrib.auth.models import User
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 
-from jobs.models import Allocation, Job
-from jobs.models.ledger import AllocationQuerySet
+from jobs.models import Allocation, Job, Rollup, Source, Stamp, Team
 from jobs.spec import GPU
+from jobs.usage.database import snapshot
+from jobs.usage.days import DAY, PERIODS, days_from, key_of, next_month, split
+from jobs.usage.hours import PARTS, Hours, total
+from jobs.usage.lines import FIELDS, Line, Names
+from jobs.usage.rollups import MEASURES, not_rolled_up
+from jobs.usage.scope import COLUMNS, UNNAMED, Scope
 
-COLUMNS = {
-    "user": "user_name",
-    "team": "team_name",
-    "model": "model",
-    "cluster": "cluster_name",
-    "state": "outcome",
-}
-GROUPS = [*COLUMNS, "day"]
-UNNAMED = {"team": "(no team)", "model": "(unknown model)"}
-MAX_DAYS = 3660
+# The teams' tiers of the rollups cannot tell these apart.
+PERSONAL = {"user", "queue", "state"}
+
+Tally = dict[tuple[str, ...], Hours]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Row:
     key: str
-    gpu_hours: float = 0
-    estimated_gpu_hours: float = 0
-    simulated_gpu_hours: float = 0
-    by_day: dict[date, float] = field(default_factory=lambda: defaultdict(float))
-
-    def add(self, day: date, hours: float, *, estimated: bool, simulated: bool) -> None:
-        self.gpu_hours += hours
-        self.estimated_gpu_hours += hours * estimated
-        self.simulated_gpu_hours += hours * simulated
-        self.by_day[day] += hours
+    hours: Hours
 
 
 @dataclass(frozen=True)
 class Report:
-    days: list[date]
+    scope: Scope
     group_by: str
-    total: Row
+    total: Hours
     rows: list[Row]
 
-
-def start_of(day: date) -> datetime:
-    return datetime.combine(day, time.min, timezone.get_default_timezone()).astimezone(UTC)
-
-
-def overlapping(allocations: AllocationQuerySet, first: date, last: date) -> AllocationQuerySet:
-    return allocations.filter(
-        Q(ended_at=None) | Q(ended_at__gt=start_of(first)),
-        started_at__lt=start_of(last + timedelta(days=1)),
-        resource=GPU,
-    )
+    @property
+    def days(self) -> list[date]:
+        return days_from(self.scope.first, self.scope.last)
 
 
-def usage_report(allocations: AllocationQuerySet, first: date, last: date, group_by: str) -> Report:
-    """Both days are included. What is still held counts up to now."""
-    days = [first + timedelta(days=n) for n in range((last - first).days + 1)]
-    # Kept in UTC, where a difference is real time even on a day of 23 or 25 hours.
-    midnights = [start_of(day) for day in [*days, last + timedelta(days=1)]]
-    now = timezone.now()
-    total = Row("total")
-    rows: dict[str, Row] = {}
-    spans = overlapping(allocations, first, last).values_list(
-        COLUMNS.get(group_by, "id"), "started_at", "ended_at", "count", "estimated", "simulated"
-    )
-    for name, started_at, ended_at, count, estimated, simulated in spans.iterator():
-        start, end = max(started_at, midnights[0]), min(ended_at or now, midnights[-1])
-        index = bisect_right(midnights, start) - 1
-        while start < end:
-            day, until = days[index], min(end, midnights[index + 1])
-            key = day.isoformat() if group_by == "day" else name or UNNAMED[group_by]
-            if key not in rows:
-                rows[key] = Row(key)
-            hours = count * (until - start).total_seconds() / 3600
-            for row in (rows[key], total):
-                row.add(day, hours, estimated=estimated, simulated=simulated)
-            start, index = until, index + 1
+def usage_report(scope: Scope, group_by: str) -> Report:
+    rows = [Row(key, hours) for (key,), hours in sorted(tally(scope, group_by).items())]
+    if group_by not in PERIODS:
+        rows.sort(key=lambda row: -row.hours.held)
+    return Report(scope, group_by, total(row.hours for row in rows), rows)
 
-    ordered = sorted(rows.values(), key=lambda row: row.key)
-    if group_by != "day":
-        ordered.sort(key=lambda row: -row.gpu_hours)
-    return Report(days, group_by, total, ordered)
+
+def total_of(scope: Scope) -> Hours:
+    return total(tally(scope, "source").values())
+
+
+def gpu_hours_by_day(
+    first: date,
+    last: date,
+    *,
+    team: Team | None = None,
+    user: User | None = None,
+    sources: Sequence[Source] = (),
+) -> dict[date, float]:
+    """Every day from `first` to `last`. By default, hours from every source count."""
+    chosen = {"team": team and [team.name], "user": user and [user.username], "source": sources}
+    scope = Scope(first, last, only={group: keys for group, keys in chosen.items() if keys})
+    found = {date.fromisoformat(day): hours.held for (day,), hours in tally(scope, "day").items()}
+    return {day: found.get(day, 0) for day in days_from(first, last)}
 
 
 def gpu_hours_of(job: Job) -> float:
@@ -94,3 +76,91 @@ def gpu_hours_of(job: Job) -> float:
     spans = Allocation.objects.filter(job=job, resource=GPU)
     seconds = (((s.ended_at or now) - s.started_at).total_seconds() * s.count for s in spans)
     return sum(seconds) / 3600
+
+
+def tally(scope: Scope, *groups: str) -> Tally:
+    """Hours by the keys of `groups`, of which one at most is a period."""
+    found: Tally = defaultdict(Hours)
+    with snapshot():
+        books = scope.view.books
+        if books.time_zone == timezone.get_default_timezone_name():
+            lines = not_rolled_up(books)
+            for key, hours in _from_rollups(scope, groups):
+                found[key] += hours
+        else:  # Slow, but the rollups' days are not the site's until they have been rebuilt.
+            lines = Allocation.objects.all()
+        # Written so that no index can answer it, since the one on `edition` has far fewer rows.
+        is_recent = GreaterThan(Coalesce("ended_at", Value(scope.view.now)), scope.start)
+        lines = lines.filter(scope.lines, is_recent, started_at__lt=scope.end)
+        # A job's lines are mostly alike.
+        alike = lines.values(*(name for name in FIELDS if name != "count"))
+        columns = ["gpus" if name == "count" else name for name in FIELDS]
+        for row in alike.annotate(gpus=Sum("count")).values_list(*columns).iterator():
+            _add_line(found, Line.of(row), scope, groups)
+    return {key: hours for key, hours in found.items() if hours.held > 0}
+
+
+def window(line: Line, scope: Scope) -> Iterator[tuple[float, float, float, float]]:
+    """The line's stretches on the scope's days."""
+    end = scope.end if line.ended_at else min(scope.end, scope.view.now)
+    observed_until = scope.view.books.observed_until
+    return line.stretches(scope.start.timestamp(), end.timestamp(), observed_until)
+
+
+def _add_line(found: Tally, line: Line, scope: Scope, groups: Sequence[str]) -> None:
+    zone, price = timezone.get_default_timezone(), scope.view.prices.of(line.names.model)
+    is_by_time = any(group in PERIODS for group in groups)
+    for start, end, busy, idle in window(line, scope):
+        for day, seconds in split(start, end, zone) if is_by_time else [(date.min, end - start)]:
+            key = tuple([_key(group, line.names, day) for group in groups])
+            found[key].add(line.names, line.weigh(seconds, busy, idle), price)
+
+
+def _key(group: str, names: Names, day: date) -> str:
+    if group in PERIODS:
+        return key_of(day, group)
+    return getattr(names, COLUMNS[group]) or UNNAMED[group]
+
+
+def _from_rollups(scope: Scope, groups: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Hours]]:
+    columns = ["start" if group in PERIODS else f"stamp__{COLUMNS[group]}" for group in groups]
+    sums: dict[str, Any] = {f"_{name}": Sum(name) for name in MEASURES}
+    for name, (field, value) in PARTS.items():
+        sums[f"_{name}"] = Sum("held", filter=Q((f"stamp__{field}", value)))
+    if prices := scope.view.prices:
+        sums["_priced"] = Sum(prices.times(F("held"), "stamp__model", flat=True))
+        sums["_cost"] = Sum(prices.times(F("held"), "stamp__model"))
+    for stamps, day_tier, month_tier in _tiers(scope, groups):
+        rollups = Rollup.objects.filter(_days(scope, groups, day_tier, month_tier))
+        if stamps:
+            rollups = rollups.filter(stamp__in=Stamp.objects.filter(stamps))
+        for row in rollups.values_list(*columns).annotate(**sums):
+            key = tuple(
+                key_of(value, group) if group in PERIODS else value or UNNAMED[group]
+                for group, value in zip(groups, row, strict=False)
+            )
+            yield key, Hours(*((seconds or 0) / 3600 for seconds in row[len(groups) :]))
+
+
+def _tiers(scope: Scope, groups: Sequence[str]) -> Iterator[tuple[Q, int, int]]:
+    """The stamps to read, and from which tiers."""
+    view, tier = scope.view, Rollup.Tier
+    if PERSONAL & {*groups, *scope.only}:
+        yield scope.chosen & view.visible, tier.DAY, tier.MONTH
+        return
+    yield scope.chosen & view.shared, tier.TEAM_DAY, tier.TEAM_MONTH
+    if view.shared:  # What the viewer ran with no team, or in one that they have left.
+        yield scope.chosen & view.visible & ~view.shared, tier.DAY, tier.MONTH
+
+
+def _days(scope: Scope, groups: Sequence[str], day_tier: int, month_tier: int) -> Q:
+    """Whole months where they will do, and days at the edges."""
+    first, last = scope.first, scope.last
+    months_from, months_until = next_month(first - DAY), (last + DAY).replace(day=1)
+    if months_from >= months_until or {"day", "week"} & set(groups):
+        return Q(tier=day_tier, start__range=(first, last))
+    return (
+        Q(tier=day_tier, start__range=(first, months_from - DAY))
+        | Q(tier=month_tier, start__range=(months_from, months_until - DAY))
+        | Q(tier=day_tier, start__range=(months_until, last))
+    )

@@ -12,6 +12,8 @@ from jobs.lifecycle import states
 from jobs.models import Allocation, Job
 from jobs.usage.outside import record_applications
 from jobs.usage.report import usage_report
+from jobs.usage.rollups import differences, roll_up
+from jobs.usage.scope import Scope, Viewpoint
 
 START = datetime(2026, 5, 4, 8, tzinfo=UTC)
 
@@ -36,11 +38,11 @@ def application(gpu_seconds, *, user="carol", ended=None, tags=""):
 
 
 def hours(viewer, group_by="user"):
-    report = usage_report(
-        Allocation.objects.visible_to(viewer), START.date(), START.date(), group_by
-    )
-    assert report.total.estimated_gpu_hours == report.total.gpu_hours
-    return {row.key: round(row.gpu_hours, 6) for row in report.rows}
+    roll_up()
+    report = usage_report(Scope(START.date(), START.date(), Viewpoint(viewer)), group_by)
+    assert list(differences()) == []
+    assert report.total.estimated == report.total.held
+    return {row.key: round(row.hours.held, 6) for row in report.rows}
 
 
 def test_growth_is_charged_once_in_few_lines(cluster, admin):

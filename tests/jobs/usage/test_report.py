@@ -9,6 +9,7 @@ import pytest
 import time_machine
 
 from jobs.models import Allocation, Team
+from jobs.usage.rollups import roll_up
 
 USAGE = "/api/v1/usage/"
 
@@ -17,14 +18,16 @@ def berlin(text):
     return datetime.fromisoformat(text).replace(tzinfo=ZoneInfo("Europe/Berlin"))
 
 
-@pytest.fixture
-def hold(owner):
+@pytest.fixture(params=["live", "rolled up"])
+def hold(request, owner):
     def record(start="2026-05-04 10:00", end="2026-05-04 11:00", user=owner, **fields):
         team = Team.objects.of(user).first()
         stamps = {"user_name": user.username, "team": team, "team_name": team.name if team else ""}
-        stamps |= {"cluster_name": "local", "resource": "gpu"}
+        stamps |= {"cluster_name": "local", "resource": "gpu", "outcome": "succeeded"}
         span = {"started_at": berlin(start), "ended_at": end and berlin(end)}
         Allocation.objects.create(user=user, **span, **stamps | fields)
+        if request.param == "rolled up":
+            roll_up()
 
     return record
 
@@ -99,7 +102,7 @@ def test_estimated_and_simulated_hours_are_told_apart(hold, ask):
     hold(count=2, estimated=True)
     hold(count=4, simulated=True)
     total = {"gpu_hours": 7, "estimated_gpu_hours": 2, "simulated_gpu_hours": 4}
-    assert ask().json()["total"] == total
+    assert ask().json()["total"].items() >= total.items()
 
 
 def test_people_see_their_own_and_their_teams_usage(hold, ask, teammate, lead, outsider, admin):
@@ -149,17 +152,19 @@ def test_an_impossible_report_is_refused_by_field(ask, query, field, words):
 
 
 def table(response, delimiter=","):
-    return list(csv.reader(io.StringIO(response.text, newline=""), delimiter=delimiter))
+    return list(
+        csv.reader(io.StringIO(response.getvalue().decode(), newline=""), delimiter=delimiter)
+    )
 
 
 def test_csv_holds_the_same_rows(hold, ask):
     hold(team_name='Vision, "Zürich"', count=1.5)
     response = ask(group_by="team", format="csv")
-    assert table(response) == [
+    assert [row[:4] for row in table(response)] == [
         ["team", "gpu_hours", "estimated_gpu_hours", "simulated_gpu_hours"],
         ['Vision, "Zürich"', "1.500000", "0.000000", "0.000000"],
     ]
-    assert response["Content-Disposition"].endswith("by-team-2026-05-01-to-2026-05-31.csv")
+    assert response["Content-Disposition"].endswith('by-team-2026-05-01-to-2026-05-31.csv"')
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])

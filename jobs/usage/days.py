@@ -1,0 +1,54 @@
+"""Days, weeks and months in a time zone. Lengths are real time, so a day may have 23 hours."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
+
+from django.utils import timezone
+
+DAY = timedelta(days=1)
+PERIODS = ("day", "week", "month")
+
+
+@lru_cache(maxsize=8192)
+def midnight(day: date, zone: tzinfo) -> float:
+    return datetime.combine(day, time.min, zone).timestamp()
+
+
+def start_of(day: date) -> datetime:
+    return datetime.fromtimestamp(midnight(day, timezone.get_default_timezone()), UTC)
+
+
+def days_from(first: date, last: date) -> list[date]:
+    return [first + DAY * n for n in range((last - first).days + 1)]
+
+
+def split(start: float, end: float, zone: tzinfo) -> Iterator[tuple[date, float]]:
+    """The seconds of a span that fall on each day."""
+    day = datetime.fromtimestamp(start, zone).date()
+    while start < end:
+        following = day + DAY
+        until = min(end, midnight(following, zone))
+        if until > start:
+            yield day, until - start
+        start, day = max(start, until), following
+
+
+def next_month(day: date) -> date:
+    return (day.replace(day=28) + DAY * 4).replace(day=1)
+
+
+@lru_cache(maxsize=8192)
+def key_of(day: date, period: str) -> str:
+    """A week is known by its Monday."""
+    if period == "month":
+        return day.isoformat()[:7]
+    return (day - DAY * day.weekday() if period == "week" else day).isoformat()
+
+
+def days_of(key: str, period: str) -> tuple[date, date]:
+    if period == "month":
+        first = date.fromisoformat(f"{key}-01")
+        return first, next_month(first) - DAY
+    first = date.fromisoformat(key)
+    return first, first + DAY * 6 if period == "week" else first

@@ -1,0 +1,68 @@
+"""A line of the ledger as plain values, and the seconds that it counts for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from jobs.models import Reason, State
+
+LOST_OUTCOMES = (State.FAILED, Reason.PREEMPTED)
+
+
+class Names(NamedTuple):
+    """The fields of `Stamped`."""
+
+    user_id: int | None
+    team_id: int | None
+    user_name: str
+    team_name: str
+    cluster_name: str
+    model: str
+    queue: str
+    outcome: str
+    source: str
+    estimated: bool
+    simulated: bool
+
+
+class Line(NamedTuple):
+    names: Names
+    gpus: float
+    started_at: datetime
+    ended_at: datetime | None
+    activity: Sequence[Sequence[float]]
+
+    @classmethod
+    def of(cls, row: tuple) -> "Line":  # type: ignore[type-arg]
+        """From values that begin with `FIELDS`."""
+        return cls(Names(*row[:_NAMES]), *row[_NAMES : len(FIELDS)])
+
+    def stretches(
+        self, start: float, end: float, observed_until: datetime | None
+    ) -> Iterator[tuple[float, float, float, float]]:
+        """From, to, part busy and part idle, between two Unix times.
+
+        The latest word on its activity holds only for as long as something was watching.
+        """
+        at = max(start, self.started_at.timestamp())
+        end = min(end, self.ended_at.timestamp()) if self.ended_at else end
+        watched = observed_until.timestamp() if observed_until else -math.inf
+        busy = idle = 0.0
+        for changed_at, next_busy, next_idle in (*self.activity, (watched, 0, 0)):
+            if (until := min(changed_at, watched, end)) > at:
+                yield at, until, busy, idle
+                at = until
+            busy, idle = next_busy, next_idle
+        if end > at:
+            yield at, end, 0, 0
+
+    def weigh(self, seconds: float, busy: float, idle: float) -> tuple[float, float, float, float]:
+        """GPU-seconds held, busy, idle and lost. What was idle is not counted as lost too."""
+        held = seconds * self.gpus
+        lost = held * (1 - idle) if self.names.outcome in LOST_OUTCOMES else 0
+        return held, held * busy, held * idle, lost
+
+
+_NAMES = len(Names._fields)
+FIELDS = (*Names._fields, "count", "started_at", "ended_at", "activity")

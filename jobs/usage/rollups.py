@@ -1,0 +1,190 @@
+"""Moves lines that have stopped changing into the rollups.
+
+A report adds the lines that are not rolled up to the rollups, so it is right however far this has
+got. That is also why they can be rebuilt while the portal serves.
+"""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from django.db import connection, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs.models import Allocation, Books, Rollup, Source, Stamp, State
+from jobs.models.ledger import AllocationQuerySet
+from jobs.spec import GPU
+from jobs.usage.database import insert, snapshot
+from jobs.usage.days import split
+from jobs.usage.lines import FIELDS, Line, Names
+
+BATCH = 500
+# An application that runs for months has a line for each hour, and only its last one grows.
+GROWN_AFTER = timedelta(hours=2)
+# What subtracting a line from a sum of floats may leave behind.
+NOTHING_SECONDS = 1e-4
+MEASURES = ("held", "busy", "idle", "lost")
+
+_TABLE = Rollup._meta.db_table
+_ADD = "ON CONFLICT (tier, start, stamp_id) DO UPDATE SET " + ", ".join(
+    f"{column} = {_TABLE}.{column} + excluded.{column}" for column in MEASURES
+)
+_MARK = (
+    f"UPDATE {Allocation._meta.db_table} "
+    "SET edition = %s, held_seconds = %s, busy_seconds = %s, idle_seconds = %s WHERE id = %s"
+)
+
+
+@lru_cache(maxsize=16384)
+def _stamps_of(names: Names) -> tuple[tuple[int, Names], tuple[int, Names]]:
+    """Its own stamp and its team's, each with its id."""
+
+    def with_id(names: Names) -> tuple[int, Names]:
+        digest = hashlib.blake2b(repr(list(map(str, names))).encode(), digest_size=8).digest()
+        return int.from_bytes(digest, signed=True), names
+
+    return with_id(names), with_id(names._replace(user_id=None, user_name="", queue="", outcome=""))
+
+
+class Sums:
+    """What some closed lines add to the rollups."""
+
+    def __init__(self, books: Books) -> None:
+        self.books, self.zone = books, ZoneInfo(books.time_zone)
+        self.days: dict[tuple[Names, date], list[float]] = defaultdict(lambda: [0.0] * 4)
+
+    def add(self, line: Line) -> tuple[float, float, float]:
+        """Return the line's GPU-seconds held, busy and idle."""
+        own = [0.0] * 4
+        stretches = line.stretches(-math.inf, math.inf, self.books.observed_until)
+        for start, end, busy, idle in stretches if line.gpus else ():
+            for day, seconds in split(start, end, self.zone):
+                amounts = line.weigh(seconds, busy, idle)
+                _accumulate(self.days[line.names, day], amounts)
+                _accumulate(own, amounts)
+        return own[0], own[1], own[2]
+
+    def rows(self) -> dict[tuple[int, date, int], list[float]]:
+        rows: dict[tuple[int, date, int], list[float]] = defaultdict(lambda: [0.0] * 4)
+        tiers = Rollup.Tier.values
+        for (names, day), amounts in self.days.items():
+            (own, _), (team, _) = _stamps_of(names)
+            month = day.replace(day=1)
+            for key in zip(tiers, (day, month, day, month), (own, own, team, team), strict=True):
+                _accumulate(rows[key], amounts)
+        return rows
+
+    def stamps(self) -> dict[int, Names]:
+        return dict(stamp for names, _ in self.days for stamp in _stamps_of(names))
+
+    def write(self, sign: int = 1) -> None:
+        stamps = self.stamps()
+        known = set(Stamp.objects.filter(pk__in=stamps).values_list("pk", flat=True))
+        new = [(pk, *names) for pk, names in stamps.items() if pk not in known]
+        insert(Stamp, ("id", *Names._fields), new)
+        rows = [
+            (tier, start.isoformat(), stamp, *(sign * amount for amount in amounts))
+            for (tier, start, stamp), amounts in self.rows().items()
+        ]
+        insert(Rollup, ("tier", "start", "stamp_id", *MEASURES), rows, _ADD)
+
+
+def _accumulate(sums: list[float], amounts: Iterable[float]) -> None:
+    held, busy, idle, lost = amounts
+    sums[0] += held
+    sums[1] += busy
+    sums[2] += idle
+    sums[3] += lost
+
+
+def not_rolled_up(books: Books) -> AllocationQuerySet:
+    return Allocation.objects.filter(edition__in=range(books.edition))
+
+
+@transaction.atomic
+def roll_up() -> bool:
+    """Take one batch. Return whether there may be more."""
+    books = Books.lock()
+    over = ~Q(outcome=State.RUNNING) | Q(
+        source=Source.APPLICATION, ended_at__lt=timezone.now() - GROWN_AFTER
+    )
+    # Until then, how much of it was measured may still change.
+    observed = Q(activity=[]) | Q(ended_at__lte=books.observed_until or timezone.now())
+    due = not_rolled_up(books).filter(over, observed).exclude(ended_at=None)
+    rows = list(due.values_list(*FIELDS, "resource", "pk")[:BATCH])
+    sums = Sums(books)
+    marks = [
+        (books.edition, *(sums.add(Line.of(row)) if row[-2] == GPU else (0, 0, 0)), row[-1])
+        for row in rows
+    ]
+    sums.write()
+    with connection.cursor() as cursor:
+        cursor.executemany(_MARK, marks)
+    return len(rows) == BATCH
+
+
+@transaction.atomic
+def take_back(lines: AllocationQuerySet) -> None:
+    """Out of the rollups, where they stay until this transaction ends."""
+    books = Books.lock()
+    rolled_up, sums = lines.filter(edition=books.edition), Sums(books)
+    for row in rolled_up.filter(resource=GPU).values_list(*FIELDS).iterator():
+        sums.add(Line.of(row))
+    sums.write(-1)
+    rolled_up.update(edition=0)
+    if sums.days:
+        Rollup.objects.filter(stamp__in=sums.stamps(), held__lt=NOTHING_SECONDS).delete()
+
+
+@transaction.atomic
+def discard(time_zone: str | None = None) -> None:
+    """Begin a new edition, which `roll_up` then fills."""
+    books = Books.lock()
+    books.edition += 1
+    books.time_zone = time_zone or books.time_zone
+    books.save()
+    Rollup.objects.all().delete()
+    Stamp.objects.all().delete()
+
+
+def differences() -> Iterator[str]:
+    """Where the rollups and the ledger disagree."""
+    with snapshot():
+        books = Books.read()
+        sums = Sums(books)
+        lines = Allocation.objects.filter(edition=books.edition, resource=GPU)
+        totals = ("held_seconds", "busy_seconds", "idle_seconds")
+        for row in lines.values_list(*FIELDS, "pk", *totals).iterator():
+            if not _agree(sums.add(Line.of(row)), row[-3:]):
+                yield f"Line {row[-4]} of the ledger was changed after it was rolled up."
+        expected, stamps = sums.rows(), sums.stamps()
+        stored = {pk: tuple(rest) for pk, *rest in Stamp.objects.values_list("pk", *Names._fields)}
+        for pk, names in stamps.items():
+            if stored.get(pk) != names:
+                yield f"The names of {names.user_name or names.team_name} are wrong or missing."
+
+        def describe(key: tuple[int, date, int], held: float, due: float) -> str:
+            tier, names = Rollup.Tier(key[0]).label.lower(), stamps.get(key[2])
+            whose = f" for {names.user_name or names.team_name or 'no team'}" if names else ""
+            return (
+                f"The {tier} {key[1]}{whose} differs: the rollups hold {held / 3600:,.4f} "
+                f"GPU-hours, and the ledger {due / 3600:,.4f}."
+            )
+
+        for row in Rollup.objects.values_list("tier", "start", "stamp", *MEASURES).iterator():
+            due = expected.pop(row[:3], [0.0] * 4)
+            if not _agree(row[3:], due):
+                yield describe(row[:3], row[3], due[0])
+        for key, due in expected.items():
+            if due[0] > NOTHING_SECONDS:
+                yield describe(key, 0, due[0])
+
+
+def _agree(ones: Iterable[float], others: Iterable[float]) -> bool:
+    pairs = zip(ones, others, strict=True)
+    return all(math.isclose(one, other, abs_tol=10 * NOTHING_SECONDS) for one, other in pairs)

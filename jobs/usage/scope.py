@@ -1,0 +1,107 @@
+"""Which part of the ledger a question is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from functools import cached_property
+
+from django.contrib.auth.models import User
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs.models import Books
+from jobs.models.ledger import of_user, shared_with
+from jobs.spec import GPU
+from jobs.usage.days import DAY, PERIODS, days_of, start_of
+from jobs.usage.hours import Prices
+
+COLUMNS = {
+    "user": "user_name",
+    "team": "team_name",
+    "model": "model",
+    "cluster": "cluster_name",
+    "queue": "queue",
+    "state": "outcome",
+    "source": "source",
+}
+GROUPS = [*COLUMNS, *PERIODS]
+UNNAMED = {
+    "user": "(unknown user)",
+    "team": "(no team)",
+    "model": "(unknown model)",
+    "cluster": "(no cluster)",
+    "queue": "(no queue)",
+}
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """Who asks, and when. The numbers on one page share one, and so agree with each other."""
+
+    viewer: User | None = None  # None sees everything, as an admin does.
+    now: datetime = field(default_factory=lambda: timezone.now())
+
+    @cached_property
+    def books(self) -> Books:
+        return Books.read()
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices()
+
+    @cached_property
+    def shared(self) -> Q:
+        """What is visible whoever its user is. Empty for everything."""
+        return shared_with(self.viewer) if self.viewer and not self.viewer.is_superuser else Q()
+
+    @property
+    def visible(self) -> Q:
+        return self.shared | of_user(self.viewer) if self.viewer and self.shared else Q()
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Both days are included. What is still held counts up to now."""
+
+    first: date
+    last: date
+    view: Viewpoint = field(default_factory=Viewpoint)
+    only: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Keys, by group.
+
+    @cached_property
+    def start(self) -> datetime:
+        return start_of(self.first)
+
+    @cached_property
+    def end(self) -> datetime:
+        return start_of(self.last + DAY)
+
+    @property
+    def chosen(self) -> Q:
+        """For lines and for stamps."""
+        chosen = Q()
+        for group, keys in self.only.items():
+            blank = [""] * (UNNAMED.get(group) in keys)
+            chosen &= Q((f"{COLUMNS[group]}__in", [*keys, *blank]))
+        return chosen
+
+    @property
+    def lines(self) -> Q:
+        """On any day."""
+        return self.view.visible & self.chosen & Q(resource=GPU)
+
+    @property
+    def overlap(self) -> Q:
+        return Q(Q(ended_at=None) | Q(ended_at__gt=self.start), started_at__lt=self.end)
+
+    def within(self, group: str, *keys: str) -> "Scope":
+        if group not in PERIODS:
+            return replace(self, only={**self.only, group: keys})
+        first, last = days_of(keys[0], group)
+        return replace(self, first=max(first, self.first), last=min(last, self.last))
+
+    def before(self) -> "Scope":
+        """As many days, ending on the day before."""
+        return replace(
+            self, first=self.first - (self.last + DAY - self.first), last=self.first - DAY
+        )

@@ -1,0 +1,132 @@
+import csv
+import random
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+
+import pytest
+import time_machine
+from django.contrib.auth.models import User
+
+from jobs.models import Allocation, Books, Rollup, Team
+from jobs.usage import ledger, rollups
+from jobs.usage.bookkeeping import keep_books
+from jobs.usage.ledger import HistoryRow, add_history
+from jobs.usage.report import gpu_hours_by_day, total_of, usage_report
+from jobs.usage.scope import GROUPS, Scope, Viewpoint
+from tests.conftest import person
+from tests.jobs.usage.random_ledger import BEGIN, NOW, fill, naive_sum, quarters
+from tests.support import shared_data
+
+NOON = datetime(2026, 5, 4, 10, tzinfo=UTC)
+HOUR = timedelta(hours=1)
+MAY = (date(2026, 5, 1), date(2026, 5, 31))
+ALWAYS = (date(2026, 1, 1), date(2026, 12, 31))
+
+
+@pytest.fixture
+def people(owner, lead, outsider, admin):
+    with time_machine.travel(NOW, tick=False):
+        yield [owner, lead, outsider, admin]
+
+
+def held(group, viewer=None, days=ALWAYS):
+    report = usage_report(Scope(*days, Viewpoint(viewer)), group)
+    return {row.key: round(row.hours.held, 6) for row in report.rows}
+
+
+def assert_reports_are_naive_sums(chance, people):
+    pieces = list(quarters())
+    filters = [{}, {}, {"team": ["vision", "(no team)"]}, {"user": ["owner"]}, {"model": ["T4"]}]
+    for group in GROUPS:
+        for viewer in chance.sample(people, 2):
+            first = BEGIN.date() + timedelta(days=chance.randrange(-2, 20))
+            last = first + timedelta(days=chance.choice([0, 9, 45, 80]))
+            scope = Scope(first, last, Viewpoint(viewer), chance.choice(filters))
+            expected = naive_sum(pieces, scope, group)
+            rows = {row.key: row.hours for row in usage_report(scope, group).rows}
+            assert rows.keys() == expected.keys()
+            for key, sums in expected.items():
+                found = {measure: getattr(rows[key], measure) for measure in sums}
+                assert found == pytest.approx(dict(sums), abs=1e-6), (scope, group, key)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reports_are_naive_sums_however_much_is_rolled_up(people, seed, monkeypatch):
+    chance = random.Random(seed)
+    fill(chance, people)
+    monkeypatch.setattr(rollups, "BATCH", 15)
+    assert rollups.roll_up()
+    assert_reports_are_naive_sums(chance, people)
+
+    while rollups.roll_up():
+        pass
+    some = chance.sample(list(Allocation.objects.exclude(ended_at=None).values_list("pk")), 9)
+    ledger.amend(Allocation.objects.filter(pk__in=[pk for (pk,) in some]), model="T4", count=2)
+    assert_reports_are_naive_sums(chance, people)
+    assert list(rollups.differences()) == []
+
+
+def test_a_changed_time_zone_is_right_at_once_and_then_rebuilt(people, settings):
+    chance = random.Random(3)
+    fill(chance, people)
+    keep_books()
+
+    settings.TIME_ZONE = "Asia/Kathmandu"
+    add_history([HistoryRow("late", "owner", 2, BEGIN, BEGIN + 30 * HOUR)])
+    assert_reports_are_naive_sums(chance, people)
+
+    keep_books()
+    assert Books.read().time_zone == "Asia/Kathmandu"
+    assert Rollup.objects.exists()
+    assert_reports_are_naive_sums(chance, people)
+
+
+def test_deleting_people_and_teams_changes_no_total(people, admin):
+    fill(random.Random(4), people)
+    keep_books()
+    before = [held(group, admin) for group in GROUPS]
+
+    User.objects.exclude(pk=admin.pk).delete()
+    Team.objects.all().delete()
+
+    assert [held(group, admin) for group in GROUPS] == before
+    assert list(rollups.differences()) == []
+    assert held("user", person("owner")) == {}
+
+
+def test_history_is_added_once_even_if_the_file_gains_columns(owner):
+    rows = [HistoryRow("a", "OWNER", 2, NOON, NOON + HOUR), HistoryRow("b", "x", 0, NOON, NOON)]
+    assert add_history(rows) == 2
+    assert add_history([row._replace(state="failed", cluster="old") for row in rows]) == 0
+    assert add_history([rows[0]._replace(repeat=1)]) == 1
+    assert (held("user"), held("team")) == ({"owner": 4}, {"vision": 4})
+
+
+def test_history_finds_people_and_teams_that_are_added_later(db):
+    add_history([HistoryRow("a", "ada", 1, NOON, NOON + HOUR, team="maths")])
+    viewers = [person("ada"), person("bob", "maths"), person("eve", "art", lead=True)]
+    assert [held("team", viewer) for viewer in viewers] == [{"maths": 1}, {"maths": 1}, {}]
+
+
+def test_hours_by_day_cover_every_day_and_can_leave_out_a_source(owner):
+    add_history([HistoryRow("a", "owner", 1, NOON, NOON + 24 * HOUR)])
+    days = gpu_hours_by_day(date(2026, 5, 3), date(2026, 5, 5), team=Team.objects.get())
+    assert list(days.values()) == [0, 12, 12]
+    assert sum(gpu_hours_by_day(*MAY, user=owner).values()) == 24
+    assert sum(gpu_hours_by_day(*MAY, user=owner, sources=["job"]).values()) == 0
+
+
+def test_the_helios_trace_adds_up_to_its_published_totals(db):
+    with shared_data("history/helios_15k.csv").open() as file:
+        rows = (
+            HistoryRow(
+                *(row["job"], row["user"], int(row["gpus"])),
+                *(datetime.fromisoformat(row[name]) for name in ("start", "end")),
+                state=row["state"],
+            )
+            for row in csv.DictReader(file)
+        )
+        assert sum(map(add_history, iter(lambda: list(islice(rows, 500)), []))) == 15000
+    assert total_of(Scope(*ALWAYS)).held == pytest.approx(358607.77, abs=0.005)
+    states = {"succeeded": 200367.76, "failed": 42755.27, "cancelled": 115484.74}
+    assert held("state") == pytest.approx(states, abs=0.005)
