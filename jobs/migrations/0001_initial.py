@@ -627,7 +627,7 @@ class Migration(migrations.Migration):
                 ("application", models.CharField(blank=True, max_length=100)),
                 ("started_at", models.DateTimeField()),
                 ("ended_at", models.DateTimeField(db_index=True, null=True)),
-                ("activity", models.JSONField(default=list)),
+                ("activity", models.JSONField(db_default=[], default=list)),
                 ("edition", models.PositiveIntegerField(db_index=True, default=0)),
                 ("held_seconds", models.FloatField(default=0)),
                 ("busy_seconds", models.FloatField(default=0)),

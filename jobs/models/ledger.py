@@ -91,7 +91,7 @@ class Allocation(Stamped):
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, db_index=True)
     # [Unix time, part busy, part idle] for each change. The rest of the line is not measured.
-    activity = models.JSONField(default=list)
+    activity = models.JSONField(default=list, db_default=[])
 
     # The edition of the rollups that holds this line, and what it added to them.
     edition = models.PositiveIntegerField(default=0, db_index=True)

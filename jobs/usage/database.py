@@ -1,9 +1,10 @@
 """What the ledger needs of SQLite and PostgreSQL that the ORM does not offer."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import connection, models
@@ -15,18 +16,20 @@ def insert(
     model: type[models.Model], columns: Sequence[str], rows: Sequence[Sequence[Any]], then: str = ""
 ) -> None:
     """Several times as fast as `bulk_create`, and `then` can add to a row that is there."""
-    names = ", ".join(map(connection.ops.quote_name, columns))
-    one = f"({', '.join(['%s'] * len(columns))})"
-    # Few enough for any SQLite, and for psycopg to keep what it made of the statement.
-    size = 900 // len(columns)
+    table, names = model._meta.db_table, ", ".join(map(connection.ops.quote_name, columns))
     with connection.cursor() as cursor:
-        for offset in range(0, len(rows), size):
-            some = rows[offset : offset + size]
-            values = ", ".join([one] * len(some))
-            cursor.execute(
-                f"INSERT INTO {model._meta.db_table} ({names}) VALUES {values} {then}",
-                list(chain.from_iterable(some)),
-            )
+        if connection.vendor == "postgresql":  # psycopg is slow with many parameters.
+            records = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s)"
+            document = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
+            cursor.execute(f"INSERT INTO {table} ({names}) {records} {then}", [document])
+        else:
+            values = ", ".join(["%s"] * len(columns))
+            cursor.executemany(f"INSERT INTO {table} ({names}) VALUES ({values}) {then}", rows)
+
+
+def as_stored(moment: datetime) -> str:
+    """For `insert`. Django keeps both databases in UTC."""
+    return str(moment.astimezone(UTC)).removesuffix("+00:00")
 
 
 @contextmanager

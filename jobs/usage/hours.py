@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 from django.db.models import Case, Expression, F, FloatField, Q, Value, When
 
@@ -10,6 +11,15 @@ from jobs.usage.lines import Names
 
 # A slice's model is its card's, then this, then its profile.
 SLICE = " MIG "
+
+
+class Kind(NamedTuple):
+    """As much of a line's names as decides which parts of `Hours` it counts in."""
+
+    model: str
+    source: str
+    estimated: bool
+    simulated: bool
 
 
 @dataclass(slots=True)
@@ -41,7 +51,7 @@ class Hours:
     def wasted(self) -> float:
         return self.idle + self.lost
 
-    def add(self, names: Names, seconds: Iterable[float], price: float | None) -> None:
+    def add(self, names: Kind | Names, seconds: Iterable[float], prices: "Prices") -> None:
         held, busy, idle, lost = seconds
         held /= 3600
         self.held += held
@@ -52,7 +62,7 @@ class Hours:
         self.simulated += held * names.simulated
         self.outside += held * (names.source == "outside")
         self.imported += held * (names.source == "imported")
-        if price is not None:
+        if (price := prices.of(names.model)) is not None:
             self.priced += held
             self.cost += held * price
 

@@ -1,12 +1,12 @@
 """Writing the ledger."""
 
 import hashlib
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import F, Value
 from django.db.models.functions import Greatest
 
@@ -15,7 +15,7 @@ from jobs.models import Allocation, Books, Job, Membership, Source, Task, Team
 from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage import rollups
-from jobs.usage.database import insert
+from jobs.usage.database import as_stored, insert
 from jobs.usage.lines import Line, Names
 
 UNKNOWN_OUTCOME = "unknown"
@@ -90,40 +90,32 @@ def already_imported(keys: Iterable[str]) -> set[str]:
 _HISTORY_COLUMNS = (
     *Names._fields,
     *("key", "job_name", "count", "started_at", "ended_at", "edition", "held_seconds"),
+    *("busy_seconds", "idle_seconds", "resource", "grant", "application"),
 )
-_HISTORY_CONSTANTS = {
-    "resource": GPU,
-    "grant": "",
-    "application": "",
-    "activity": "[]",
-    "busy_seconds": 0,
-    "idle_seconds": 0,
-}
 
 
 def add_history(rows: Iterable[HistoryRow]) -> int:
     """Add a batch of about 500 in one short transaction. Return how many were new."""
     by_key = {row.key: row for row in rows}
-    lines = dict(zip(by_key, _as_lines(list(by_key.values())), strict=True))
-    adapt = connection.ops.adapt_datetimefield_value
+    lines = list(_as_lines(by_key.values()))
     with transaction.atomic():
         books = Books.lock()
         sums, known = rollups.Sums(books), already_imported(by_key)
         new = [
             (
                 *line.names,
-                *(key, by_key[key].job, line.gpus, adapt(line.started_at), adapt(line.ended_at)),
-                *(books.edition, sums.add(line)[0], *_HISTORY_CONSTANTS.values()),
+                *(key, row.job, row.gpus, as_stored(row.start), as_stored(row.end)),
+                *(books.edition, *sums.add(line), GPU, "", ""),
             )
-            for key, line in lines.items()
+            for (key, row), line in zip(by_key.items(), lines, strict=True)
             if key not in known
         ]
-        insert(Allocation, (*_HISTORY_COLUMNS, *_HISTORY_CONSTANTS), new)
+        insert(Allocation, _HISTORY_COLUMNS, new)
         sums.write()
     return len(new)
 
 
-def _as_lines(rows: list[HistoryRow]) -> Iterable[Line]:
+def _as_lines(rows: Iterable[HistoryRow]) -> Iterator[Line]:
     """Names are matched with accounts and teams whatever their case."""
     users = {name.lower(): (pk, name) for pk, name in User.objects.values_list("pk", "username")}
     teams = {name.lower(): (pk, name) for pk, name in Team.objects.values_list("pk", "name")}
@@ -142,4 +134,4 @@ def _as_lines(rows: list[HistoryRow]) -> Iterable[Line]:
             estimated=False,
             simulated=False,
         )
-        yield Line(names, row.gpus, row.start.astimezone(UTC), row.end.astimezone(UTC), ())
+        yield Line(names, row.gpus, row.start, row.end, ())

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import F, Q, Sum, Value
+from django.db.models import Q, Sum, Value
 from django.db.models.functions import Coalesce
 from django.db.models.lookups import GreaterThan
 from django.utils import timezone
@@ -16,8 +16,8 @@ from jobs.models import Allocation, Job, Rollup, Source, Stamp, Team
 from jobs.spec import GPU
 from jobs.usage.database import snapshot
 from jobs.usage.days import DAY, PERIODS, days_from, key_of, next_month, split
-from jobs.usage.hours import PARTS, Hours, total
-from jobs.usage.lines import FIELDS, Line, Names
+from jobs.usage.hours import Hours, Kind, total
+from jobs.usage.lines import FIELDS, Line
 from jobs.usage.rollups import MEASURES, not_rolled_up
 from jobs.usage.scope import COLUMNS, UNNAMED, Scope
 
@@ -85,8 +85,7 @@ def tally(scope: Scope, *groups: str) -> Tally:
         books = scope.view.books
         if books.time_zone == timezone.get_default_timezone_name():
             lines = not_rolled_up(books)
-            for key, hours in _from_rollups(scope, groups):
-                found[key] += hours
+            _add_rollups(found, scope, groups)
         else:  # Slow, but the rollups' days are not the site's until they have been rebuilt.
             lines = Allocation.objects.all()
         # Written so that no index can answer it, since the one on `edition` has far fewer rows.
@@ -108,38 +107,33 @@ def window(line: Line, scope: Scope) -> Iterator[tuple[float, float, float, floa
 
 
 def _add_line(found: Tally, line: Line, scope: Scope, groups: Sequence[str]) -> None:
-    zone, price = timezone.get_default_timezone(), scope.view.prices.of(line.names.model)
-    is_by_time = any(group in PERIODS for group in groups)
+    names = [None if group in PERIODS else getattr(line.names, COLUMNS[group]) for group in groups]
+    zone, prices = timezone.get_default_timezone(), scope.view.prices
     for start, end, busy, idle in window(line, scope):
-        for day, seconds in split(start, end, zone) if is_by_time else [(date.min, end - start)]:
-            key = tuple([_key(group, line.names, day) for group in groups])
-            found[key].add(line.names, line.weigh(seconds, busy, idle), price)
+        for day, seconds in split(start, end, zone) if None in names else [(None, end - start)]:
+            key = tuple(
+                [_key(g, day if n is None else n) for g, n in zip(groups, names, strict=True)]
+            )
+            found[key].add(line.names, line.weigh(seconds, busy, idle), prices)
 
 
-def _key(group: str, names: Names, day: date) -> str:
-    if group in PERIODS:
-        return key_of(day, group)
-    return getattr(names, COLUMNS[group]) or UNNAMED[group]
+def _key(group: str, value: Any) -> str:
+    return key_of(value, group) if group in PERIODS else value or UNNAMED[group]
 
 
-def _from_rollups(scope: Scope, groups: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Hours]]:
+def _add_rollups(found: Tally, scope: Scope, groups: Sequence[str]) -> None:
     columns = ["start" if group in PERIODS else f"stamp__{COLUMNS[group]}" for group in groups]
-    sums: dict[str, Any] = {f"_{name}": Sum(name) for name in MEASURES}
-    for name, (field, value) in PARTS.items():
-        sums[f"_{name}"] = Sum("held", filter=Q((f"stamp__{field}", value)))
-    if prices := scope.view.prices:
-        sums["_priced"] = Sum(prices.times(F("held"), "stamp__model", flat=True))
-        sums["_cost"] = Sum(prices.times(F("held"), "stamp__model"))
+    kinds = [f"stamp__{name}" for name in Kind._fields]
+    # A column that is asked for twice comes back once.
+    names = list(dict.fromkeys([*kinds, *columns]))
+    places, prices = [names.index(column) for column in columns], scope.view.prices
     for stamps, day_tier, month_tier in _tiers(scope, groups):
         rollups = Rollup.objects.filter(_days(scope, groups, day_tier, month_tier))
         if stamps:
             rollups = rollups.filter(stamp__in=Stamp.objects.filter(stamps))
-        for row in rollups.values_list(*columns).annotate(**sums):
-            key = tuple(
-                key_of(value, group) if group in PERIODS else value or UNNAMED[group]
-                for group, value in zip(groups, row, strict=False)
-            )
-            yield key, Hours(*((seconds or 0) / 3600 for seconds in row[len(groups) :]))
+        for row in rollups.values_list(*names).annotate(*map(Sum, MEASURES)):
+            key = tuple([_key(group, row[n]) for group, n in zip(groups, places, strict=True)])
+            found[key].add(Kind(*row[: len(kinds)]), row[len(names) :], prices)
 
 
 def _tiers(scope: Scope, groups: Sequence[str]) -> Iterator[tuple[Q, int, int]]:
