@@ -13,7 +13,7 @@ from devices.inventory import poll_local
 from devices.models import Cluster
 from jobs.engines.local.bubblewrap import Unconfined
 from jobs.lifecycle.engines import local_confinement, local_engine, unmet_isolation
-from jobs.lifecycle.placement import local_node
+from jobs.lifecycle.machine import local_node
 from jobs.spec import GPU
 from portal.accounts.services import invite_first_admin, site_url
 from portal.demo.fleet import catch_up

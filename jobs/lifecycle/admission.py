@@ -9,7 +9,8 @@ from jobs.errors import Invalid
 from jobs.files.admission import admit_files
 from jobs.hadoop_users import hadoop_user_of
 from jobs.lifecycle.engines import local_engine, unmet_isolation
-from jobs.lifecycle.placement import local_refusals
+from jobs.lifecycle.limits import limit_refusals
+from jobs.lifecycle.machine import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.models import Environment, JobFile, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
@@ -45,6 +46,7 @@ def admit(owner: User, spec: JobSpec) -> Admission:
         uploads=uploads,
     )
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
+    refusals = dict(limit_refusals(spec, owner, team, cluster)) | refusals
     if spec.priority and not manages(owner, team):
         refusals["priority"] = "Only a lead of the job's team, or an admin, may raise `priority`."
     if spec.placement != "pack" and cluster.is_yarn:

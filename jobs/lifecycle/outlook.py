@@ -4,12 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
+from django.utils import timezone
 
 from devices import yarn
 from devices.models import Cluster
-from jobs.engines.local.scheduler import Shortage, place
-from jobs.lifecycle import placement, yarn_fit
+from jobs.engines.local.scheduler import Snapshot, schedule
+from jobs.lifecycle import yarn_fit
 from jobs.lifecycle.admission import admit, open_clusters
+from jobs.lifecycle.line import Line, holders_on
+from jobs.lifecycle.local_waits import Waits
+from jobs.lifecycle.machine import local_node, whole_machine, working_machine
 from jobs.spec import GPU, JobSpec
 
 
@@ -53,9 +57,9 @@ def _yarn_offer(cluster: Cluster) -> Offer:
 
 
 def _local_offer(name: str) -> Offer:
-    node = placement.local_node()
-    machine = placement.whole_machine(node)
-    free = placement.free_room(node)
+    node, now = local_node(), timezone.now()
+    machine, working = whole_machine(node), working_machine(node)
+    free = Snapshot(now.timestamp(), working, holders_on(node.cluster_id, working, now)).free
     free_cards = Counter(card.model for card in free.cards)
     amounts = [
         *(Amount(m, free_cards[m], n) for m, n in Counter(c.model for c in machine.cards).items()),
@@ -66,27 +70,21 @@ def _local_offer(name: str) -> Offer:
 
 
 def outlook_of(owner: User, spec: JobSpec) -> Outlook:
-    cluster = admit(owner, spec).cluster
-    if not cluster.is_yarn:
-        return _local_outlook(spec)
-    if lacking := yarn_fit.shortage(spec, cluster):
+    admission = admit(owner, spec)
+    line = Line()
+    request = line.join(spec, owner, admission.team, admission.cluster)
+    plan = schedule(line.snapshot)
+    if request in plan.waiting:
+        wait = next(wait for job, wait in Waits(line, plan).of_all() if job == request.job)
+        return Outlook(False, f"It would wait. {wait.text}")
+    if request.demand:
+        first = request.demand.needs[0]
+        return Outlook(True, f"It would start now. {_share(first.cpus, first.memory_mib)}")
+    if lacking := yarn_fit.shortage(spec, admission.cluster):
         return Outlook(False, f"It would wait. {lacking}")
-    gets = _share(*yarn_fit.size_of(spec.tasks()[0], cluster))
+    gets = _share(*yarn_fit.size_of(spec.tasks()[0], admission.cluster))
     return Outlook(True, f"There is room for it now, if its queue allows. {gets}")
 
 
 def _share(cpus: float, memory_mib: int) -> str:
     return f"Each worker gets {round(cpus, 2):g} CPU, {memory_mib / 1024:.3g} GiB."
-
-
-def _local_outlook(spec: JobSpec) -> Outlook:
-    node = placement.local_node()
-    machine = placement.whole_machine(node)
-    needs = placement.needs_of(spec, machine)
-    gets = _share(needs[0].cpus, needs[0].memory_mib)
-    if ahead := placement.unplaced_jobs(node).count():
-        return Outlook(False, f"It would wait behind {ahead} job{'s' * (ahead > 1)}. {gets}")
-    if isinstance(shortage := place(needs, placement.free_room(node)), Shortage):
-        needed, available = shortage.amounts()
-        return Outlook(False, f"It would wait. It needs {needed}; free now: {available}.")
-    return Outlook(True, f"It would start now. {gets}")

@@ -1,160 +1,94 @@
-"""Feeds the local scheduler from the database, and carries out what it decides."""
+"""Runs the local scheduler, and carries out what it decides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 
-from django.db import transaction
-from django.db.models import Sum
+from django.db import connection, transaction
 from django.utils import timezone
 
 from devices.locks import lock
-from devices.models import Cluster, Device, DeviceQuerySet, Node
-from devices.states import trouble
-from jobs.engines.local.scheduler import (
-    Card,
-    Chooser,
-    Need,
-    Room,
-    Shortage,
-    need_of,
-    place,
-    schedule,
-)
+from devices.models import Device
+from jobs.engines.local.scheduler import Card, Chooser, Demand, Plan, schedule
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import choice_of_plugin
-from jobs.lifecycle.nudges import nudge_advance
-from jobs.models import Allocation, Job, State, Task
-from jobs.models.job import JobQuerySet
-from jobs.spec import GPU, JobSpec
+from jobs.lifecycle.line import Line
+from jobs.lifecycle.local_waits import Waits
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement
+from jobs.lifecycle.waiting import Wait
+from jobs.models import Allocation, Job, Reason, State
 from jobs.usage import ledger
 
-BEHIND = "Behind an earlier job. Jobs on this machine start in the order they were submitted."
-
-
-def local_node() -> Node:
-    return Node.objects.get(cluster__engine=Cluster.Engine.LOCAL)
-
-
-def whole_machine(node: Node) -> Room:
-    """With the cards that are out of use for now, so that a job that needs them may wait."""
-    return _room(node, node.devices.installed())
-
-
-def working_machine(node: Node) -> Room:
-    return _room(node, node.devices.usable())
-
-
-def _room(node: Node, devices: DeviceQuerySet) -> Room:
-    rows = devices.values_list("uuid", "resource", "model", "plugin", "parent__uuid")
-    cards = (Card(*row[:4], parent=row[4] or "") for row in rows)
-    return Room(node.cpus, node.memory_mib, tuple(cards))
-
-
-def free_room(node: Node) -> Room:
-    machine = working_machine(node)
-    active = Job.objects.unfinished().filter(cluster=node.cluster_id)
-    # Tasks have no CPUs or memory until they are placed.
-    used = Task.objects.filter(attempt__job__in=active, ended_at=None).aggregate(
-        cpus=Sum("cpus", default=0), memory_mib=Sum("memory_mib", default=0)
-    )
-    held = set(Allocation.objects.open().values_list("device__uuid", flat=True))
-    return Room(
-        machine.cpus - used["cpus"],
-        machine.memory_mib - used["memory_mib"],
-        tuple(card for card in machine.cards if card.uuid not in held),
-    )
-
-
-def needs_of(spec: JobSpec, machine: Room) -> list[Need]:
-    return [need_of(task.resources, machine, spec.placement) for task in spec.tasks()]
-
-
-def unplaced_jobs(node: Node) -> JobQuerySet:
-    scheduled = Job.objects.unfinished().filter(cluster=node.cluster_id, state=State.SCHEDULED)
-    return scheduled.filter(attempts__launched_at=None, attempts__ended_at=None).order_by("id")
+# A start moves a hundred jobs up the line, and `bulk_update` would take longer than the pass.
+_TELL = (
+    f"UPDATE {Job._meta.db_table} "
+    "SET waiting = %s, estimated_start = %s, queue_position = %s, reservation = %s "
+    f"WHERE id = %s AND state = '{State.SCHEDULED}'"
+)
 
 
 def place_jobs() -> None:
-    with lock("placement", wait=True):
-        node = local_node()
-        machine = whole_machine(node)
-        queue = ((job.pk, needs_of(job.parsed_spec, machine)) for job in _in_batches(node))
-        chooser = Chooser(node.topology, choice_of_plugin)
-        working = working_machine(node)
-        decisions = schedule(queue, working, free_room(node), chooser)
-        for job_id, cards in decisions.starts.items():
-            _grant(job_id, node, machine, cards)
-        with transaction.atomic():
-            waiting = unplaced_jobs(node)
-            for job_id, shortage in decisions.waiting.items():
-                why = shortage + _out_of_use(job_id, machine, working)
-                waiting.filter(pk=job_id).exclude(waiting=why).update(waiting=why)
-            if decisions.waiting:
-                behind = waiting.filter(pk__gt=max(decisions.waiting))
-                behind.exclude(waiting=BEHIND).update(waiting=BEHIND)
+    with ExitStack() as placing:
+        # A pass that has not begun yet will see whatever this nudge was about.
+        with lock("placement-next", wait=False) as is_next:
+            if not is_next:
+                return
+            placing.enter_context(lock("placement", wait=True))
+        line = Line()
+        plan = schedule(line.snapshot, Chooser(line.node.topology, choice_of_plugin))
+        for victim, job_id in plan.preemptions.items():
+            _preempt(victim, job_id)
+        for request in line.snapshot.requests:
+            if request.demand and request.job in plan.starts:
+                _grant(request.job, line.node.name, request.demand, plan.starts[request.job])
+        for job_id in plan.admitted:
+            with states.changing(job_id) as job:
+                _launch(job)
+        _tell(line, plan)
 
 
-def _out_of_use(job_id: int, machine: Room, working: Room) -> str:
-    """Names the devices that the job could have, if they were not kept from every job."""
-    if not (kept := tuple(card for card in machine.cards if card not in working.cards)):
-        return ""
-    suitable = {
-        card.uuid
-        for need in needs_of(Job.objects.get(pk=job_id).parsed_spec, machine)
-        for resource in need.device_counts
-        for card in need.suitable(resource, Room(0, 0, kept))
-    }
-    names: dict[str, list[str]] = {}
-    for device in Device.objects.filter(uuid__in=suitable).select_related("node", "parent"):
-        if found := trouble(device):
-            names.setdefault(found[0].label, []).append(device.label)
-    return "".join(f" {state}: {', '.join(dict.fromkeys(own))}." for state, own in names.items())
-
-
-def _in_batches(node: Node) -> Iterator[Job]:
-    last = 0
-    while batch := list(unplaced_jobs(node).filter(pk__gt=last)[:20]):
-        yield from batch
-        last = batch[-1].pk
-
-
-def _grant(job_id: int, node: Node, machine: Room, cards: Sequence[Sequence[Card]]) -> None:
-    with states.changing(job_id) as job:
-        if job.state != State.SCHEDULED:  # Cancelled since the snapshot.
-            return
-        now = timezone.now()
+def _preempt(victim: int, job_id: int) -> None:
+    with states.changing(victim) as job:
         attempt = job.latest_attempt()
-        needs = needs_of(job.parsed_spec, machine)
-        for task, need, own in zip(attempt.tasks.all(), needs, cards, strict=True):
-            task.cpus, task.memory_mib, task.node = need.cpus, need.memory_mib, node.name
+        if attempt.launched_at and not attempt.ended_at:
+            message = f"It gave way to job {job_id}, which is guaranteed."
+            states.move(job, State.STOPPING, reason=Reason.PREEMPTED, message=message)
+            nudge_advance(job)
+
+
+def _grant(job_id: int, node: str, demand: Demand, cards: Sequence[Sequence[Card]]) -> None:
+    with states.changing(job_id) as job:
+        if not _launch(job):
+            return
+        attempt = job.latest_attempt()
+        assert attempt.launched_at
+        for task, need, own in zip(attempt.tasks.all(), demand.needs, cards, strict=True):
+            task.cpus, task.memory_mib, task.node = need.cpus, need.memory_mib, node
             task.devices = [card.uuid for card in own]
             task.save()
             Allocation.objects.bulk_create(
-                ledger.on_device(ledger.new_allocation(job, task, device.resource, now), device)
+                ledger.on_device(
+                    ledger.new_allocation(job, task, device.resource, attempt.launched_at), device
+                )
                 for device in Device.objects.filter(uuid__in=task.devices)
             )
-        attempt.launched_at = now
-        attempt.save(update_fields=["launched_at"])
-        Job.objects.filter(pk=job.pk).update(waiting="Starting.")
-        nudge_advance(job)
 
 
-def local_refusals(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    """Why this job could not run here even on an empty machine, by field."""
-    for field in ("image", "queue", "node_label", "priority"):
-        if getattr(spec, field):
-            yield field, f"`{field}` applies only on a YARN cluster. Remove it to run here."
-    machine = whole_machine(local_node())
-    shortage = place(needs_of(spec, machine), machine)
-    if not isinstance(shortage, Shortage):
-        return
-    key = {GPU: "gpus", "cpus": "cpus", "memory": "memory"}.get(shortage.resource, "devices")
-    needed, available = shortage.amounts()
-    several = len(spec.tasks()) > 1
-    message = f"This job asks for {needed}{' in all' * several} but the machine has {available}."
-    advice = f"Lower `{key}`{' or `workers`' * several}."
-    if shortage.model and not shortage.available:
-        key, models = "gpu_model", sorted({card.model for card in machine.matching(GPU)})
-        advice = f"Its GPUs: {', '.join(models) or 'none'}."
-    pairs = zip(spec.tasks(), needs_of(spec, machine), strict=True)
-    task, _ = max(pairs, key=lambda pair: pair[1].amount(shortage.resource))
-    yield f"{spec.resources_field(task.role)}.{key}", f"{message} {advice}"
+def _launch(job: Job) -> bool:
+    if job.state != State.SCHEDULED:  # Cancelled since the snapshot.
+        nudge_placement()
+        return False
+    job.attempts.filter(ended_at=None).update(launched_at=timezone.now())
+    Job.objects.filter(pk=job.pk).update(reservation=None, **Wait("Starting.").fields())
+    nudge_advance(job)
+    return True
+
+
+def _tell(line: Line, plan: Plan) -> None:
+    places, changes = {job: place for place, job in enumerate(plan.reserved)}, []
+    for job, wait in Waits(line, plan).of_all():
+        if (wait.text, places.get(job)) != line.told[job]:
+            estimate = connection.ops.adapt_datetimefield_value(wait.estimated_start)
+            changes.append((wait.text, estimate, wait.position, places.get(job), job))
+    if changes:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.executemany(_TELL, changes)

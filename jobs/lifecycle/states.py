@@ -80,8 +80,7 @@ def end_attempt(
     ledger.close(held, at)
     held.update(outcome=Reason.PREEMPTED if is_preempted else outcome)
     nudge_tidy(attempt)
-    if job.cluster.is_local:
-        nudge_placement()
+    nudge_placement()  # On any cluster: a job here may wait for the same team's limit.
 
     if not failure:
         move(job, outcome, at=at, exit_code=0)

@@ -23,7 +23,7 @@ from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
-from jobs.models import Attempt, Job, JobFile, Reason, State
+from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         job.files.update(state=JobFile.State.READY)
         _stamp(attempt, prepared_at=timezone.now())
         states.move(job, State.SCHEDULED, waiting="Looking for room.", stale_since=None, details="")
-        if job.cluster.is_yarn:
+        if job.cluster.is_yarn and not Limit.objects.on(job.owner, job.team).exists():
             _stamp(attempt, launched_at=timezone.now())
             nudge_advance(job)
         else:

@@ -4,11 +4,14 @@ from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
+from jobs.errors import Invalid
 from jobs.lifecycle import states
 from jobs.lifecycle.admission import admit
-from jobs.lifecycle.nudges import nudge_advance
+from jobs.lifecycle.machine import Shape
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement
 from jobs.models import Job, JobFile, State
-from jobs.spec import JobSpec
+from jobs.models.team import manages
+from jobs.spec import JobSpec, parse_spec
 from jobs.uploads import attach_uploads
 
 
@@ -23,7 +26,8 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
             spec=spec.as_data(),
             environment_path=admission.environment.path if admission.environment else "",
             hadoop_user=admission.hadoop_user,
-            gpus=sum(task.resources.gpus for task in spec.tasks()),
+            gpus=spec.gpus,
+            shape=Shape.of(spec).model_dump_json(exclude_defaults=True),
             opportunistic=spec.execution == "opportunistic",
             time_limit_seconds=spec.time_limit,
             grace_seconds=spec.grace_period,
@@ -54,6 +58,19 @@ def cancel_job(job: Job, *, by: User) -> None:
             nudge_advance(job)
         else:
             states.end_attempt(job, attempt, cancellation)
+
+
+def set_priority(job: Job, priority: object, *, by: User) -> None:
+    if not manages(by, job.team):
+        raise PermissionDenied("Only a lead of its team, or an admin, can change a job's priority.")
+    with states.changing(job.pk) as job:
+        if not job.takes_priority:
+            raise Invalid.of("priority", "Only a job that waits on this machine can be moved.")
+        spec = parse_spec(job.spec | {"priority": priority})
+        if spec.priority != job.priority:
+            Job.objects.filter(pk=job.pk).update(priority=spec.priority, spec=spec.as_data())
+            job.events.create(state=job.state, message=f"{by} set its priority to {spec.priority}.")
+            nudge_placement()
 
 
 def _name_from(command: str) -> str:

@@ -17,7 +17,8 @@ class Wait:
 
     @property
     def text(self) -> str:
-        estimate = self.estimated_start and f"Estimated start: by {_minute(self.estimated_start)}."
+        start = self.estimated_start
+        estimate = f"Estimated start: by {_minute(start)}." if start else ""
         return " ".join(filter(None, [self.why, estimate, self.sooner]))
 
     def fields(self) -> dict[str, Any]:

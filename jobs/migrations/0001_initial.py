@@ -579,6 +579,39 @@ class Migration(migrations.Migration):
                 "ordering": ["id"],
             },
         ),
+        migrations.CreateModel(
+            name="Limit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "gpus",
+                    models.PositiveIntegerField(blank=True, null=True, verbose_name="GPUs at once"),
+                ),
+                (
+                    "user",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="limit",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="limit",
+                        to="jobs.team",
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="job",
             name="team",
@@ -782,6 +815,12 @@ class Migration(migrations.Migration):
                 condition=models.Q(("tidied", False)), fields=["ended_at"], name="untidy"
             ),
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                condition=models.Q(("ended_at", None)), fields=["launched_at"], name="current"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="attempt",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="one_attempt"),
@@ -807,6 +846,13 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("user", "team"), name="one_membership"),
+        ),
+        migrations.AddConstraint(
+            model_name="limit",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("team", None), ("user", None), _connector="XOR"),
+                name="a_team_or_a_user",
+            ),
         ),
         migrations.AddIndex(
             model_name="allocation",

@@ -2,6 +2,7 @@ from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation, Source
+from jobs.models.limits import Limit
 from jobs.models.prices import Price
 from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
@@ -18,6 +19,7 @@ __all__ = [
     "HadoopUser",
     "Job",
     "JobFile",
+    "Limit",
     "Membership",
     "OutsideApplication",
     "PartialUpload",

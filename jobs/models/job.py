@@ -108,6 +108,10 @@ class Job(models.Model):
     def parsed_spec(self) -> JobSpec:
         return JobSpec.model_validate(self.spec)
 
+    @property
+    def takes_priority(self) -> bool:
+        return self.cluster.is_local and self.state in WAITING_STATES
+
     def latest_attempt(self) -> "Attempt":
         return self.attempts.latest("number")
 
@@ -131,7 +135,8 @@ class Attempt(models.Model):
         ordering = ["number"]
         constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
         indexes = [
-            models.Index(fields=["ended_at"], condition=models.Q(tidied=False), name="untidy")
+            models.Index(fields=["ended_at"], condition=models.Q(tidied=False), name="untidy"),
+            models.Index(fields=["launched_at"], condition=models.Q(ended_at=None), name="current"),
         ]
 
     def __str__(self) -> str:

@@ -197,6 +197,11 @@ class JobSpec(Section):
             for rank in range(role.workers)
         ]
 
+    @property
+    def gpus(self) -> int:
+        """Of all its tasks."""
+        return sum(role.workers * role.resources.gpus for role in self._all_roles().values())
+
     def resources_field(self, role: str) -> str:
         """Where in the spec a role's resources are written, for messages."""
         if role == WORKER and "resources" not in self.roles.get(role, Role()).model_fields_set:

@@ -46,7 +46,7 @@ def _check_machine() -> Iterator["Finding"]:
     from jobs.checks.finding import Finding
     from jobs.checks.isolation import check_isolation
     from jobs.checks.passwords import check_passwords
-    from jobs.lifecycle.placement import local_node
+    from jobs.lifecycle.machine import local_node
 
     if os.environ.get("REDIS_URL") or shutil.which("redis-server"):
         yield Finding("ok", "Messages", "They go through Redis.")

@@ -28,7 +28,8 @@ def test_a_submitted_job_has_the_public_fields(api):
     response = post(api, {"command": "python train.py", "workers": 2})
     job = response.json()
     expected = {"name": "python train.py", "owner": "owner", "team": "vision", "state": "queued"}
-    expected |= dict.fromkeys(["reason", "exit_code", "waiting", "diagnosis"])
+    expected |= dict.fromkeys(["reason", "exit_code", "diagnosis"])
+    expected["waiting"] = "Waiting for its files to be put in place."
     assert response.status_code == 201
     assert {key: job[key] for key in expected} == expected
     [attempt] = job["attempts"]

@@ -51,18 +51,6 @@ def test_repeated_and_early_steps_give_one_timeline_and_one_charge(machine, owne
     assert [line.outcome for line in Allocation.objects.exclude(ended_at=None)] == ["succeeded"] * 2
 
 
-def test_jobs_start_in_order_and_say_why_they_wait(machine, owner):
-    first, large, small = (prepared(owner, gpus=gpus) for gpus in (2, 3, 1))
-
-    placement.place_jobs()
-
-    assert fresh(large).waiting == "Next in line. Needs 3 GPUs; free now: 2."
-    assert fresh(small).waiting == placement.BEHIND
-    run_to_its_end(first)
-    placement.place_jobs()
-    assert Allocation.objects.open().count() == 4
-
-
 def test_a_job_cancelled_while_it_waits_never_holds_a_device(machine, owner, lead):
     job = prepared(owner, gpus=1)
 

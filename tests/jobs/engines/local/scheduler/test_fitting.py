@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from devices.plugins.simulated import simulated_topology
 from jobs.engines.local.scheduler import (
@@ -11,14 +9,10 @@ from jobs.engines.local.scheduler import (
     Shortage,
     need_of,
     place,
-    schedule,
 )
 from jobs.spec import GPU, Resources
 
-
-def machine_with(*models, cpus=8, memory_mib=32768):
-    cards = (Card(f"GPU-{index}", GPU, model) for index, model in enumerate(models))
-    return Room(cpus, memory_mib, tuple(cards))
+from .simulation import machine_with
 
 
 def gpus(count, model=None):
@@ -45,31 +39,6 @@ FOUR = machine_with(*["Tesla T4"] * 4)
 def test_what_is_left_out_is_the_machines_share_for_the_gpus(resources, cpus, memory_mib):
     need = need_of(Resources(**resources), FOUR)
     assert (need.cpus, need.memory_mib) == (cpus, memory_mib)
-
-
-@pytest.mark.parametrize("count", [3, 7, 9])
-def test_shares_that_do_not_divide_evenly_still_fill_every_gpu(count):
-    machine = machine_with(*["T4"] * count, cpus=2, memory_mib=10000)
-    queue = [(job, [need_of(Resources(gpus=1), machine)]) for job in range(count)]
-    assert len(schedule(queue, machine, machine).starts) == count
-
-
-def test_a_small_job_does_not_overtake_one_that_waits():
-    decisions = schedule([(1, [gpus(3)]), (2, [gpus(2)]), (3, [gpus(1)])], FOUR, FOUR)
-    assert list(decisions.starts) == [1]
-    assert decisions.waiting == {2: "Next in line. Needs 2 GPUs; free now: 1."}
-
-
-def test_the_queue_is_read_no_further_than_the_first_job_that_waits():
-    queue = iter([(job, [gpus(4)]) for job in (1, 2, 3)])
-    schedule(queue, FOUR, FOUR)
-    assert [job for job, _ in queue] == [3]
-
-
-def test_a_job_whose_hardware_has_gone_blocks_nobody():
-    decisions = schedule([(1, [gpus(5)]), (2, [gpus(1)])], FOUR, FOUR)
-    assert list(decisions.starts) == [2]
-    assert decisions.waiting == {1: "Needs 5 GPUs, but the machine now has only 4."}
 
 
 def test_workers_start_all_together_or_not_at_all():
@@ -116,65 +85,6 @@ def test_a_task_that_takes_many_models_leaves_the_rare_one_to_a_choosy_task(easy
 def test_a_shortage_counts_every_task_that_wants_those_cards():
     machine = machine_with("A100 80GB", "A100 40GB")
     assert place([gpus(2, "A100"), gpus(1, "A100 80GB")], machine) == Shortage(GPU, 3, 2, "A100")
-
-
-NEEDS = st.builds(
-    Need,
-    st.integers(1, 4),
-    st.integers(1, 16384),
-    st.fixed_dictionaries({GPU: st.integers(0, 2)}),
-    st.sampled_from([None, "A10", "A100"]),
-)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
-@given(
-    st.lists(st.sampled_from(["A10", "A100"]), max_size=6),
-    st.lists(st.lists(NEEDS, min_size=1, max_size=3), max_size=10),
-    st.randoms(),
-)
-def test_any_queue_drains_in_order_within_capacity(models, jobs, random):
-    machine = machine_with(*models)
-    queue = dict(enumerate(jobs))
-    possible = [job for job in queue if fits(jobs[job], models)]
-    running, started, chooser = {}, [], chooser_for(machine)
-
-    def free_room():
-        tasks = [need for job in running for need in jobs[job]]
-        held = [card for placed in running.values() for cards in placed for card in cards]
-        assert len(held) == len(set(held))
-        return Room(
-            machine.cpus - sum(need.cpus for need in tasks),
-            machine.memory_mib - sum(need.memory_mib for need in tasks),
-            tuple(card for card in machine.cards if card not in held),
-        )
-
-    while True:
-        for job, placed in schedule(
-            list(queue.items()), machine, free_room(), chooser
-        ).starts.items():
-            for need, cards in zip(queue.pop(job), placed, strict=True):
-                assert len(cards) == need.device_counts[GPU]
-                assert all(need.gpu_model in (None, card.model) for card in cards)
-            running[job] = placed
-            started.append(job)
-        assert min(free_room().cpus, free_room().memory_mib) >= 0
-        if not running:
-            break
-        del running[random.choice(list(running))]
-    assert started == possible
-
-
-def fits(needs, models):
-    def wanted(*names):
-        return sum(need.device_counts[GPU] for need in needs if need.gpu_model in names)
-
-    return (
-        sum(need.cpus for need in needs) <= 8
-        and sum(need.memory_mib for need in needs) <= 32768
-        and wanted(None, "A10", "A100") <= len(models)
-        and all(wanted(model) <= models.count(model) for model in ("A10", "A100"))
-    )
 
 
 def chooser_for(machine):

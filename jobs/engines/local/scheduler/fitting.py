@@ -1,48 +1,16 @@
-"""First in, first out, on one machine: a pure function from a snapshot to decisions."""
+"""Whether a job fits in some room, and on which cards."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from devices.topology import Placement, Topology, pick
 from jobs.spec import GPU, Resources
 
+from .rooms import Card, Room, words
+
 DEFAULT_MEMORY_MIB = 2048
 # What rounding may leave over when shares of the machine are added up again.
 CPU_SLACK = 1e-6
-
-
-@dataclass(frozen=True)
-class Card:
-    uuid: str
-    resource: str
-    model: str
-    plugin: str = ""
-    parent: str = ""  # For a slice, its card.
-
-
-@dataclass(frozen=True)
-class Room:
-    """CPUs, memory and devices: all that the machine has, or the part of it that is free."""
-
-    cpus: float
-    memory_mib: int
-    cards: tuple[Card, ...] = ()
-
-    def matching(self, resource: str, model: str | None = None) -> list[Card]:
-        cards = [card for card in self.cards if card.resource == resource]
-        if not model or resource != GPU:
-            return cards
-        return [card for card in cards if is_model(model, card.model)]
-
-
-def is_model(wanted: str, model: str) -> bool:
-    """By whole words, so that whoever asks for an A10 gets no A100."""
-    return set() < _words(wanted) <= _words(model)
-
-
-def _words(model: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", model.lower()))
 
 
 @dataclass(frozen=True)
@@ -103,10 +71,30 @@ class Chooser:
         return [free[n] for n in pick(self.topology, wired, count, placement, others)]
 
 
-@dataclass(frozen=True)
-class Decisions:
-    starts: dict[int, list[list[Card]]]  # For each job, each task's devices.
-    waiting: dict[int, str]  # Jobs in neither are behind the last of these.
+class Demand:
+    """All of a job's tasks. Like jobs share one, so that a long queue is tried once a shape."""
+
+    def __init__(self, needs: Sequence[Need]) -> None:
+        self.needs = needs
+        self._cpus = sum(need.cpus for need in needs)
+        self._memory_mib = sum(need.memory_mib for need in needs)
+        self._devices = sum(sum(need.device_counts.values()) for need in needs)
+
+    def exceeds(self, room: Room) -> bool:
+        """By totals alone, which is quick. One that does not may still not fit."""
+        return (
+            self._devices > len(room.cards)
+            or self._cpus > room.cpus + CPU_SLACK
+            or self._memory_mib > room.memory_mib
+        )
+
+    def share_of(self, room: Room) -> Room | None:
+        if self.exceeds(room) or isinstance(placed := place(self.needs, room), Shortage):
+            return None
+        return self.share_with(placed)
+
+    def share_with(self, placed: Iterable[Iterable[Card]]) -> Room:
+        return Room(self._cpus, self._memory_mib, tuple(c for cards in placed for c in cards))
 
 
 def need_of(resources: Resources, machine: Room, placement: Placement = "pack") -> Need:
@@ -191,38 +179,9 @@ def _device_shortage(needs: Sequence[Need], room: Room, resource: str, short: Ne
     model = short.gpu_model if resource == GPU else None
     matching, suitable = room.matching(resource, model), short.suitable(resource, room)
     # A task that asks for an "A100 80GB" competes for the cards of one that asks for an "A100".
-    rivals = [need for need in needs if _words(model or "") <= _words(need.gpu_model or "")]
+    rivals = [need for need in needs if words(model or "") <= words(need.gpu_model or "")]
     needed = sum(need.device_counts.get(resource, 0) for need in rivals)
     available = max(map(len, _by_plugin(suitable)), default=0)
     qualifier = " of one vendor" * (available < len(suitable))
     qualifier += " (whole cards, not MIG slices)" * (len(suitable) < len(matching))
     return Shortage(resource, needed, available, model, qualifier)
-
-
-def schedule(
-    queue: Iterable[tuple[int, Sequence[Need]]],
-    machine: Room,
-    free: Room,
-    chooser: Chooser | None = None,
-) -> Decisions:
-    """Read the queue only as far as the first job that has to wait its turn."""
-    decisions = Decisions({}, {})
-    for job, needs in queue:
-        if isinstance(never := place(needs, machine), Shortage):
-            # It fitted when it was submitted, so hardware has gone. It must not block the rest.
-            needed, available = never.amounts()
-            decisions.waiting[job] = f"Needs {needed}, but the machine now has only {available}."
-            continue
-        placed = place(needs, free, chooser)
-        if isinstance(placed, Shortage):
-            needed, available = placed.amounts()
-            decisions.waiting[job] = f"Next in line. Needs {needed}; free now: {available}."
-            break
-        decisions.starts[job] = placed
-        taken = {card for cards in placed for card in cards}
-        free = Room(
-            free.cpus - sum(need.cpus for need in needs),
-            free.memory_mib - sum(need.memory_mib for need in needs),
-            tuple(card for card in free.cards if card not in taken),
-        )
-    return decisions

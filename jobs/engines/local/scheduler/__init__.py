@@ -1,0 +1,27 @@
+"""Who runs next on this machine: a pure function from a snapshot to decisions."""
+
+from .fitting import Chooser, Demand, Need, Shortage, need_of, place
+from .forecast import forecast
+from .plan import Plan, schedule
+from .rooms import Card, Room, is_model
+from .snapshot import NEVER, Account, Holder, Request, Snapshot
+
+__all__ = [
+    "NEVER",
+    "Account",
+    "Card",
+    "Chooser",
+    "Demand",
+    "Holder",
+    "Need",
+    "Plan",
+    "Request",
+    "Room",
+    "Shortage",
+    "Snapshot",
+    "forecast",
+    "is_model",
+    "need_of",
+    "place",
+    "schedule",
+]

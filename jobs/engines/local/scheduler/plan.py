@@ -1,0 +1,171 @@
+"""One pass over the queue."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from .fitting import Chooser, Demand, Shortage, place
+from .reservations import reserve
+from .rooms import Card, Room
+from .snapshot import NEVER, Account, Holder, Request, Snapshot
+from .vacancies import Claim, Release, Vacancies
+
+
+class Held(NamedTuple):
+    """By an account's limit: itself, or behind an earlier job that is."""
+
+    account: Account
+    behind: int | None = None
+
+
+def schedule(snapshot: Snapshot, chooser: Chooser | None = None) -> "Plan":
+    plan = Plan(snapshot, chooser)
+    for request in sorted(snapshot.requests, key=plan.rank):
+        plan.consider(request)
+    return plan
+
+
+class Plan:
+    """The decisions, and what is left for a job that came after all of these."""
+
+    def __init__(self, snapshot: Snapshot, chooser: Chooser | None) -> None:
+        self.snapshot = snapshot
+        self.starts: dict[int, list[list[Card]]] = {}  # Each task's devices.
+        self.admitted: list[int] = []  # Jobs on other clusters that their limits let go.
+        self.preemptions: dict[int, int] = {}  # For each victim, the job that it gives way to.
+        self.reserved: dict[int, float] = {}  # In order, with when each could start.
+        self.blocked: Request | None = None  # The first for which no room can be made yet.
+        self.waiting: list[Request] = []  # In order.
+        self.held: dict[int, Held] = {}
+        self.charged = Counter(snapshot.held_elsewhere)  # Held or reserved, towards the limits.
+
+        self._chooser = chooser
+        self._started: list[Holder] = []
+        self._first_held: dict[Account, int] = {}
+        self._fits_machine = cache(partial(Demand.share_of, room=snapshot.machine))
+        for holder in snapshot.holders:
+            self._charge(holder)
+        now = snapshot.now
+        staying = [holder for holder in snapshot.holders if holder.ends_at > now]
+        self._guaranteed = [holder for holder in staying if not holder.opportunistic]
+        preemptible = [holder for holder in staying if holder.opportunistic]
+        preemptible.sort(key=lambda holder: (-holder.started_at, -holder.job))
+        coming = [Release(h.gone_by, h.room) for h in snapshot.holders if h.ends_at <= now]
+        self._update(Vacancies(snapshot.free, coming, preemptible))
+
+    def rank(self, request: Request) -> tuple[bool, float, int, float, int]:
+        return (
+            request.opportunistic,
+            NEVER if request.reservation is None else request.reservation,
+            -request.priority,
+            self.snapshot.recent_use.get(request.accounts[0], 0),
+            request.job,
+        )
+
+    def consider(self, request: Request) -> None:
+        if held := self.limit_on(request):
+            self._hold(request, held)
+        elif not request.demand:
+            self.admitted.append(request.job)
+            self._charge(request)
+        elif not (way := self.way_in(request)):
+            self._wait(request)
+        elif isinstance(way, Claim):
+            self._claim(request, way)
+        else:
+            self._start(request, request.demand, way)
+
+    def limit_on(self, request: Request) -> Held | None:
+        if request.opportunistic or not request.gpus:
+            return None
+        for account in request.accounts:
+            if (limit := self.snapshot.limits.get(account)) is not None:
+                if self.charged[account] + request.gpus > limit:
+                    return Held(account)
+                if account in self._first_held:
+                    return Held(account, self._first_held[account])
+        return None
+
+    def way_in(self, request: Request) -> Room | Claim | None:
+        """The room in which it may start now, or else how room may be made for it."""
+        assert request.demand
+        if request.opportunistic:
+            return self._vacancies.free if self._fits_free(request.demand) else None
+        due = self.reserved[self.blocked.job] if self.blocked else NEVER
+        if self.snapshot.now + request.time_limit <= due < NEVER:
+            way = self._way_anywhere(request.demand)
+            if not isinstance(way, Claim) or way.ready_at + request.time_limit <= due:
+                return way
+        return self._way_beside(request.demand)
+
+    def fits_machine(self, request: Request) -> bool:
+        """One that does not fitted when it was submitted. It must not block the rest."""
+        return not request.demand or bool(self._fits_machine(request.demand))
+
+    def carried_out(self) -> Snapshot:
+        """The snapshot that follows, before any time has passed."""
+        now, places = self.snapshot.now, {job: n for n, job in enumerate(self.reserved)}
+        holders = [
+            holder._replace(ends_at=now) if holder.job in self.preemptions else holder
+            for holder in self.snapshot.holders
+        ]
+        requests = [
+            r if r.reservation == places.get(r.job) else r._replace(reservation=places.get(r.job))
+            for r in self.waiting
+        ]
+        return replace(self.snapshot, holders=holders + self._started, requests=requests)
+
+    def _hold(self, request: Request, held: Held) -> None:
+        self.waiting.append(request)
+        self.held[request.job] = held
+        # Or an account's small jobs would keep its large one out for ever.
+        could_run = request.gpus <= self.snapshot.limits[held.account]
+        if held.account not in self._first_held and could_run and self.fits_machine(request):
+            self._first_held[held.account] = request.job
+
+    def _wait(self, request: Request) -> None:
+        self.waiting.append(request)
+        if not (self.blocked or request.opportunistic) and self.fits_machine(request):
+            self.blocked = request
+            self._charge(request)
+            self._update(self._vacancies)
+
+    def _claim(self, request: Request, claim: Claim) -> None:
+        self.waiting.append(request)
+        self.reserved[request.job] = claim.ready_at
+        self.preemptions |= dict.fromkeys((victim.job for victim in claim.victims), request.job)
+        self._take(request.started(claim.share, claim.ready_at), claim.leaves)
+
+    def _start(self, request: Request, demand: Demand, room: Room) -> None:
+        placed = place(demand.needs, room, self._chooser)
+        assert not isinstance(placed, Shortage)
+        self.starts[request.job] = placed
+        holder = request.started(demand.share_with(placed), self.snapshot.now)
+        self._started.append(holder)
+        vacancies = replace(self._vacancies, free=self._vacancies.free - holder.room)
+        if request.opportunistic:
+            vacancies = replace(vacancies, preemptible=[holder, *vacancies.preemptible])
+        self._take(holder, vacancies)
+
+    def _take(self, holder: Holder, vacancies: Vacancies) -> None:
+        self._charge(holder)
+        if not holder.opportunistic:
+            self._guaranteed.append(holder)
+        self._update(vacancies)
+
+    def _charge(self, job: Request | Holder) -> None:
+        for account in job.accounts:
+            self.charged[account] += job.gpus
+
+    def _update(self, vacancies: Vacancies) -> None:
+        self._vacancies = vacancies
+        beside = vacancies.reach
+        if self.blocked and self.blocked.demand:
+            reservation = reserve(self.blocked.demand, vacancies.reach, self._guaranteed)
+            self.reserved[self.blocked.job] = reservation.starts_at
+            beside &= reservation.beside
+        way_in = partial(vacancies.way_in, now=self.snapshot.now)
+        self._way_anywhere = cache(partial(way_in, within=vacancies.reach))
+        self._way_beside = cache(partial(way_in, within=beside))
+        self._fits_free = cache(partial(Demand.share_of, room=vacancies.free))

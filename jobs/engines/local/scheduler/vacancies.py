@@ -1,0 +1,77 @@
+"""The room that a job could have now, or within one grace period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from .fitting import Demand
+from .rooms import NOTHING, Room
+from .snapshot import Holder
+
+
+class Release(NamedTuple):
+    at: float
+    room: Room
+
+
+class Claim(NamedTuple):
+    """Room that is not free yet, but will be."""
+
+    ready_at: float
+    share: Room
+    victims: Sequence[Holder]
+    leaves: "Vacancies"
+
+
+@dataclass(frozen=True)
+class Vacancies:
+    free: Room
+    coming: Sequence[Release]  # From jobs that have had TERM.
+    preemptible: Sequence[Holder]  # Newest first.
+
+    @cached_property
+    def reach(self) -> Room:
+        """All of it. What is hardest to get comes first, to be reserved rather than lent."""
+        return sum((h.room for h in reversed(self.preemptible)), NOTHING) + self._unforced
+
+    @cached_property
+    def _unforced(self) -> Room:
+        return sum((release.room for release in self.coming), NOTHING) + self.free
+
+    def way_in(self, demand: Demand, within: Room, now: float) -> Room | Claim | None:
+        """The room in which a job may start now, or else the soonest way to make some.
+
+        `within` is a part of `reach`. Nobody is preempted if that would not be enough.
+        """
+        if not demand.share_of(within):
+            return None
+        if demand.share_of(self.free & within):
+            return self.free & within
+        victims = self._victims(demand, within)
+        releases = [*self.coming, *(Release(now + v.grace, v.room) for v in victims)]
+        releases.sort(key=lambda release: release.at)
+        room = self.free
+        for count, (at, released) in enumerate(releases, start=1):
+            # Cards that it has to wait for go first, which leaves the free ones to others.
+            room = released + room
+            if share := demand.share_of(room & within):
+                free = self.free & (room - share)
+                coming = [Release(at, room - share - free), *releases[count:]]
+                spared = [holder for holder in self.preemptible if holder not in victims]
+                return Claim(max(at, now), share, victims, Vacancies(free, coming, spared))
+        return None
+
+    def _victims(self, demand: Demand, within: Room) -> list[Holder]:
+        """The newest that are enough, less those that the older ones among them make needless."""
+        room, victims = self._unforced, list[Holder]()
+        for holder in self.preemptible:
+            if demand.share_of(room & within):
+                break
+            room += holder.room
+            victims.append(holder)
+        for holder in victims[::-1]:
+            if demand.share_of((room - holder.room) & within):
+                room -= holder.room
+                victims.remove(holder)
+        return victims

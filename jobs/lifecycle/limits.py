@@ -1,0 +1,46 @@
+"""Limits on GPUs, and the bound on waiting opportunistic jobs."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.template.defaultfilters import pluralize
+
+from devices.models import Cluster
+from jobs.engines.local.scheduler import Account
+from jobs.models import Job, Limit, Team
+from jobs.models.job import WAITING_STATES
+from jobs.spec import JobSpec
+
+
+def accounts_of(team_id: int | None, user_id: int) -> tuple[Account, ...]:
+    return (("team", team_id), ("user", user_id)) if team_id else (("user", user_id),)
+
+
+def limits_in_force() -> dict[Account, Limit]:
+    limits = Limit.objects.exclude(gpus=None).select_related("team", "user")
+    return {accounts_of(limit.team_id, limit.user_id or 0)[0]: limit for limit in limits}
+
+
+def gpus_in_words(count: int) -> str:
+    return f"{count} GPU{pluralize(count)}"
+
+
+def limit_refusals(
+    spec: JobSpec, owner: User, team: Team | None, cluster: Cluster
+) -> Iterator[tuple[str, str]]:
+    if spec.execution == "opportunistic":
+        queue = Job.objects.unfinished().filter(cluster=cluster, state__in=WAITING_STATES)
+        if queue.filter(opportunistic=True).count() >= settings.MAX_OPPORTUNISTIC:
+            yield (
+                "execution",
+                f"{cluster} takes at most {settings.MAX_OPPORTUNISTIC} waiting opportunistic "
+                "jobs, and has that many. Submit it later, or as `guaranteed`.",
+            )
+    elif limit := Limit.objects.on(owner, team).filter(gpus__lt=spec.gpus).order_by("gpus").first():
+        advice = "Lower `gpus`" + ", or set `execution: opportunistic`" * cluster.is_local
+        yield (
+            "resources.gpus",
+            f"This job asks for {gpus_in_words(spec.gpus)} but {limit} has a limit of "
+            f"{limit.gpus} at once. {advice}.",
+        )

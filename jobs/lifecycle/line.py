@@ -1,0 +1,150 @@
+"""Reads the scheduler's snapshot from the database."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import groupby
+
+from django.contrib.auth.models import User
+from django.db.models import Max, Q, Sum
+from django.utils import timezone
+
+from devices.models import Cluster
+from jobs.engines.local.scheduler import NEVER, Account, Demand, Holder, Request, Room, Snapshot
+from jobs.lifecycle.limits import accounts_of, limits_in_force
+from jobs.lifecycle.machine import Shape, local_node, whole_machine, working_machine
+from jobs.models import Allocation, Attempt, Event, Job, State, Task, Team
+from jobs.models.job import JobQuerySet
+from jobs.spec import JobSpec
+
+# An hour on a GPU counts half as much against a team after this long.
+HALF_LIFE = timedelta(days=1)
+REMEMBERED = timedelta(days=7)
+UNSUBMITTED = 2**62  # The number of a job that is only being typed, and so is the youngest.
+
+
+def unplaced_jobs() -> JobQuerySet:
+    scheduled = Job.objects.unfinished().filter(state=State.SCHEDULED)
+    return scheduled.filter(attempts__launched_at=None, attempts__ended_at=None)
+
+
+class Line:
+    """The jobs that are ready and wait, with everything that decides their turn."""
+
+    def __init__(self) -> None:
+        self.node = local_node()
+        self.whole = whole_machine(self.node)
+        self.limits = limits_in_force()
+        self.shapes: dict[Demand, Shape] = {}
+        self.told: dict[int, tuple[str, int | None]] = {}  # Each job's sentence and reservation.
+        now, machine = timezone.now(), working_machine(self.node)
+        # Jobs first: one that is launched in between is then seen twice, rather than not at all.
+        requests = self._requests()
+        holders = holders_on(self.node.cluster_id, machine, now)
+        launched = {holder.job for holder in holders}
+        self.snapshot = Snapshot(
+            now.timestamp(),
+            machine,
+            holders,
+            [request for request in requests if request.job not in launched],
+            limits={account: limit.gpus or 0 for account, limit in self.limits.items()},
+            held_elsewhere=_held_on_yarn() if self.limits else {},
+        )
+        self._rank_by_use()
+
+    def join(self, spec: JobSpec, owner: User, team: Team | None, cluster: Cluster) -> Request:
+        """Add a job that has not been submitted, to see what would become of it."""
+        request = Request(
+            UNSUBMITTED,
+            self.demand_of(Shape.of(spec)) if cluster.is_local else None,
+            accounts_of(team.pk if team else None, owner.pk),
+            spec.gpus,
+            spec.execution == "opportunistic",
+            spec.priority,
+            spec.time_limit or NEVER,
+            spec.grace_period,
+        )
+        self.snapshot = replace(self.snapshot, requests=[*self.snapshot.requests, request])
+        self._rank_by_use()
+        return request
+
+    def demand_of(self, shape: Shape) -> Demand:
+        demand = shape.demand(self.whole)
+        self.shapes[demand] = shape
+        return demand
+
+    def _requests(self) -> list[Request]:
+        demand = cache(lambda shape: self.demand_of(Shape.model_validate_json(shape)))
+        accounts, here, requests = cache(accounts_of), self.node.cluster_id, []
+        rows = unplaced_jobs().values_list(
+            *("pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic", "priority"),
+            *("time_limit_seconds", "grace_seconds", "reservation", "waiting"),
+        )
+        for pk, cluster, shape, team, user, gpus, lent, priority, limit, grace, place, why in rows:
+            needs, terms = demand(shape) if cluster == here else None, (limit or NEVER, grace)
+            requests.append(
+                Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms, place)
+            )
+            self.told[pk] = why, place
+        return requests
+
+    def _rank_by_use(self) -> None:
+        rivals = {request.accounts[0] for request in self.snapshot.requests}
+        if len(rivals) > 1 and not self.snapshot.recent_use:
+            self.snapshot = replace(self.snapshot, recent_use=_recent_use(self.node.cluster))
+
+
+def holders_on(cluster_id: int, machine: Room, now: datetime) -> list[Holder]:
+    attempts = Attempt.objects.filter(ended_at=None, launched_at__isnull=False)
+    tasks = Task.objects.filter(attempt__in=attempts, attempt__job__cluster=cluster_id)
+    rows = tasks.filter(ended_at=None).select_related("attempt__job").defer("attempt__job__spec")
+    holders = []
+    for job, own in groupby(rows.order_by("attempt"), lambda task: task.attempt.job):
+        holders.append(_holder(job, list(own), machine, now))
+    return holders
+
+
+def _holder(job: Job, tasks: list[Task], machine: Room, now: datetime) -> Holder:
+    uuids = {uuid for task in tasks for uuid in task.devices}
+    cards = tuple(card for card in machine.cards if card.uuid in uuids)
+    started_at = max(task.started_at or now for task in tasks).timestamp()
+    ends_at = started_at + (job.time_limit_seconds or NEVER)
+    if job.state == State.STOPPING:
+        stops = Event.objects.filter(job=job, state=State.STOPPING)
+        ends_at = min(ends_at, min(stops.aggregate(at=Max("at"))["at"], now).timestamp())
+    return Holder(
+        job.pk,
+        Room(sum(task.cpus for task in tasks), sum(task.memory_mib for task in tasks), cards),
+        (tasks[0].attempt.launched_at or now).timestamp(),
+        ends_at,
+        job.grace_seconds,
+        job.opportunistic,
+        accounts_of(job.team_id, job.owner_id),
+        0 if job.opportunistic else job.gpus,
+    )
+
+
+def _held_on_yarn() -> Counter[Account]:
+    jobs = Job.objects.unfinished().filter(cluster__engine=Cluster.Engine.YARN, opportunistic=False)
+    launched = jobs.filter(attempts__launched_at__isnull=False, attempts__ended_at=None)
+    held = Counter[Account]()
+    for team, user, gpus in launched.values_list("team", "owner").annotate(Sum("gpus")):
+        held.update(dict.fromkeys(accounts_of(team, user), gpus))
+    return held
+
+
+def _recent_use(cluster: Cluster) -> dict[Account, float]:
+    """Spare time that opportunistic jobs took is held against nobody."""
+    now = timezone.now()
+    lines = Allocation.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - REMEMBERED))
+    spans = lines.filter(job__cluster=cluster, job__opportunistic=False).values_list(
+        "job__team", "job__owner", "count", "started_at", "ended_at"
+    )
+    use: dict[Account, float] = {}
+    for team, user, count, started_at, ended_at in spans:
+        start, end = (math.exp2((at - now) / HALF_LIFE) for at in (started_at, ended_at or now))
+        account = accounts_of(team, user)[0]
+        use[account] = use.get(account, 0) + count * (end - start)
+    return use

@@ -1,0 +1,70 @@
+"""The portal's own machine and what jobs ask of it, as the scheduler's plain values."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Self
+
+from pydantic import BaseModel
+
+from devices.models import Cluster, DeviceQuerySet, Node
+from devices.topology import Placement
+from jobs.engines.local.scheduler import Card, Demand, Room, Shortage, need_of, place
+from jobs.spec import GPU, JobSpec, Resources
+
+
+class Shape(BaseModel, frozen=True):
+    """What a spec asks for: runs of like tasks, in the tasks' order."""
+
+    runs: list[tuple[int, Resources]]
+    placement: Placement = "pack"
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> Self:
+        runs = groupby(task.resources for task in spec.tasks())
+        return cls(runs=[(len(list(run)), each) for each, run in runs], placement=spec.placement)
+
+    def demand(self, machine: Room) -> Demand:
+        needs = [(count, need_of(each, machine, self.placement)) for count, each in self.runs]
+        return Demand([need for count, need in needs for _ in range(count)])
+
+
+def local_node() -> Node:
+    return Node.objects.get(cluster__engine=Cluster.Engine.LOCAL)
+
+
+def whole_machine(node: Node) -> Room:
+    """With the cards that are out of use for now, so that a job that needs them may wait."""
+    return _room(node, node.devices.installed())
+
+
+def working_machine(node: Node) -> Room:
+    return _room(node, node.devices.usable())
+
+
+def _room(node: Node, devices: DeviceQuerySet) -> Room:
+    rows = devices.values_list("uuid", "resource", "model", "plugin", "parent__uuid")
+    cards = (Card(*row[:4], parent=row[4] or "") for row in rows)
+    return Room(node.cpus, node.memory_mib, tuple(cards))
+
+
+def local_refusals(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    """Why this job could not run here even on an empty machine, by field."""
+    for field in ("image", "queue", "node_label"):
+        if getattr(spec, field):
+            yield field, f"`{field}` applies only on a YARN cluster. Remove it to run here."
+    machine = whole_machine(local_node())
+    needs = Shape.of(spec).demand(machine).needs
+    shortage = place(needs, machine)
+    if not isinstance(shortage, Shortage):
+        return
+    key = {GPU: "gpus", "cpus": "cpus", "memory": "memory"}.get(shortage.resource, "devices")
+    needed, available = shortage.amounts()
+    several = len(spec.tasks()) > 1
+    message = f"This job asks for {needed}{' in all' * several} but the machine has {available}."
+    advice = f"Lower `{key}`{' or `workers`' * several}."
+    if shortage.model and not shortage.available:
+        key, models = "gpu_model", sorted({card.model for card in machine.matching(GPU)})
+        advice = f"Its GPUs: {', '.join(models) or 'none'}."
+    pairs = zip(spec.tasks(), needs, strict=True)
+    task, _ = max(pairs, key=lambda pair: pair[1].amount(shortage.resource))
+    yield f"{spec.resources_field(task.role)}.{key}", f"{message} {advice}"
