@@ -115,6 +115,7 @@ class JobForm(SpecForm):
     memory = _line("Memory", "Automatic, or 16G")
     workers = _line("Workers", "1")
     time_limit = _line("Time limit", "None, or 12h")
+    execution = _choice("Execution")
     retries = _line("Retries", "0")
     grace_period = _line("Grace period", "30s", "From TERM to KILL.")
     gpu_model = _line("GPU model", "Any")
@@ -130,6 +131,11 @@ class JobForm(SpecForm):
         teams = [*Team.objects.of(owner), *Team.objects.visible_to(owner)]
         clusters = open_clusters()
         self.offers_yarn = any(cluster.is_yarn for cluster in clusters)
+        self.offers_priority = owner.is_superuser or Team.objects.managed_by(owner).exists()
+        self.fields["execution"].widget.choices = [
+            ("", "Guaranteed: keeps its GPUs until it ends"),
+            ("opportunistic", "Opportunistic: uses spare GPUs, and gives way"),
+        ]
         options = {
             "environment": [DEFAULT_ENVIRONMENT, *map(str, environments)],
             "cluster": list(map(str, clusters)),

@@ -9,6 +9,7 @@ from jobs.views import (
     job,
     job_list,
     new_job,
+    queue,
     site_settings,
     usage,
 )
@@ -21,6 +22,8 @@ urlpatterns = [
     path("jobs/<int:job_id>/", job.job_page, name="job"),
     path("jobs/<int:job_id>/outputs/", job.outputs, name="job-outputs"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel-job"),
+    path("jobs/<int:job_id>/priority/", job.priority, name="job-priority"),
+    path("queue/", queue.queue, name="queue"),
     path("files/", files.file_list, name="files"),
     path("files/<hex:id>/", files.file_page, name="file"),
     path("files/<hex:id>/delete/", files.delete, name="delete-file"),

@@ -10,11 +10,16 @@ from jobs.access import signed_in
 from jobs.api.errors import require_length
 from jobs.api.paging import NewestFirst
 from jobs.api.parsers import SPEC_PARSERS
-from jobs.api.serializers import JobSerializer, SubmitQuerySerializer, read_query
+from jobs.api.serializers import (
+    JobSerializer,
+    PrioritySerializer,
+    SubmitQuerySerializer,
+    read_query,
+)
 from jobs.errors import WHOLE_SPEC
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
-from jobs.lifecycle.submission import cancel_job, submit_job
+from jobs.lifecycle.submission import cancel_job, set_priority, submit_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
 from jobs.spec import JobSpec, parse_spec
@@ -56,4 +61,13 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     def cancel(self, request: Request, **kwargs: Any) -> Response:
         """Stop a job. Its processes get TERM, and KILL after its grace period."""
         cancel_job(self.get_object(), by=signed_in(request))
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=PrioritySerializer)
+    @action(detail=True, methods=["post"])
+    def priority(self, request: Request, **kwargs: Any) -> Response:
+        """Move a job that waits on the portal's machine. For its team's leads, and admins."""
+        job, body = self.get_object(), PrioritySerializer(data=request.data)
+        body.is_valid(raise_exception=True)
+        set_priority(job, body.validated_data["priority"], by=signed_in(request))
         return Response(self.get_serializer(self.get_object()).data)

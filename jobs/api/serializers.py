@@ -30,11 +30,12 @@ class TaskSerializer(serializers.ModelSerializer[Task]):
 
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     application = TextOrNull(help_text="YARN's id for the attempt.")
+    reason = TextOrNull(help_text="Why it ended, unless it succeeded.")
     tasks = TaskSerializer(many=True)
 
     class Meta:
         model = Attempt
-        fields = ["number", "application", "ended_at", "tasks"]
+        fields = ["number", "application", "ended_at", "reason", "tasks"]
 
 
 class EventSerializer(serializers.ModelSerializer[Event]):
@@ -67,7 +68,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     reason = TextOrNull()
     message = TextOrNull(help_text="The reason, as a sentence.")
     details = TextOrNull(help_text="The cluster's own words.")
-    waiting = TextOrNull()
+    waiting = TextOrNull(help_text="Why it waits, until when, and what would start sooner.")
     diagnosis = serializers.DictField(allow_null=True, help_text="Null: logs are not analysed.")
     attempts = AttemptSerializer(many=True)
     files = JobFileSerializer(many=True)
@@ -79,8 +80,13 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             *("id", "url", "name", "owner", "team", "cluster", "simulated", "gpus"),
             *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
             *("stale_since", "created_at", "started_at", "ended_at", "spec", "files"),
+            *("opportunistic", "priority", "queue_position", "estimated_start"),
             *("attempts", "events"),
         ]
+
+
+class PrioritySerializer(serializers.Serializer[None]):
+    priority = serializers.IntegerField(help_text="From 0 to 1,000. Higher goes first.")
 
 
 class UploadSerializer(serializers.ModelSerializer[Upload]):

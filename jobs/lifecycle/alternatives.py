@@ -6,7 +6,7 @@ from functools import cache
 
 from django.template.defaultfilters import pluralize
 
-from jobs.engines.local.scheduler import Demand, Plan, Request, Room, schedule
+from jobs.engines.local.scheduler import NEVER, Demand, Plan, Request, Room, schedule
 from jobs.lifecycle.limits import gpus_in_words
 from jobs.lifecycle.line import Line
 from jobs.lifecycle.machine import Shape
@@ -17,20 +17,21 @@ from jobs.spec.values import format_mib, format_seconds
 MINUTES = (1, 2, 5, 10, 15, 30, 45)
 HOURS = (1, 2, 3, 4, 6, 8, 12, 18, 24, 48, 72, 168)
 TIME_LIMITS = [*(60 * n for n in MINUTES), *(3600 * n for n in HOURS)]
+PASS = "With a `time_limit` it may start sooner, in a gap before the reservation."
 SPARE = "As `opportunistic` it would start now."
 
 
 class Alternatives:
     def __init__(self, line: Line, plan: Plan) -> None:
         self._line, self._plan = line, plan
-        self._free = plan.carried_out().free
+        self._free = plan.carried_out.free
         self._smaller = cache(self._smaller_than)
 
     def of(self, request: Request) -> str:
         plan = self._plan
         assert request.demand
         if request == plan.blocked:  # A changed job would not have to pass its own reservation.
-            after = plan.carried_out()
+            after = plan.carried_out
             others = [other for other in after.requests if other.job != request.job]
             plan = schedule(replace(after, requests=others))
         changes = [
@@ -40,7 +41,12 @@ class Alternatives:
         ]  # fmt: skip
         if found := list(filter(None, changes)):
             return f"With {', or with '.join(found)}{',' * (len(found) - 1)} it would start now."
-        return "" if request.opportunistic else self.past_limit(request.demand)
+        if request.opportunistic:
+            return ""
+        blocked = self._plan.blocked
+        has_gap = blocked and blocked != request and self._plan.reserved[blocked.job] < NEVER
+        may_pass = PASS if has_gap and request.time_limit == NEVER else ""
+        return self.past_limit(request.demand) or may_pass
 
     def past_limit(self, demand: Demand) -> str:
         spare = Request(0, demand, (), opportunistic=True)

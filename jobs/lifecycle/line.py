@@ -8,7 +8,7 @@ from functools import cache
 from itertools import groupby
 
 from django.contrib.auth.models import User
-from django.db.models import Max, Q, Sum
+from django.db.models import Max, Q, QuerySet, Sum
 from django.utils import timezone
 
 from devices.models import Cluster
@@ -16,7 +16,6 @@ from jobs.engines.local.scheduler import NEVER, Account, Demand, Holder, Request
 from jobs.lifecycle.limits import accounts_of, limits_in_force
 from jobs.lifecycle.machine import Shape, local_node, whole_machine, working_machine
 from jobs.models import Allocation, Attempt, Event, Job, State, Task, Team
-from jobs.models.job import JobQuerySet
 from jobs.spec import JobSpec
 
 # An hour on a GPU counts half as much against a team after this long.
@@ -25,9 +24,8 @@ REMEMBERED = timedelta(days=7)
 UNSUBMITTED = 2**62  # The number of a job that is only being typed, and so is the youngest.
 
 
-def unplaced_jobs() -> JobQuerySet:
-    scheduled = Job.objects.unfinished().filter(state=State.SCHEDULED)
-    return scheduled.filter(attempts__launched_at=None, attempts__ended_at=None)
+def _launched() -> QuerySet[Attempt]:
+    return Attempt.objects.filter(ended_at=None, launched_at__isnull=False)
 
 
 class Line:
@@ -40,15 +38,11 @@ class Line:
         self.shapes: dict[Demand, Shape] = {}
         self.told: dict[int, tuple[str, int | None]] = {}  # Each job's sentence and reservation.
         now, machine = timezone.now(), working_machine(self.node)
-        # Jobs first: one that is launched in between is then seen twice, rather than not at all.
-        requests = self._requests()
-        holders = holders_on(self.node.cluster_id, machine, now)
-        launched = {holder.job for holder in holders}
         self.snapshot = Snapshot(
             now.timestamp(),
             machine,
-            holders,
-            [request for request in requests if request.job not in launched],
+            holders_on(self.node.cluster_id, machine, now),
+            self._requests(),
             limits={account: limit.gpus or 0 for account, limit in self.limits.items()},
             held_elsewhere=_held_on_yarn() if self.limits else {},
         )
@@ -78,7 +72,8 @@ class Line:
     def _requests(self) -> list[Request]:
         demand = cache(lambda shape: self.demand_of(Shape.model_validate_json(shape)))
         accounts, here, requests = cache(accounts_of), self.node.cluster_id, []
-        rows = unplaced_jobs().values_list(
+        scheduled = Job.objects.unfinished().filter(state=State.SCHEDULED)
+        rows = scheduled.exclude(pk__in=_launched().values("job")).values_list(
             *("pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic", "priority"),
             *("time_limit_seconds", "grace_seconds", "reservation", "waiting"),
         )
@@ -97,13 +92,10 @@ class Line:
 
 
 def holders_on(cluster_id: int, machine: Room, now: datetime) -> list[Holder]:
-    attempts = Attempt.objects.filter(ended_at=None, launched_at__isnull=False)
-    tasks = Task.objects.filter(attempt__in=attempts, attempt__job__cluster=cluster_id)
+    tasks = Task.objects.filter(attempt__in=_launched(), attempt__job__cluster=cluster_id)
     rows = tasks.filter(ended_at=None).select_related("attempt__job").defer("attempt__job__spec")
-    holders = []
-    for job, own in groupby(rows.order_by("attempt"), lambda task: task.attempt.job):
-        holders.append(_holder(job, list(own), machine, now))
-    return holders
+    by_job = groupby(rows.order_by("attempt"), lambda task: task.attempt.job)
+    return [_holder(job, list(own), machine, now) for job, own in by_job]
 
 
 def _holder(job: Job, tasks: list[Task], machine: Room, now: datetime) -> Holder:
@@ -128,7 +120,7 @@ def _holder(job: Job, tasks: list[Task], machine: Room, now: datetime) -> Holder
 
 def _held_on_yarn() -> Counter[Account]:
     jobs = Job.objects.unfinished().filter(cluster__engine=Cluster.Engine.YARN, opportunistic=False)
-    launched = jobs.filter(attempts__launched_at__isnull=False, attempts__ended_at=None)
+    launched = jobs.filter(pk__in=_launched().values("job"))
     held = Counter[Account]()
     for team, user, gpus in launched.values_list("team", "owner").annotate(Sum("gpus")):
         held.update(dict.fromkeys(accounts_of(team, user), gpus))
@@ -138,8 +130,9 @@ def _held_on_yarn() -> Counter[Account]:
 def _recent_use(cluster: Cluster) -> dict[Account, float]:
     """Spare time that opportunistic jobs took is held against nobody."""
     now = timezone.now()
-    lines = Allocation.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - REMEMBERED))
-    spans = lines.filter(job__cluster=cluster, job__opportunistic=False).values_list(
+    recent = Allocation.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - REMEMBERED))
+    # By the cluster's name, or SQLite starts from every job that the cluster ever had.
+    spans = recent.filter(cluster_name=cluster.name, job__opportunistic=False).values_list(
         "job__team", "job__owner", "count", "started_at", "ended_at"
     )
     use: dict[Account, float] = {}

@@ -34,7 +34,7 @@ class Waits:
         self._line, self._plan = line, plan
         self._estimates = forecast(plan)
         self._alternatives = Alternatives(line, plan)
-        self._after = plan.carried_out()
+        self._after = plan.carried_out
         self._lack = cache(self._lack_of)
 
     def of_all(self) -> Iterator[tuple[int, Wait]]:
@@ -58,8 +58,7 @@ class Waits:
         plan, job = self._plan, request.job
         assert request.demand
         if job in plan.reserved and request != plan.blocked:
-            leaving = "give way" if job in plan.preemptions.values() else "stop"
-            why = f"Room is being made for it: it waits for {self._leavers(job)} to {leaving}."
+            why = f"Room is being made for it: it waits for {self._leavers(job)} to stop."
             return Wait(why, "", _moment(plan.reserved[job]), position)
         place = "Next in line" if position == 1 else f"{ordinal(position)} in line"
         lack = self._lack(request.demand, request.opportunistic)

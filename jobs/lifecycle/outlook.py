@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from devices import yarn
@@ -15,6 +16,7 @@ from jobs.lifecycle.line import Line, holders_on
 from jobs.lifecycle.local_waits import Waits
 from jobs.lifecycle.machine import local_node, whole_machine, working_machine
 from jobs.spec import GPU, JobSpec
+from jobs.spec.values import format_seconds
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ def outlook_of(owner: User, spec: JobSpec) -> Outlook:
     line = Line()
     request = line.join(spec, owner, admission.team, admission.cluster)
     plan = schedule(line.snapshot)
+    if victims := list(plan.preemptions.values()).count(request.job):
+        delay = format_seconds(round(plan.reserved[request.job] - line.snapshot.now))
+        jobs = f"{victims} opportunistic job{pluralize(victims)}"
+        return Outlook(True, f"It would start within {delay}, in place of {jobs}.")
     if request in plan.waiting:
         wait = next(wait for job, wait in Waits(line, plan).of_all() if job == request.job)
         return Outlook(False, f"It would wait. {wait.text}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
@@ -15,10 +16,10 @@ class Wait:
     estimated_start: datetime | None = None
     position: int | None = None  # From 1.
 
-    @property
+    @cached_property
     def text(self) -> str:
         start = self.estimated_start
-        estimate = f"Estimated start: by {_minute(start)}." if start else ""
+        estimate = f"Estimated start: by {clock(start)}." if start else ""
         return " ".join(filter(None, [self.why, estimate, self.sooner]))
 
     def fields(self) -> dict[str, Any]:
@@ -30,7 +31,7 @@ class Wait:
         }
 
 
-def _minute(moment: datetime) -> str:
+def clock(moment: datetime) -> str:
     rounded_up = timezone.localtime(moment + timedelta(seconds=59))
     is_today = rounded_up.date() == timezone.localdate()
     return format_date(rounded_up, "H:i T" if is_today else "M j, H:i T")

@@ -8,9 +8,11 @@ from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
 
+from jobs.lifecycle.waiting import clock
 from jobs.models import State
 
 register = template.Library()
+register.filter(clock)
 
 ICONS = {
     State.QUEUED: "clock",

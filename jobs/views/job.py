@@ -2,6 +2,7 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -9,9 +10,11 @@ from django.views.decorators.http import require_POST
 from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
-from jobs.lifecycle.submission import cancel_job
+from jobs.errors import Invalid
+from jobs.lifecycle.submission import cancel_job, set_priority
 from jobs.links import resolve_links
-from jobs.models import Job, JobFile, Upload
+from jobs.models import Job, JobFile, Reason, Upload
+from jobs.models.team import manages
 from jobs.models.upload import upload_id
 from jobs.results import outputs_of
 from jobs.spec import dump_yaml
@@ -36,6 +39,8 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "gpu_hours": gpu_hours_of(job),
         "can_cancel": not (job.ended_at or job.cancelled_by_id)
         and job.can_be_cancelled_by(signed_in(request)),
+        "can_set_priority": job.takes_priority and manages(signed_in(request), job.team),
+        "preemptions": sum(attempt.reason == Reason.PREEMPTED for attempt in attempts),
         "files": _files(job),
         "links": resolve_links(job.parsed_spec.links, tasks),
         "yaml": dump_yaml(job.parsed_spec),
@@ -67,4 +72,14 @@ def outputs(request: HttpRequest, job_id: int) -> HttpResponse:
 def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
     job = visible_job(request, job_id)
     cancel_job(job, by=signed_in(request))
+    return redirect(job)
+
+
+@require_POST
+def priority(request: HttpRequest, job_id: int) -> HttpResponse:
+    job = visible_job(request, job_id)
+    try:
+        set_priority(job, request.POST.get("priority", ""), by=signed_in(request))
+    except Invalid as refusal:
+        messages.error(request, str(refusal))
     return redirect(job)

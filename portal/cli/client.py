@@ -104,11 +104,23 @@ def jobs(as_json: bool, **query: Any) -> None:
 @json_option
 def status(job_id: int, as_json: bool) -> None:
     """Show one job."""
+    show_job(_call_job("GET", job_id), as_json)
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=click.IntRange(1))
+@click.argument("value", type=int)
+def priority(job_id: int, value: int) -> None:
+    """Set the priority of a waiting job; higher goes first. For leads and admins."""
+    job = _call_job("POST", job_id, "priority/", json={"priority": value})
+    click.echo(f"Job {job_id} has priority {job['priority']}.")
+
+
+def _call_job(method: str, job_id: int, route: str = "", **options: Any) -> Any:
     try:
-        job = call("GET", f"jobs/{job_id}/")
+        return call(method, f"jobs/{job_id}/{route}", **options)
     except Missing:
         raise click.ClickException(f"There is no job {job_id} that you may see.") from None
-    show_job(job, as_json)
 
 
 def show_job(job: dict[str, Any], as_json: bool) -> None:
@@ -146,4 +158,4 @@ def _print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-COMMANDS = [submit, jobs, status]
+COMMANDS = [submit, jobs, status, priority]

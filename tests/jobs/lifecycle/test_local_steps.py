@@ -8,32 +8,10 @@ from django.db import connection
 from devices.inventory import poll_local
 from jobs.errors import Invalid
 from jobs.lifecycle import placement, steps
-from jobs.lifecycle.submission import cancel_job, submit_job
-from jobs.models import Allocation, Job
-from jobs.spec import parse_spec
+from jobs.lifecycle.submission import cancel_job
+from jobs.models import Allocation
 from tests.conftest import person
-from tests.support import wait_for
-
-
-def prepared(owner, command="true", gpus=0, **spec):
-    job = submit_job(
-        owner=owner, spec=parse_spec({"command": command, "resources": {"gpus": gpus}, **spec})
-    )
-    steps.prepare(job.pk)
-    return job
-
-
-def fresh(job):
-    return Job.objects.get(pk=job.pk)
-
-
-def run_to_its_end(job):
-    def has_ended():
-        steps.advance(job.pk)
-        return fresh(job).ended_at
-
-    wait_for(has_ended)
-    return fresh(job)
+from tests.jobs.lifecycle.stepping import fresh, prepared, run_to_its_end
 
 
 def test_repeated_and_early_steps_give_one_timeline_and_one_charge(machine, owner):

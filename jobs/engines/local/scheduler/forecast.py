@@ -12,7 +12,7 @@ HORIZON = 30
 def forecast(plan: Plan) -> dict[int, float]:
     """Jobs that would wait on one with no time limit are left out."""
     starts: dict[int, float] = {}
-    future = plan.carried_out()
+    future = plan.carried_out
     future = replace(future, requests=[r for r in future.requests if r.demand][:HORIZON])
     while future.requests:
         gone_by = min((holder.gone_by for holder in future.holders), default=NEVER)
@@ -21,5 +21,5 @@ def forecast(plan: Plan) -> dict[int, float]:
         holders = [holder for holder in future.holders if holder.gone_by > now]
         plan = schedule(replace(future, now=now, holders=holders))
         starts |= dict.fromkeys(plan.starts, now)
-        future = plan.carried_out()
+        future = plan.carried_out
     return starts

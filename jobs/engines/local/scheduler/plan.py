@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from .fitting import Chooser, Demand, Shortage, place
@@ -103,6 +103,7 @@ class Plan:
         """One that does not fitted when it was submitted. It must not block the rest."""
         return not request.demand or bool(self._fits_machine(request.demand))
 
+    @cached_property
     def carried_out(self) -> Snapshot:
         """The snapshot that follows, before any time has passed."""
         now, places = self.snapshot.now, {job: n for n, job in enumerate(self.reserved)}

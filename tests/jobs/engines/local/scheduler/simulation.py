@@ -47,4 +47,4 @@ def plans(arrivals, machine, decide=schedule, **fields):
         plan = decide(replace(state, now=now, holders=holders, requests=requests))
         yield plan
         preempted |= plan.preemptions.keys()
-        state = plan.carried_out()
+        state = plan.carried_out

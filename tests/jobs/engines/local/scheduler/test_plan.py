@@ -154,7 +154,7 @@ def test_while_its_victim_stops_a_job_keeps_the_free_cards_that_it_needs_and_onl
     spare = [asks(job, 1, opportunistic=True) for job in (2, 3, 4)]
     plan = plan_for(holding(lent(4)), asks(1, 6), *spare)
     assert (plan.reserved, list(plan.starts)) == ({1: 30}, [2, 3])
-    again = schedule(plan.carried_out())
+    again = schedule(plan.carried_out)
     assert (again.preemptions, again.starts, again.reserved) == ({}, {}, {1: 30})
 
 

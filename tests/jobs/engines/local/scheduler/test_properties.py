@@ -71,7 +71,7 @@ def test_every_job_runs_and_nothing_is_given_twice_or_over_capacity(machine):
     for seed in SEEDS:
         started = set()
         for plan in run(seed, machine):
-            holders = plan.carried_out().holders
+            holders = plan.carried_out.holders
             cards = [card for holder in holders for card in holder.room.cards]
             assert len(cards) == len(set(cards)) and fit_together(*holders), seed
             for request in plan.snapshot.requests:
@@ -105,7 +105,7 @@ def test_nobody_is_preempted_who_could_have_been_spared():
     checked = 0
     for seed in SEEDS:
         for plan in run(seed, ALIKE):
-            after = plan.carried_out()
+            after = plan.carried_out
             staying = [holder for holder in after.holders if holder.ends_at > after.now]
             older = [h for h in staying if h.job not in plan.starts or not h.opportunistic]
             claims = [r for r in plan.waiting if r.job in plan.reserved and r != plan.blocked]
@@ -137,7 +137,7 @@ def test_no_room_stays_idle_that_a_waiting_job_may_use():
         for plan in run(seed, ALIKE):
             if plan.reserved.keys() - {plan.blocked and plan.blocked.job}:
                 continue  # Room is being cleared, and is idle for at most a grace period.
-            after = plan.carried_out()
+            after = plan.carried_out
             guaranteed = [h for h in after.holders if h.ends_at > after.now and not h.opportunistic]
             for request in plan.waiting:
                 if fit_together(request, *after.holders):
@@ -152,7 +152,7 @@ def test_guaranteed_jobs_stay_within_their_limits_and_all_still_run():
     for seed in SEEDS:
         history = run(seed, ALIKE, tuple(limits.items()))
         for plan in history:
-            holders = [h for h in plan.carried_out().holders if not h.opportunistic]
+            holders = [h for h in plan.carried_out.holders if not h.opportunistic]
             for team, most in limits.items():
                 assert sum(len(h.room.cards) for h in holders if team in h.accounts) <= most, seed
         assert all(r.gpus > limits[r.accounts[0]] for r in history[-1].waiting), seed

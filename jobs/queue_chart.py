@@ -1,0 +1,90 @@
+"""A cluster's running and waiting jobs, laid out along a time axis."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from django.db.models import F, Max
+from django.utils import timezone
+
+from devices.models import Cluster
+from jobs.models import Job, Task
+from jobs.models.job import WAITING_STATES
+
+MOST_ROWS = 200
+PAST = 0.25  # The part of the axis that lies before now.
+STEPS = [timedelta(minutes=n) for n in (2, 5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880)]
+MOST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Bar:
+    job: Job
+    kind: Literal["running", "opportunistic", "reserved", "estimated"]
+    starts_at: datetime | None  # None if nothing gives it a time.
+
+    @property
+    def ends_at(self) -> datetime | None:
+        limit = self.job.time_limit_seconds
+        return self.starts_at + timedelta(seconds=limit) if self.starts_at and limit else None
+
+
+@dataclass(frozen=True)
+class Chart:
+    rows: list[tuple[Bar, float, float]]  # With its left and right ends, in percent.
+    ticks: list[tuple[datetime, float]]
+    in_days: bool
+    now_percent: float = 100 * PAST
+
+
+@dataclass(frozen=True)
+class Queue:
+    chart: Chart
+    running: int
+    waiting: int
+    line: list[Job]  # The first of those that wait, in the order of their turns.
+
+
+def queue_of(cluster: Cluster) -> Queue:
+    jobs = Job.objects.unfinished().filter(cluster=cluster).select_related("owner", "team")
+    waiting, running = jobs.filter(state__in=WAITING_STATES), jobs.exclude(state__in=WAITING_STATES)
+    place = F("queue_position").asc(nulls_last=True)
+    line = list(waiting.order_by("opportunistic", place, "-priority", "id")[:MOST_ROWS])
+    now = timezone.now()
+    tasks = Task.objects.filter(attempt__job__in=running, attempt__ended_at=None)
+    since = dict(tasks.values_list("attempt__job").annotate(Max("started_at")))
+    bars = [
+        Bar(job, "opportunistic" if job.opportunistic else "running", since.get(job.pk) or now)
+        for job in running.order_by("-gpus", "id")[:MOST_ROWS]
+    ]
+    bars += [
+        Bar(job, "estimated" if job.reservation is None else "reserved", job.estimated_start)
+        for job in line
+        if job.estimated_start or job.reservation is not None
+    ]
+    return Queue(_chart(bars, now), running.count(), waiting.count(), line)
+
+
+def _chart(bars: list[Bar], now: datetime) -> Chart:
+    ahead = [at - now for bar in bars for at in (bar.starts_at, bar.ends_at) if at and at > now]
+    wanted = max(ahead, default=timedelta(hours=4)) * 1.15
+    step = next((step for step in STEPS if step * MOST_STEPS >= wanted), STEPS[-1])
+    future = min(max(wanted, step * 2), step * MOST_STEPS)
+
+    def percent(at: datetime) -> float:
+        return min(100, max(0, 100 * (PAST + (at - now) / future * (1 - PAST))))
+
+    midnight = timezone.localtime(now).replace(hour=0, minute=0, second=0, microsecond=0)
+    first = (timezone.localtime(now) - midnight) // step
+    moments = (midnight + step * n for n in range(first - MOST_STEPS, first + MOST_STEPS + 1))
+    # Not at the edges, nor where the label "now" is.
+    ticks = [(at, x) for at in moments if 5 < (x := percent(at)) < 95 and abs(x - 100 * PAST) > 11]
+    rows = [
+        (
+            bar,
+            min(percent(bar.starts_at), 99) if bar.starts_at else 80,
+            percent(bar.ends_at) if bar.ends_at else 100,
+        )
+        for bar in bars
+    ]
+    return Chart(rows, ticks, in_days=step >= timedelta(days=1))

@@ -1,0 +1,83 @@
+"""One pass over 10,000 waiting jobs: python -m tests.benchmarks.long_queue"""
+
+import os
+import random
+import statistics
+import time
+
+import django
+
+JOBS, TEAMS, ROUNDS = 10_000, 20, 21
+
+
+def fill():
+    from django.core.management import call_command
+
+    from devices.inventory import poll_local
+    from jobs.lifecycle.placement import place_jobs
+    from jobs.models import Attempt, Job, Limit, Task, Team
+    from tests.conftest import person
+    from tests.jobs.lifecycle.stepping import prepared
+
+    call_command("migrate", verbosity=0)
+    poll_local()
+    people, chance = [person(f"user{n}", f"team{n}") for n in range(TEAMS)], random.Random(0)
+    Limit.objects.bulk_create(Limit(team=team, gpus=8) for team in Team.objects.all()[:5])
+    for gpus, limit in ((2, "3h"), (3, "5h")):
+        prepared(people[0], gpus=gpus, time_limit=limit)
+    prepared(people[-1], gpus=8, time_limit="1d")
+    place_jobs()
+    kinds = [
+        prepared(
+            chance.choice(people),
+            resources={"gpus": chance.choice([1, 2, 4, 8]), "memory": f"{chance.randint(1, 30)}G"},
+            time_limit=f"{chance.randint(6, 48)}h",
+            execution=chance.choices(["guaranteed", "opportunistic"], [9, 1])[0],
+        ).pk
+        for _ in range(200)
+    ]
+    rows = list(Job.objects.filter(pk__in=kinds).values())
+    copies = (Job(**chance.choice(rows) | {"id": None}) for _ in range(JOBS - len(kinds)))
+    jobs = Job.objects.bulk_create(copies)
+    attempts = Attempt.objects.bulk_create(Attempt(job=job, number=1) for job in jobs)
+    Task.objects.bulk_create(Task(attempt=each, index=0, rank=0) for each in attempts)
+    place_jobs()
+
+
+def measure(name, action, before=lambda: None):
+    times = []
+    for _ in range(ROUNDS):
+        before()
+        start = time.perf_counter()
+        action()
+        times.append(1000 * (time.perf_counter() - start))
+    print(f"{name}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+
+
+def main():
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
+    from django.conf import settings
+
+    from jobs.engines.local.scheduler import schedule
+    from jobs.lifecycle.line import Line
+    from jobs.lifecycle.placement import place_jobs
+    from jobs.lifecycle.submission import cancel_job
+    from jobs.models import Job
+
+    settings.SIMULATED_GPUS, settings.LOCAL_CPUS, settings.LOCAL_MEMORY_MIB = 8, 64, 512 * 1024
+    fill()
+    snapshot = Line().snapshot
+    print(f"{len(snapshot.requests):,} jobs wait")
+    measure("The scheduler", lambda: schedule(snapshot))
+    measure("Reading the database", Line)
+
+    def move_the_line():
+        job = Job.objects.get(queue_position=2, opportunistic=False)
+        cancel_job(job, by=job.owner)
+
+    measure("Reading, scheduling, and telling every job why", place_jobs, move_the_line)
+
+
+if __name__ == "__main__":
+    main()
