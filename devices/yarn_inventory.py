@@ -31,7 +31,8 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
     row = Cluster.objects.filter(pk=cluster.pk)
     try:
         manager = cluster.resource_manager()
-        reported, facts = manager.nodes(), read_facts(manager, cluster.known)
+        reported = manager.nodes()
+        facts = read_facts(manager, reported, cluster.known)
     except (Unreachable, Refused) as error:
         row.update(problem=str(error))
         return []

@@ -1,6 +1,6 @@
 """Applications as the ResourceManager sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from .replies import Json, items, moment
@@ -31,6 +31,9 @@ class Application:
     used: Resources
     """What it holds now. Only the CapacityScheduler reports more than memory and vcores."""
     resource_seconds: Resources
+    pending: Resources = field(default_factory=dict)
+    """What it waits for, if anything. Only the CapacityScheduler tells."""
+    reserved: Resources = field(default_factory=dict)
 
     @property
     def is_finished(self) -> bool:
@@ -70,6 +73,8 @@ def parse_application(app: Json) -> Application:
         master_http_address=app.get("amHostHttpAddress") or None,
         used={} if app["state"] in FINISHED_STATES else _used(app),
         resource_seconds=_resource_seconds(app),
+        pending=_positive(sum_partitions(app.get("resourceInfo"), "pending")),
+        reserved=_reserved(app),
     )
 
 
@@ -78,6 +83,15 @@ def _used(app: Json) -> Resources:
         MEMORY: max(0, int(app.get("allocatedMB", 0))),
         VCORES: max(0, int(app.get("allocatedVCores", 0))),
     }
+
+
+def _reserved(app: Json) -> Resources:
+    flat = {MEMORY: int(app.get("reservedMB", 0)), VCORES: int(app.get("reservedVCores", 0))}
+    return _positive(sum_partitions(app.get("resourceInfo"), "reserved") or flat)
+
+
+def _positive(amounts: Resources) -> Resources:
+    return {name: amount for name, amount in amounts.items() if amount > 0}
 
 
 def _resource_seconds(app: Json) -> Resources:

@@ -1,11 +1,29 @@
-"""What a job has to fit within on a cluster, in a form that can be stored."""
+"""What a job has to fit within on a cluster, and who waits there, in a form that can be stored."""
 
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 from pydantic import BaseModel
 
+from devices.errors import Refused
+
+from .nodes import Node
 from .queues import Queue
 from .resource_manager import ResourceManager, Scheduler
+from .resources import Resources
+from .waiters import Reservation, Waiter, read_waiters
+
+OPPORTUNISTIC = "yarn.resourcemanager.opportunistic-container-allocation.enabled"
+NODE_QUEUE_LENGTH = "yarn.nodemanager.opportunistic-containers-max-queue-length"
+SETTINGS_SECONDS = 60
+
+
+class Settings(BaseModel, frozen=True):
+    read_at: float = 0
+    opportunistic: bool | None = None
+    """None where the ResourceManager's settings are private."""
+    exclusive_labels: list[str] = []
 
 
 class Facts(BaseModel, frozen=True):
@@ -14,12 +32,17 @@ class Facts(BaseModel, frozen=True):
     scheduler_read_at: float
     queues: list[Queue]
     """Empty where the scheduler does not list them."""
+    settings: Settings = Settings()
+    waiters: list[Waiter] = []
+    reservations: list[Reservation] = []
+    opportunistic_use: dict[str, Resources] = {}
+    """By host. YARN counts it as free."""
 
     def queue(self, name: str) -> Queue | None:
         return next((queue for queue in self.queues if name in (queue.name, queue.path)), None)
 
 
-def read_facts(yarn: ResourceManager, earlier: Facts | None = None) -> Facts:
+def read_facts(yarn: ResourceManager, nodes: Sequence[Node], earlier: Facts | None) -> Facts:
     # Before Hadoop 3.4, where the priority is unknown, each reading uses up an application id.
     is_costly = earlier and earlier.scheduler.max_priority is None
     if earlier and is_costly and 0 <= time.time() - earlier.scheduler_read_at < 600:
@@ -27,4 +50,26 @@ def read_facts(yarn: ResourceManager, earlier: Facts | None = None) -> Facts:
     else:
         scheduler, read_at = yarn.scheduler(), time.time()
     version, queues = yarn.info().version, yarn.queues()
-    return Facts(version=version, scheduler=scheduler, scheduler_read_at=read_at, queues=queues)
+    waiters, reservations = read_waiters(yarn, queues, earlier.reservations if earlier else [])
+    return Facts(
+        version=version,
+        scheduler=scheduler,
+        scheduler_read_at=read_at,
+        queues=queues,
+        settings=_read_settings(yarn, earlier.settings if earlier else Settings()),
+        waiters=waiters,
+        reservations=reservations,
+        opportunistic_use={n.host: n.opportunistic for n in nodes if any(n.opportunistic.values())},
+    )
+
+
+def _read_settings(yarn: ResourceManager, earlier: Settings) -> Settings:
+    if 0 <= time.time() - earlier.read_at < SETTINGS_SECONDS:
+        return earlier
+    opportunistic, labels = None, []
+    with suppress(Refused):
+        if (enabled := yarn.setting(OPPORTUNISTIC)) is not None:
+            opportunistic = enabled.strip().lower() == "true"
+    with suppress(Refused):
+        labels = yarn.exclusive_labels()
+    return Settings(read_at=time.time(), opportunistic=opportunistic, exclusive_labels=labels)

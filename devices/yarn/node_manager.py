@@ -42,6 +42,11 @@ class NodeManager:
         """Empty if no plugin of the device framework provides `resource`."""
         return self._service.json("GET", _resource_path(resource), parse_pluggable_devices)
 
+    def container_state(self, container_id: str) -> str:
+        """SCHEDULED means that it has its files, and waits in the node's queue."""
+        path = f"{ROOT}/containers/{quote(container_id, safe='')}"
+        return self._service.json("GET", path, lambda reply: str(reply["container"]["state"]))
+
     def read_log(
         self, container_id: str, name: str, offset: int = 0, limit: int = 1024 * 1024
     ) -> LogChunk:

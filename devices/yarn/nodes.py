@@ -20,6 +20,8 @@ class Node:
     containers: int
     total: Resources
     used: Resources
+    opportunistic: Resources
+    """What running opportunistic containers hold besides. Memory is rounded up to whole GiB."""
 
 
 def parse_nodes(reply: Json) -> list[Node]:
@@ -44,4 +46,8 @@ def parse_node(node: Json) -> Node:
         containers=int(node.get("numContainers", 0)),
         total=parse_resources(node.get("totalResource")) or total,
         used=parse_resources(node.get("usedResource")) or used,
+        opportunistic={
+            MEMORY: 1024 * int(node.get("usedMemoryOpportGB", 0)),
+            VCORES: int(node.get("usedVirtualCoresOpport", 0)),
+        },
     )

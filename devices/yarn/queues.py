@@ -1,10 +1,12 @@
 """The CapacityScheduler's leaf queues."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .replies import Json, items
-from .resources import Resources, sum_partitions
+from .resources import MEMORY, Resources, parse_resources, sum_partitions
+
+NO_LABEL = "<DEFAULT_PARTITION>"
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,18 @@ class Queue:
     labels: tuple[str, ...]
     """The node labels that it may use; `*` means any."""
     default_priority: int
+    default_label: str = ""
+    is_fifo: bool = True
+    headroom: dict[str, Resources] = field(default_factory=dict)
+    """By node label: what it may still take. Its reservations count as taken."""
+    master_headroom_mib: int | None = None
+    """How much more its ApplicationMasters may take. None if nothing limits the next one."""
 
 
 def parse_queues(reply: Json) -> list[Queue]:
     """Empty under any other scheduler."""
-    return list(_leaves(reply["scheduler"]["schedulerInfo"], "root"))
+    leaves = _leaves(reply["scheduler"]["schedulerInfo"], "root")
+    return sorted(leaves, key=lambda queue: queue.path)  # Hadoop's order changes with their use.
 
 
 def _leaves(parent: Json, parent_path: str) -> Iterator[Queue]:
@@ -46,4 +55,28 @@ def _leaves(parent: Json, parent_path: str) -> Iterator[Queue]:
             applications=int(queue["numApplications"]),
             labels=tuple(items(queue, "nodeLabels")),
             default_priority=int(queue.get("defaultPriority", 0)),
+            default_label=queue.get("defaultNodeLabelExpression", "").replace(NO_LABEL, ""),
+            is_fifo=queue.get("orderingPolicyInfo", "fifo").startswith("fifo"),
+            headroom=_headroom(queue),
+            master_headroom_mib=_master_headroom(queue),
         )
+
+
+def _headroom(queue: Json) -> dict[str, Resources]:
+    usages = items(queue, "resources", "resourceUsagesByPartition")
+    used = {each["partitionName"]: parse_resources(each.get("used")) for each in usages}
+    return {
+        each["partitionName"]: {
+            name: max(0, amount - used.get(each["partitionName"], {}).get(name, 0))
+            for name, amount in most.items()
+        }
+        for each in items(queue, "capacities", "queueCapacitiesByPartition")
+        if (most := parse_resources(each.get("effectiveMaxResource")))
+    }
+
+
+def _master_headroom(queue: Json) -> int | None:
+    limit = parse_resources(queue.get("AMResourceLimit")).get(MEMORY)
+    used = parse_resources(queue.get("usedAMResource")).get(MEMORY)
+    # A queue's first application always starts.
+    return limit - used if used and limit is not None else None

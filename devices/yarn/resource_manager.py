@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from urllib.parse import quote
+
+import requests
 
 from devices.errors import NotFound, Refused, Unreachable
 
+from .activities import Activities, parse_activities
 from .applications import (
     FINISHED_STATES,
     UNFINISHED_STATES,
@@ -16,7 +20,7 @@ from .applications import (
 )
 from .nodes import Node, parse_nodes
 from .queues import Queue, parse_queues
-from .replies import Json, moment
+from .replies import Json, decode, items, moment
 from .resources import GPU, Resources, parse_resources
 from .service import TIMEOUT_SECONDS, Service
 from .submission import Submission
@@ -97,6 +101,26 @@ class ResourceManager:
         except NotFound as error:
             raise NotFound(f"The ResourceManager does not know {application_id}.") from error
 
+    def activities(self, application_id: str, *, last: int | None = None) -> Activities:
+        """Each call has the scheduler record for 3 s, and gives what earlier calls got.
+
+        That is the latest verdict on each node, or else the `last` so many tries.
+        """
+
+        def read(reply: requests.Response) -> Activities:
+            # Hadoop sends the header twice.
+            now = parsedate_to_datetime(reply.headers["Date"][:29]).timestamp()
+            return parse_activities(decode(reply.content), now)
+
+        path = f"{ROOT}/scheduler/app-activities/{quote(application_id, safe='')}"
+        return self._service.call(
+            "GET", path, read, {"limit": last} if last else {"summarize": "true"}
+        )
+
+    def exclusive_labels(self) -> list[str]:
+        """Those whose nodes are not lent to applications that ask for no label."""
+        return self._service.json("GET", f"{ROOT}/get-node-labels", _parse_exclusive_labels)
+
     def new_application(self) -> str:
         return self._service.json(
             "POST", f"{ROOT}/apps/new-application", lambda reply: str(reply["application-id"])
@@ -139,6 +163,11 @@ def _parse_active_info(reply: Json) -> ClusterInfo:
     if info["haState"] != "ACTIVE":
         raise Unreachable(f"A ResourceManager is {info['haState'].lower()}.")
     return ClusterInfo(info["hadoopVersion"], info["haState"], moment(info["startedOn"]))
+
+
+def _parse_exclusive_labels(reply: Json) -> list[str]:
+    labels = items(reply, "nodeLabelInfo")
+    return [label["name"] for label in labels if str(label["exclusivity"]).lower() == "true"]
 
 
 def _parse_overview(reply: Json) -> Scheduler:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from .replies import Json
 
+APPLICATION_TYPE = "gpuyard"
 PLAIN_NAME = re.compile(r"(?!\.+$)[\w.+@=,-]+", re.ASCII)
 
 
@@ -45,7 +46,7 @@ class Submission:
     queue: str = "default"
     priority: int = 0
     tags: Sequence[str] = ()
-    type: str = "gpuyard"
+    type: str = APPLICATION_TYPE
     memory_mib: int = 512
     vcores: int = 1
     node_label: str | None = None

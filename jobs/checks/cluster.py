@@ -7,7 +7,7 @@ from contextlib import suppress
 from devices import yarn
 from devices.errors import Refused, Unreachable
 from devices.models import Cluster, Node
-from devices.yarn.facts import Facts
+from devices.yarn.facts import NODE_QUEUE_LENGTH, Facts
 from devices.yarn_inventory import poll_cluster, read_node, record_node_devices
 from jobs.checks.finding import Finding
 from jobs.checks.trial import try_a_job
@@ -17,6 +17,7 @@ from jobs.lifecycle.engines import yarn_engine
 CALCULATOR = "yarn.scheduler.capacity.resource-calculator"
 SUBMISSIONS = "yarn.webapp.enable-rest-app-submissions"
 PRIORITY = "yarn.cluster.max-application-priority"
+POLICY = "yarn.nodemanager.opportunistic-containers-queue-policy"
 SAMPLED_NODES = 32
 
 
@@ -38,6 +39,8 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
     engine = yarn_engine(cluster, cluster.hadoop_user)
     findings = [*_submitting(cluster, facts), *_storage(engine.connection)]
     yield from findings
+    if facts.settings.opportunistic and nodes:
+        yield from _node_queue(nodes[0])
     if trial and nodes and all(finding.level != "failure" for finding in findings):
         yield try_a_job(engine, cluster)
 
@@ -104,6 +107,15 @@ def _submitting(cluster: Cluster, facts: Facts) -> Iterator[Finding]:
         yield Finding("failure", "Queue", f"There is no queue {cluster.default_queue}. {advice}")
     if facts.scheduler.max_priority == 0:
         yield Finding("warning", "Priority", f"Jobs cannot have a `priority`. Raise {PRIORITY}.")
+
+
+def _node_queue(node: Node) -> Iterator[Finding]:
+    manager = node.cluster.node_manager(node.address)
+    with suppress(Unreachable, Refused):
+        if manager.setting(NODE_QUEUE_LENGTH) == "0" and manager.setting(POLICY) != "BY_RESOURCES":
+            problem = f"{node} turns every one away, so such jobs would wait for ever."
+            advice = f"Set {NODE_QUEUE_LENGTH} above 0."
+            yield Finding("warning", "Opportunistic containers", f"{problem} {advice}")
 
 
 def _storage(connection: Connection) -> Iterator[Finding]:

@@ -55,6 +55,7 @@ class Launch:
     previous_folder: str | None = None
     queue: str | None = None
     priority: int = 0
+    opportunistic: bool = False
     node_label: str | None = None
     image: str | None = None
 
@@ -130,7 +131,6 @@ class Observation:
     grants: list[Grant] = field(default_factory=list)  # Only where the cluster does the placing.
     failure: Failure | None = None  # The first one; later ones are mostly its echoes.
     waiting: str = ""
-    unplaced: list[int] = field(default_factory=list)  # Tasks that the cluster has no room for yet.
 
 
 def first_failure(tasks: list[TaskReport]) -> Failure | None:

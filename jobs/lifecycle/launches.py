@@ -39,7 +39,8 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,
         queue=spec.queue or job.cluster.default_queue,
-        priority=spec.priority,
+        priority=job.priority,
+        opportunistic=job.opportunistic,
         node_label=spec.node_label,
         image=spec.image,
     )

@@ -1,12 +1,18 @@
 """Writes what an engine has seen to the job, its tasks and the ledger."""
 
+from contextlib import suppress
+
+from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.engines.base import Failure, Observation, TaskReport
+from jobs.engines.yarn.observation import Asking
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import release
 from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
-from jobs.lifecycle.yarn_fit import shortage
+from jobs.lifecycle.waiting import Wait
+from jobs.lifecycle.yarn_advice import advise
+from jobs.lifecycle.yarn_outlook import scene_of, wait_of
 from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES
 from jobs.usage import ledger
@@ -17,6 +23,7 @@ STOPPED_FROM_OUTSIDE = Failure(Reason.LOST, "It was stopped by something other t
 def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
     # Before the ledger frees the devices for the next job, and outside any transaction.
     problems = _release_devices(attempt, observation)
+    wait = _help_to_start(attempt, observation).fields()
     with states.changing(job_id) as job:
         for problem in problems:
             job.events.create(state=job.state, message=problem)
@@ -43,10 +50,9 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
             if fields and not moved and not job.reason:  # The cause became known only later.
                 Job.objects.filter(pk=job.pk).update(**fields)
         elif job.state in WAITING_STATES and observation.phase != "running":
-            waiting = _why_waiting(job, observation)
-            states.move(job, State(observation.phase), waiting=waiting)
-            if job.waiting != waiting:
-                Job.objects.filter(pk=job.pk).update(waiting=waiting)
+            states.move(job, State(observation.phase), **wait)
+            if any(getattr(job, name) != value for name, value in wait.items()):
+                Job.objects.filter(pk=job.pk).update(**wait)
     return job
 
 
@@ -59,9 +65,16 @@ def _release_devices(attempt: Attempt, observation: Observation) -> list[str]:
     return release(Device.objects.filter(allocations__in=held).select_related("parent"))
 
 
-def _why_waiting(job: Job, observation: Observation) -> str:
-    lacking = observation.unplaced and shortage(job.parsed_spec, job.cluster, observation.unplaced)
-    return f"{observation.waiting} {lacking}" if lacking else observation.waiting
+def _help_to_start(attempt: Attempt, observation: Observation) -> Wait:
+    if not isinstance(observation, Asking):
+        return Wait(observation.waiting)
+    job = attempt.job
+    if not (scene := scene_of(job.parsed_spec, job.cluster, attempt.application)):
+        return Wait(observation.waiting or "Waiting for YARN.")
+    if observation.stage == "tasks":
+        with suppress(Refused, Unreachable):  # The next look tries again.
+            advise(job, attempt, scene, observation)
+    return wait_of(job, scene, observation)
 
 
 def _record_task(job: Job, task: Task, report: TaskReport) -> None:

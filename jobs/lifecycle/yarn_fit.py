@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from devices import yarn
 from devices.models import Cluster, Device, Node
-from devices.yarn.facts import Facts
+from devices.yarn.facts import OPPORTUNISTIC, Facts
 from devices.yarn_inventory import RUNTIMES
 from jobs.engines.local.scheduler import is_model
 from jobs.engines.yarn import fit
@@ -43,6 +43,8 @@ def yarn_refusals(spec: JobSpec, cluster: Cluster) -> Iterator[tuple[str, str]]:
         yield "cluster", f"{cluster} has never answered. {cluster.problem}".strip()
         return
     yield from _queue_refusals(spec, cluster, facts)
+    if spec.execution == "opportunistic" and (why := _not_opportunistic(spec, cluster, facts)):
+        yield "execution", why
     if not (nodes := nodes_for(spec, cluster)):
         labels = sorted({label for node in cluster.nodes.all() for label in node.labels})
         if spec.node_label:
@@ -55,6 +57,22 @@ def yarn_refusals(spec: JobSpec, cluster: Cluster) -> Iterator[tuple[str, str]]:
         advice = f"Remove `image`, or ask an admin to add docker to {RUNTIMES}."
         yield "image", f"No node of {cluster} runs Docker containers. {advice}"
     yield from _size_refusals(spec, cluster, facts, nodes)
+
+
+def _not_opportunistic(spec: JobSpec, cluster: Cluster, facts: Facts) -> str | None:
+    advice = "Use `execution: guaranteed`"
+    if any(task.resources.device_counts for task in spec.tasks()):
+        return (
+            "YARN does not count GPUs or other devices for opportunistic containers. One would "
+            "fail where they are taken, or make a guaranteed job fail by taking them. "
+            f"{advice}, or ask for no devices."
+        )
+    if facts.settings.opportunistic is False:
+        advice += f", or ask an admin to set {OPPORTUNISTIC} to true"
+        return f"{cluster} runs no opportunistic containers. {advice}."
+    if spec.node_label:
+        return f"YARN places opportunistic containers on any node, whatever its label. {advice}."
+    return None
 
 
 def _queue_refusals(spec: JobSpec, cluster: Cluster, facts: Facts) -> Iterator[tuple[str, str]]:

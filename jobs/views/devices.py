@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -15,6 +16,7 @@ from jobs.board.export import as_csv
 from jobs.board.filters import FilterForm
 from jobs.board.fleet import by_cluster
 from jobs.board.slots import sees_outsiders
+from jobs.models import Attempt, Job
 
 # Past this, a node is a row of cells rather than a panel of cards.
 MOST_IN_DETAIL = 64
@@ -44,9 +46,19 @@ def devices(request: HttpRequest) -> HttpResponse:
         "clusters": by_cluster(in_any_state, list(page), chosen),
         "in_detail": max(matching.everything.total, len(matching.nodes)) <= MOST_IN_DETAIL,
         "is_large": whole.everything.total > MOST_IN_DETAIL,
+        "reserved_for": _jobs_with_reservations(viewer, chosen),
         "sees_outsiders": sees_outsiders(viewer),
     }
     return render(request, "jobs/devices.html", context)
+
+
+def _jobs_with_reservations(viewer: User, clusters: list[Cluster]) -> dict[str, Job]:
+    """By application. Of other teams' jobs, the board shows only the Hadoop user."""
+    known = filter(None, (cluster.known for cluster in clusters))
+    applications = [each.application for facts in known for each in facts.reservations]
+    visible = Job.objects.visible_to(viewer).unfinished()
+    attempts = Attempt.objects.filter(application__in=applications, job__in=visible)
+    return {attempt.application: attempt.job for attempt in attempts.select_related("job")}
 
 
 def devices_csv(request: HttpRequest) -> HttpResponse:

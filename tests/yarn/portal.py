@@ -6,6 +6,7 @@ from devices.yarn import GPU, ResourceManager
 from tests.running_portal import Portal
 from tests.support import require, wait_for
 
+PATIENCE_SECONDS = 8
 SMALL = {"cpus": 1, "memory": "256M"}
 
 
@@ -17,7 +18,7 @@ def connected_portal(sandbox, folder):
     portal.run(
         *("cluster", "add", "sandbox", "--default", "--simulated-devices", "--no-trial"),
         *("--yarn", sandbox.resource_manager_url, "--webhdfs", sandbox.webhdfs_url),
-        *("--patience", 8, "--memory-mib", 256),
+        *("--patience", PATIENCE_SECONDS, "--memory-mib", 256),
     )
     with portal:
         yield portal

@@ -208,20 +208,19 @@ def test_bad_clients_are_denied_and_harm_nothing(job):
             master.sendall(request)
             return master.makefile().readline()
 
-    secret = job.secret.encode()
+    secret, own = job.secret.encode(), container.id.encode()
     with contextlib.ExitStack() as idle:
         for _ in range(50):
             idle.enter_context(socket.create_connection((host, int(port)))).sendall(b"half a li")
         for request in [
-            b"wrong 0 failed x\n",
-            secret + b" 1 failed x\n",
-            secret + b" -1 failed x\n",
-            secret + b" 0 dancing x\n",
+            b"wrong %s failed x\n" % own,
+            b"%s %s9 failed x\n" % (secret, own),
+            b"%s %s dancing x\n" % (secret, own),
             b"\xff\x00\n",
             b"x" * 4096,
         ]:
             assert ask(request) == "denied\n"
-        assert ask(secret + b" 0 ready other\n") == "go task-0\n"
+        assert ask(b"%s %s ready other\n" % (secret, own)) == "go task-0\n"
 
 
 @pytest.mark.yarn

@@ -163,9 +163,9 @@ def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(
 ):
     """Case 20."""
 
-    def submit(gpus):
+    def submit(gpus, **more):
         spec = {"command": 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"', "resources": {"gpus": gpus}}
-        return submit_job(owner=owner, spec=parse_spec(spec))
+        return submit_job(owner=owner, spec=parse_spec(spec | more))
 
     with Sandbox(tmp_path, devices=False) as plain:
         cluster.yarn_urls, cluster.webhdfs_urls = plain.resource_manager_url, plain.webhdfs_url
@@ -177,6 +177,8 @@ def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(
         assert "DominantResourceCalculator" in findings["GPU scheduling"]
         with pytest.raises(Invalid, match=r"yarn\.resource-types"):
             submit(gpus=1)
+        with pytest.raises(Invalid, match=r"opportunistic-container-allocation\.enabled"):
+            submit(gpus=0, execution="opportunistic")
         job = submit(gpus=0)
         steps.prepare(job.pk)
         wait_for(lambda: steps.advance(job.pk) or not Job.objects.unfinished().exists(), 90)

@@ -47,6 +47,12 @@ def test_what_the_cluster_could_never_run_is_refused_by_field(alice):
     assert "yarn.resource-types" in unknown_device["resources.devices"]
     other_model = refusals(alice, resources={"gpus": 1, "gpu_model": "H100"})
     assert "node_label" in other_model["resources.gpu_model"]
+    for words, spec in {
+        "does not count GPUs": {"resources": {"gpus": 1}},
+        "or other devices": {"resources": {"devices": {"example.com/npu": 1}}},
+        "whatever its label": {"node_label": "fast"},
+    }.items():
+        assert words in refusals(alice, execution="opportunistic", **spec)["execution"]
 
 
 def test_a_job_runs_as_its_mapped_user_and_never_as_a_service(sandbox, portal):
@@ -86,7 +92,7 @@ def test_the_log_and_outputs_can_be_read_while_the_job_runs(alice, tmp_path):
 
 def test_free_gpus_on_different_nodes_are_explained(sandbox, alice):
     """Case 11."""
-    holder = alice.submit("sleep 600", workers=2, resources={"gpus": 3})
+    holder = alice.submit("sleep 600", workers=2, resources={"gpus": 3}, time_limit="1h")
     alice.wait(holder, "running")
 
     job = alice.submit("true", resources={"gpus": 2})
@@ -94,6 +100,8 @@ def test_free_gpus_on_different_nodes_are_explained(sandbox, alice):
     explanation = "A worker needs 2 GPUs on one node. 2 are free, but on different nodes."
     wait_for(lambda: explanation in (alice.job(job)["waiting"] or ""), 60, "the explanation")
     assert alice.job(job)["state"] == "scheduled"
+    assert "Estimated start: by " in alice.job(job)["waiting"]
+    assert alice.job(job)["waiting"].endswith("With 1 GPU it would start now.")
     alice.cancel(holder)
     alice.wait(job, "succeeded")
 

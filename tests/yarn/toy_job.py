@@ -2,12 +2,14 @@
 
 import json
 import secrets
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 from devices.errors import NotFound
 from devices.yarn import GPU, ResourceManager, Submission, WebHdfs
 from jobs.engines.yarn.appmaster import JAR
+from jobs.engines.yarn.appmaster.advice import ADVICE_NAME
 from jobs.engines.yarn.appmaster.plan import (
     JAR_NAME,
     PLAN_NAME,
@@ -19,6 +21,7 @@ from jobs.engines.yarn.appmaster.plan import (
 )
 from jobs.engines.yarn.appmaster.status import STATUS_NAME, Phase, parse_status
 from tests.support import wait_for
+from tests.yarn.portal import await_empty_cluster
 
 USER = "alice"
 RUNNER = Path(__file__).with_name("toy_runner.py")
@@ -26,14 +29,44 @@ COMMAND = "exec python3 -I -S runner.py 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr"
 WAIT_SECONDS = 90
 
 
-def task(behaviour, gpus=0, resources=None, environment=None, **options):
+def task(behaviour, gpus=0, vcores=1, memory_mib=128, resources=None, environment=None, **options):
     return TaskPlan(
-        memory_mib=128,
-        vcores=1,
+        memory_mib=memory_mib,
+        vcores=vcores,
         resources={GPU: gpus, **(resources or {})},
         environment={"BEHAVIOUR": behaviour, **(environment or {})},
         **options,
     )
+
+
+@contextmanager
+def toy_jobs(sandbox):
+    """Gives a function that submits one, and kills them all at the end."""
+    jobs = []
+
+    def submit(*tasks, **options):
+        jobs.append(ToyJob(sandbox).submit(*tasks, **options))
+        return jobs[-1]
+
+    try:
+        yield submit
+    finally:
+        for job in jobs:
+            job.kill()
+        await_empty_cluster(sandbox)
+
+
+def split_gpus(submit, free_on_each):
+    """Return the job that holds each node's other GPUs. Their memory keeps them apart."""
+    jobs = [submit(task("run", gpus=4 - free_on_each, memory_mib=4224)) for _ in range(2)]
+    return {job.await_phase(Phase.RUNNING).containers[0].node: job for job in jobs}
+
+
+def fill_cpus(submit):
+    """Leave room for nothing but one more ApplicationMaster."""
+    job = submit(task("run", vcores=8, node_label="fast"), task("run", vcores=6))
+    job.await_phase(Phase.RUNNING)
+    return job
 
 
 class ToyJob:
@@ -70,11 +103,24 @@ class ToyJob:
         marker = json.dumps({"format": 1, "grace_seconds": grace_seconds})
         self.hdfs.replace(f"{self.folder}/stop.json", marker.encode())
 
+    def kill(self):
+        self.yarn.kill(self.id)
+
+    def advise(self, **advice):
+        self.hdfs.replace(f"{self.folder}/{ADVICE_NAME}", json.dumps(advice).encode())
+
     def status(self):
         try:
             return parse_status(self.hdfs.read(f"{self.folder}/{STATUS_NAME}"))
         except NotFound:
             return None
+
+    def held(self):
+        status = self.status()
+        return [c for c in status.containers if not c.released_at] if status else []
+
+    def reserved_nodes(self):
+        return set(self.yarn.activities(self.id, last=16).reserved)
 
     def await_status(self, condition):
         def check():

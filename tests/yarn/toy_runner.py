@@ -1,7 +1,7 @@
 """Speaks the ApplicationMaster's protocol from inside a container, as $BEHAVIOUR says.
 
 run: until told to stop; finish, crash, fall_silent: once every task is up;
-stubborn: ignores the stop; mute: never registers.
+work: for $SECONDS_OF_WORK; stubborn: ignores the stop; mute: never registers.
 """
 
 import json
@@ -18,7 +18,8 @@ BEHAVIOUR = os.environ["BEHAVIOUR"]
 def say(state):
     host, port = os.environ["GPUYARD_APPMASTER"].split(":")
     with socket.create_connection((host, int(port)), timeout=10) as master:
-        master.sendall(f"{Path('secret').read_text()} {TASK} {state} task-{TASK}\n".encode())
+        who = f"{Path('secret').read_text()} {os.environ['CONTAINER_ID']}"
+        master.sendall(f"{who} {state} task-{TASK}\n".encode())
         return master.makefile().readline().strip()
 
 
@@ -44,6 +45,8 @@ if BEHAVIOUR == "mute":
 await_reply("go", "stop")
 if BEHAVIOUR == "run":
     await_reply("stop")
+elif BEHAVIOUR == "work":
+    time.sleep(float(os.environ["SECONDS_OF_WORK"]))
 elif BEHAVIOUR == "stubborn":
     await_reply()
 elif BEHAVIOUR == "fall_silent":

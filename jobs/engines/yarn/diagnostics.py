@@ -1,11 +1,14 @@
 """A plain sentence for each thing that YARN says in its own way."""
 
 import re
+from collections.abc import Sequence
 from typing import TypeVar
 
 from devices.yarn import Application
+from devices.yarn.facts import NODE_QUEUE_LENGTH
 from jobs.engines.base import Failure
 from jobs.engines.yarn.appmaster.status import Container
+from jobs.engines.yarn.reasons import master_limit
 
 T = TypeVar("T")
 
@@ -93,12 +96,27 @@ def explain_application(application: Application | None, *, has_started: bool) -
     return Failure("launch", message, words)
 
 
-def explain_waiting(application: Application) -> str:
-    if "AM resource limit exceeded" in application.diagnostics:
-        return f"Queue {application.queue} is running as many applications as it may."
-    if application.master_container:
-        return "Its ApplicationMaster is starting."
-    return f"Waiting in queue {application.queue} for room for its ApplicationMaster."
+def explain_master_limit(application: Application) -> str:
+    """Empty unless YARN holds the application back for one of its limits on ApplicationMasters."""
+    queue = application.queue.rpartition(".")[2]
+    if "User's AM resource limit exceeded" in application.diagnostics:
+        return f"Its Hadoop user is running as many applications as one user may in queue {queue}."
+    return master_limit(queue) if "AM resource limit exceeded" in application.diagnostics else ""
+
+
+def explain_back_off(latest: Sequence[Container]) -> str:
+    for container in latest:
+        if "Opportunistic container queue is full" in container.diagnostics:
+            return (
+                f"The queue of opportunistic containers on {container.node} was full, so it will "
+                f"ask again. If that lasts, an admin has to raise {NODE_QUEUE_LENGTH}."
+            )
+        if container.unused and container.exit_status is not None:
+            return f"Other work pushed it off {container.node} before it began. It will ask again."
+    return (
+        "Only some of its containers had room, so it gave them back for other jobs to use. "
+        "It will ask again."
+    )
 
 
 def _match(problems: dict[str, T], words: str) -> T | None:

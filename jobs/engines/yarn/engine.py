@@ -3,25 +3,27 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from devices.errors import NotFound, Refused, Unreachable
 from devices.yarn import AlreadyExists, Application, Submission
 from jobs.engines.base import Handle, Launch, Observation, TaskReport, read_report
 from jobs.engines.folder import AttemptFolder
+from jobs.engines.yarn.appmaster.advice import ADVICE_NAME, Advice
 from jobs.engines.yarn.appmaster.plan import master_launch
-from jobs.engines.yarn.appmaster.status import Container, Phase
+from jobs.engines.yarn.appmaster.status import Container, Phase, Status
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.observation import interpret, is_over
 from jobs.engines.yarn.staging import STAGED, SYNC_SECONDS, master_files, stage
-from jobs.engines.yarn.store import HdfsStore
+from jobs.engines.yarn.store import NODE_TIMEOUT_SECONDS, HdfsStore
 from jobs.localization.cache import Cache
 from jobs.runner import documents, layout
 
 APPLICATION = "application.json"
 # An ApplicationMaster looks for the stop marker every second.
 ANSWER_SECONDS = 15
+MOST_ASKED = 8
 
 # Reading two files for each task at every look would be most of the cost of following a job.
 _reports: dict[str, dict[int, TaskReport]] = {}
@@ -70,14 +72,18 @@ class YarnEngine:
         reports = _reports.pop(key, {}) if over else _reports.setdefault(key, {})
         for container in status.containers if status else ():
             known = reports.get(container.task, TaskReport())
-            if status and container.launched_at and _has_news(known, container, status.phase, over):
+            if status and container.runs_task and _has_news(known, container, status.phase, over):
                 reports[container.task] = read_report(AttemptFolder(store), container.task)
         tasks = [reports.get(index, TaskReport()) for index in range(handle.tasks)]
         if over and not (status and status.phase == Phase.ENDED):
             # In case a ResourceManager has forgotten an application that is still alive.
             with suppress(Refused, Unreachable):
                 self._request_stop(handle, 0)
-        return interpret(application, status, tasks)
+        return interpret(application, status and self._without_fetching(status), tasks)
+
+    def advise(self, folder: str, advice: Advice) -> None:
+        path = f"{self.connection.path(folder)}/{ADVICE_NAME}"
+        self.connection.hdfs.replace(path, documents.encode(asdict(advice)))
 
     def stop(self, handle: Handle, grace_seconds: int) -> None:
         application = self._application(handle)
@@ -103,6 +109,20 @@ class YarnEngine:
             return self.connection.yarn.application(handle.application)
         except NotFound:
             return None
+
+    def _without_fetching(self, status: Status) -> Status:
+        """To the ApplicationMaster, one that is fetching its files looks queued too."""
+        fetching = set()
+        with suppress(Refused, Unreachable):
+            for container in [c for c in status.containers if c.queued][:MOST_ASKED]:
+                if self.is_node(container.node_http):
+                    node = self.connection.node(container.node_http, NODE_TIMEOUT_SECONDS)
+                    if node.container_state(container.id) != "SCHEDULED":
+                        fetching.add(container.id)
+        containers = (
+            replace(c, queued=False) if c.id in fetching else c for c in status.containers
+        )
+        return replace(status, containers=tuple(containers))
 
     def _request_stop(self, handle: Handle, grace_seconds: int) -> float:
         """Return when the first request was made."""

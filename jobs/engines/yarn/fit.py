@@ -31,7 +31,7 @@ def task_misfit(need: Resources, maximum: Resources, nodes: Sequence[Resources])
     """Why one task could not run even on an empty cluster."""
     for resource, wanted in need.items():
         key = SPEC_KEYS.get(resource, "devices")
-        asks = f"A worker asks for {_amount(resource, wanted)}"
+        asks = f"A worker asks for {amount_of(resource, wanted)}"
         if resource not in maximum:
             return Misfit(
                 key,
@@ -65,7 +65,7 @@ def job_misfit(needs: Sequence[Resources], nodes: Sequence[Resources]) -> Misfit
         if wanted > (total := _sum(nodes)[resource]):
             return Misfit(
                 "workers",
-                f"This job asks for {_amount(resource, wanted)} in all but the cluster has "
+                f"This job asks for {amount_of(resource, wanted)} in all but the cluster has "
                 f"{_bare(resource, total)}.",
             )
     return None
@@ -76,12 +76,12 @@ def shortage(needs: Sequence[Resources], free: Sequence[Resources]) -> str | Non
     for resource, wanted in _sum(needs).items():
         available = _sum(free)[resource]
         if wanted > available:
-            return f"Needs {_amount(resource, wanted)}; free now: {_bare(resource, available)}."
+            return f"Needs {amount_of(resource, wanted)}; free now: {_bare(resource, available)}."
         each = max(need.get(resource, 0) for need in needs)
         largest = sum(need.get(resource, 0) == each for need in needs)
         if sum(node.get(resource, 0) // each for node in free) < largest:
             return (
-                f"A worker needs {_amount(resource, each)} on one node. "
+                f"A worker needs {amount_of(resource, each)} on one node. "
                 f"{_bare(resource, available)} are free, but on different nodes."
             )
     if job_misfit(needs, free):
@@ -104,7 +104,7 @@ def _bare(resource: str, amount: int) -> str:
     return f"{amount / 1024:.4g} GiB" if resource == MEMORY else str(amount)
 
 
-def _amount(resource: str, amount: int) -> str:
+def amount_of(resource: str, amount: int) -> str:
     if resource == MEMORY:
         return f"{_bare(resource, amount)} of memory"
     noun = {yarn.GPU: "GPU", VCORES: "CPU"}.get(resource, f"{resource} device")

@@ -1,18 +1,37 @@
 """What an attempt's state is, given YARN's word, the ApplicationMaster's and the runners'."""
 
-import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Literal
 
 from devices.yarn import Application
 from jobs.engines.base import Failure, Grant, Observation, TaskReport, TaskResult, first_failure
+from jobs.engines.yarn.appmaster.advice import Advice
 from jobs.engines.yarn.appmaster.status import Cause, Container, Phase, Status
 from jobs.engines.yarn.diagnostics import (
     explain_application,
+    explain_back_off,
     explain_container,
     explain_kill,
-    explain_waiting,
+    explain_master_limit,
 )
+from jobs.engines.yarn.reasons import listed
+
+FETCHING = "Every container is granted. Its nodes are fetching the files."
+
+
+@dataclass(frozen=True)
+class Asking(Observation):
+    """An application that lacks containers. `waiting` has only what its own state tells."""
+
+    stage: Literal["admission", "master", "tasks"] = "tasks"
+    placed: dict[int, str] = field(default_factory=dict)
+    """The host of each task that has room."""
+    queued: dict[int, str] = field(default_factory=dict)
+    """The host of each that waits in a node's queue."""
+    requested: list[int] = field(default_factory=list)
+    """The tasks that it is asking the ResourceManager for."""
+    advice: Advice = field(default_factory=Advice)
 
 
 def is_over(application: Application | None, status: Status | None) -> bool:
@@ -30,7 +49,7 @@ def interpret(
     # The ApplicationMaster writes every few seconds for as long as it lives.
     last_seen = status.updated_at if over and status else None
     grants = [_grant(container, last_seen) for container in containers]
-    launched = {c.task: (c, g) for c, g in zip(containers, grants, strict=True) if c.launched_at}
+    launched = {c.task: (c, g) for c, g in zip(containers, grants, strict=True) if c.runs_task}
     tasks = [
         _with_result(report, *launched[index]) if index in launched else report
         for index, report in enumerate(reports)
@@ -40,23 +59,34 @@ def interpret(
         return Observation("ended", tasks, grants, failure)
     assert application
     if not status:
-        return Observation("scheduled", tasks, waiting=explain_waiting(application))
+        return _before_master(application, tasks)
     if status.stop and status.stop.cause != Cause.FINISHED:
         return Observation("stopping", tasks, grants, failure)
     if all(task.started_at for task in tasks):
         return Observation("running", tasks, grants)
-    if status.phase not in (Phase.ALLOCATING, Phase.BACKING_OFF):
-        waiting = "Every container is granted. Its nodes are fetching the files."
-        return Observation("scheduled", tasks, grants, waiting=waiting)
-    held = {container.task for container in containers if not container.released_at}
-    unplaced = [index for index in range(len(tasks)) if index not in held]
-    return Observation(
+    held = [container for container in containers if not container.released_at]
+    placed = {c.task: c.node for c in held if not c.queued}
+    if status.phase not in (Phase.ALLOCATING, Phase.BACKING_OFF) or len(placed) == len(tasks):
+        return Observation("scheduled", tasks, grants, waiting=FETCHING)
+    queued = {c.task: c.node for c in held if c.queued}
+    missing = [index for index in range(len(tasks)) if index not in placed | queued]
+    return Asking(
         "scheduled",
         tasks,
         grants,
-        waiting=_progress(status, len(held), len(tasks)),
-        unplaced=unplaced,
+        waiting=_progress(status, len(placed), queued, len(tasks)),
+        placed=placed,
+        queued=queued,
+        requested=[] if status.retry_at else missing,
+        advice=status.advice,
     )
+
+
+def _before_master(application: Application, tasks: list[TaskReport]) -> Observation:
+    if application.master_container:
+        return Observation("scheduled", tasks, waiting="Its ApplicationMaster is starting.")
+    limit = explain_master_limit(application)
+    return Asking("scheduled", tasks, waiting=limit, stage="admission" if limit else "master")
 
 
 def _grant(container: Container, last_seen: datetime | None) -> Grant:
@@ -69,7 +99,7 @@ def _grant(container: Container, last_seen: datetime | None) -> Grant:
         node=container.node,
         granted_at=container.granted_at.timestamp(),
         released_at=released_at.timestamp() if released_at else None,
-        launched=bool(container.launched_at),
+        launched=container.runs_task,
         estimated=container.lost or bool(last_seen and not container.released_at),
     )
 
@@ -112,17 +142,23 @@ def _failure(
             failure = Failure(result.reason, result.message, "", stop.task, result.exit_code)
         elif not failure:
             failure = Failure("lost", "Its container did not end in good order.", task=stop.task)
+    # A peer can notice a kill, and fail of it, before YARN has told the ApplicationMaster.
+    for index, task in enumerate(tasks) if failure and failure.reason == "exit_code" else ():
+        if task.result and task.result.reason == "preempted":
+            failure = Failure("preempted", task.result.message, task=index)
     if failure and failure.task in containers and failure.exit_code is None:
         assert failure.task is not None
         return replace(failure, details=containers[failure.task].diagnostics)
     return failure
 
 
-def _progress(status: Status, held: int, tasks: int) -> str:
+def _progress(status: Status, placed: int, queued: dict[int, str], tasks: int) -> str:
     if status.retry_at:
-        seconds = max(0, round(status.retry_at.timestamp() - time.time()))
+        return explain_back_off(status.containers[-tasks:])
+    if queued:
+        who = "Its container" if tasks == 1 else f"{len(queued)} of its {tasks} containers"
+        nodes = listed(sorted(set(queued.values())))
         return (
-            "Only some of its containers were granted, so it gave them back for other jobs to "
-            f"use. It asks again in {seconds} s."
+            f"{who} wait{'s' * (len(queued) == 1)} for room in the NodeManager's queue on {nodes}."
         )
-    return f"YARN has granted {held} of {tasks} containers." if held else "Waiting for room."
+    return f"YARN has granted {placed} of {tasks} containers." if placed else ""

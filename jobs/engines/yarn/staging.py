@@ -63,6 +63,7 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         "1><LOG_DIR>/stdout 2><LOG_DIR>/stderr",
         tasks=[_task_plan(launch, task, entries) for task in launch.tasks],
         files=files,
+        opportunistic=launch.opportunistic,
         patience_seconds=patience_seconds,
         backoff_base_seconds=patience_seconds / 6,
         registration_timeout_seconds=START_SECONDS,

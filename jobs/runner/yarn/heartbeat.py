@@ -10,10 +10,10 @@ SILENCE_SECONDS = 30
 
 
 class Heartbeat(threading.Thread):
-    def __init__(self, master: str, secret: str, index: int, grace_seconds: float) -> None:
+    def __init__(self, master: str, secret: str, container: str, grace_seconds: float) -> None:
         super().__init__(daemon=True)
         host, _, port = master.rpartition(":")
-        self._master, self._who = (host, int(port)), f"{secret} {index}"
+        self._master, self._who = (host, int(port)), f"{secret} {container}"
         self._own_grace = grace_seconds
         self._state = "ready"
         self._wake = threading.Event()

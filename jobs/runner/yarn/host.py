@@ -49,7 +49,7 @@ class YarnHost:
         with open(layout.SECRET, encoding="ascii") as secret:
             master = os.environ["GPUYARD_APPMASTER"]
             self._heartbeat = Heartbeat(
-                master, secret.read(), self.index, self.launch["grace_seconds"]
+                master, secret.read(), os.environ["CONTAINER_ID"], self.launch["grace_seconds"]
             )
         self._ended = threading.Event()
         self._copiers: list[threading.Thread] = []

@@ -11,7 +11,8 @@ from devices.plugins.base import Card
 from devices.yarn.facts import Facts
 from devices.yarn.queues import Queue
 from devices.yarn.resource_manager import Scheduler
-from jobs.models import OutsideApplication
+from devices.yarn.waiters import Reservation
+from jobs.models import Job, OutsideApplication
 
 APPLICATION = "application_1700000000000_0007"
 
@@ -80,3 +81,22 @@ def test_a_cluster_of_stand_ins_is_labelled(cluster, visit, owner, path):
     assert ">simulated<" not in visit(owner, path).text
     Cluster.objects.update(has_simulated_devices=True)
     assert ">simulated<" in visit(owner, path).text
+
+
+@pytest.mark.parametrize(("who", "named"), [("teammate", True), ("outsider", False)])
+def test_a_reservation_shows_its_age_and_its_job_to_those_who_may_see_it(
+    request, cluster, visit, owner, who, named
+):
+    team = owner.memberships.get().team
+    job = Job.objects.create(owner=owner, team=team, cluster=cluster, name="big-run", spec={})
+    job.attempts.create(number=1, application="application_1_0001")
+    since, amount = timezone.now().timestamp() - 7 * 60, {yarn.MEMORY: 512, yarn.GPU: 2}
+    reservations = [Reservation("application_1_0001", "owner", "listed", amount, since)]
+    facts = cluster.known.model_copy(update={"reservations": reservations})
+    Cluster.objects.update(facts=facts.model_dump(mode="json"))
+
+    text = visit(request.getfixturevalue(who), "/devices/").text
+
+    assert text.count(">reserved<") == 1
+    assert "7m ago" in text
+    assert ("big-run" in text) == named

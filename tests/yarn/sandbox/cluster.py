@@ -10,7 +10,7 @@ import shutil
 import socket
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,7 +35,8 @@ class Sandbox:
     """HDFS, a ResourceManager and two NodeManagers, with all their state in `folder`.
 
     Node 1 has the non-exclusive label `fast`. YARN lends such a node to tasks but not to
-    ApplicationMasters, so those run on node 0. Without `devices`, it knows only CPUs and memory.
+    ApplicationMasters, so those run on node 0. Without `devices`, it knows only CPUs and memory,
+    and runs no opportunistic containers.
     """
 
     def __init__(
@@ -45,8 +46,10 @@ class Sandbox:
         version: str = HADOOP_VERSION,
         *,
         devices: bool = True,
+        multi_node: bool = True,
     ) -> None:
         self._devices = devices
+        self._multi_node = multi_node
         self.folder = folder.resolve()
         self.version = version
         self._progress = progress
@@ -121,6 +124,33 @@ class Sandbox:
             if f"nodemanager-{node}" in self._daemons:
                 self._await_node(node)
 
+    @contextlib.contextmanager
+    def scheduling(self, settings: dict[str, object]) -> Iterator[None]:
+        """Change settings under `yarn.scheduler.capacity.` for a while."""
+        url = f"{self.resource_manager_url}/ws/v1/cluster/scheduler-conf?user.name=yarn"
+        changed = {f"yarn.scheduler.capacity.{key}": str(value) for key, value in settings.items()}
+        before = {each["name"]: each["value"] for each in _request("GET", url)["property"]}
+
+        def put(values: dict[str, Any]) -> None:
+            entries = [{"key": key, "value": values.get(key)} for key in changed]
+            _request("PUT", url, {"global-updates": {"entry": entries}})
+
+        put(changed)
+        try:
+            yield
+        finally:
+            put(before)
+
+    @contextlib.contextmanager
+    def unlabelled(self) -> Iterator[None]:
+        """Multi-node placement has a choice only among nodes that have the same label."""
+        url = f"{self.resource_manager_url}/ws/v1/cluster/nodes/{self._node_id(1)}"
+        _request("POST", f"{url}/replace-labels?user.name=yarn")
+        try:
+            yield
+        finally:
+            self._label_node(1)
+
     def run_distributed_shell(
         self,
         user: str,
@@ -164,7 +194,9 @@ class Sandbox:
             (self.folder / scratch).mkdir()
         (self.folder / "hosts").write_text(f"{MASTER_HOST} localhost {socket.gethostname()}\n")
         self._addresses = choose_addresses(SERVICE_HOSTS, self.folder / "ports.json")
-        write_configuration(self._master, self._addresses, devices=self._devices)
+        write_configuration(
+            self._master, self._addresses, devices=self._devices, multi_node=self._multi_node
+        )
         for node in range(len(NODE_HOSTS)):
             folder = self.node_folder(node)
             write_configuration(folder, self._addresses, node, devices=self._devices)
@@ -283,4 +315,5 @@ def _request(method: str, url: str, body: object = None) -> Any:
     )
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with without_proxy.open(request, timeout=20) as reply:
-        return json.loads(reply.read() or "null")
+        content = reply.read()
+    return json.loads(content) if content.startswith(b"{") else None

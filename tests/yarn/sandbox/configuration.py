@@ -9,6 +9,8 @@ MASTER_HOST = "127.0.0.1"
 NODE_HOSTS = ("127.0.0.2", "127.0.0.3")
 NODE_LABEL = "fast"
 QUEUE_PERCENT = {"default": 70, "research": 30}
+NODE_QUEUE_LENGTH = 2
+SCHEDULER = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"
 
 # Every address that a daemon listens on. One left out would default to 0.0.0.0.
 HDFS_SERVICES = (
@@ -50,13 +52,18 @@ log4j.logger.org.apache.hadoop.hdfs.server.datanode=WARN
 log4j.logger.org.apache.hadoop.hdfs.server.namenode.FSNamesystem.audit=WARN
 """
 
-DEVICE_SETTING = re.compile("container-executor|resource-plugins|pluggable-device")
+OPTIONAL = re.compile("container-executor|resource-plugins|pluggable-device|opportunistic")
 
 Settings = dict[str, object]
 
 
 def write_configuration(
-    folder: Path, addresses: dict[str, str], node: int | None = None, *, devices: bool
+    folder: Path,
+    addresses: dict[str, str],
+    node: int | None = None,
+    *,
+    devices: bool,
+    multi_node: bool = True,
 ) -> None:
     """Fill `folder/conf` for the master daemons, or for a node. Their data goes in `folder`."""
     yarn = _yarn(addresses)
@@ -65,12 +72,12 @@ def write_configuration(
         "core-site.xml": _core(folder, addresses),
         "hdfs-site.xml": _hdfs(addresses),
         "yarn-site.xml": yarn,
-        "capacity-scheduler.xml": _scheduler(),
+        "capacity-scheduler.xml": _scheduler(multi_node),
         "resource-types.xml": {"yarn.resource-types": "yarn.io/gpu,example.com/npu"},
     }
-    if not devices:
+    if not devices:  # A cluster as it comes.
         files["resource-types.xml"] = {}
-        files["yarn-site.xml"] = {k: v for k, v in yarn.items() if not DEVICE_SETTING.search(k)}
+        files["yarn-site.xml"] = {k: v for k, v in yarn.items() if not OPTIONAL.search(k)}
     conf = folder / "conf"
     conf.mkdir(parents=True, exist_ok=True)
     (conf / "log4j.properties").write_text(LOG4J)
@@ -124,6 +131,9 @@ def _resource_manager(folder: Path) -> Settings:
         "yarn.node-labels.fs-store.root-dir": (folder / "data/labels").as_uri(),
         "yarn.node-attribute.fs-store.root-dir": (folder / "data/attributes").as_uri(),
         "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 300,
+        "yarn.resourcemanager.opportunistic-container-allocation.enabled": "true",
+        # Lets tests change the scheduler's settings over REST.
+        "yarn.scheduler.configuration.store.class": "memory",
         # Until this has passed, requests for more GPUs than any node has are accepted.
         "yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms": 0,
         "yarn.scheduler.minimum-allocation-mb": 128,
@@ -139,6 +149,7 @@ def _node(folder: Path, addresses: dict[str, str], node: int) -> Settings:
         "log-dirs": folder / "containers",
         "resource.memory-mb": 8192,
         "resource.cpu-vcores": 8,
+        "opportunistic-containers-max-queue-length": NODE_QUEUE_LENGTH,
         "vmem-check-enabled": "false",
         # By default Hadoop leaves the limit to cgroups, whether or not it uses them.
         "resource.memory.enforced": "false",
@@ -161,10 +172,17 @@ def _node(folder: Path, addresses: dict[str, str], node: int) -> Settings:
     }
 
 
-def _scheduler() -> Settings:
+def _scheduler(multi_node: bool) -> Settings:
+    by_usage = f"{SCHEDULER}.placement.ResourceUsageMultiNodeLookupPolicy"
     settings: Settings = {
         "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
         "maximum-am-resource-percent": 1,
+        "multi-node-placement-enabled": str(multi_node).lower(),
+        "multi-node-sorting.policy.names": "usage",
+        "multi-node-sorting.policy": "usage",
+        "multi-node-sorting.policy.usage.class": by_usage,
+        # Or a reserved node can keep every other application off the rest.
+        "skip-allocate-on-nodes-with-reserved-containers": "true",
         "root.queues": ",".join(QUEUE_PERCENT),
         f"root.accessible-node-labels.{NODE_LABEL}.capacity": 100,
     }

@@ -94,13 +94,21 @@ class Plan:
     """Run in every container, after the NodeManager's shell has expanded it twice."""
     tasks: Sequence[TaskPlan]
     files: Sequence[LocalFile] = ()
+    opportunistic: bool = False
+    renewals: int = 3
+    """How often it may follow the advice to ask anew, away from some nodes."""
+    renew_after_seconds: float = 10
+    """How long that advice has to stand first, and how long those nodes are then avoided."""
     patience_seconds: float = 60
-    """How long part of the containers is held. YARN itself takes unused ones back after 600."""
+    """How long part of the containers is held, unless the job is first in line.
+
+    Those held for longer are launched, as YARN takes unused ones back after 600.
+    """
     backoff_base_seconds: float = 10
     """The wait after giving them back. It doubles each round, less up to half at random."""
     backoff_cap_seconds: float = 300
     registration_timeout_seconds: float = 600
-    """From launch to a runner's first word. This includes fetching files and images."""
+    """From launch to a runner's first word. Time in a node's queue does not count."""
     heartbeat_timeout_seconds: float = 30
     grace_seconds: float = 30
     """For any stop but one whose marker names its own."""
@@ -117,6 +125,8 @@ class Plan:
             "format": 1,
             "folder": self.folder,
             "command": self.command,
+            "opportunistic": self.opportunistic,
+            "renewals": self.renewals,
             "tasks": len(self.tasks),
             "files": len(self.files),
             **{name: value for name, value in vars(self).items() if name.endswith("_seconds")},

@@ -1,10 +1,12 @@
 """Reads the status.json that the ApplicationMaster keeps in an attempt's folder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
+
+from jobs.engines.yarn.appmaster.advice import Advice
 
 STATUS_NAME = "status.json"
 
@@ -49,6 +51,14 @@ class Container:
     exit_status: int | None
     """None while it runs, and for one that the ApplicationMaster gave back or killed."""
     diagnostics: str
+    queued: bool = False
+    """An opportunistic one that its node has not started: it has no room, or not yet the files."""
+    unused: bool = False
+    """Given back or pushed out before any command had started. Another takes its place."""
+
+    @property
+    def runs_task(self) -> bool:
+        return bool(self.launched_at) and not self.unused
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,10 @@ class Status:
     retry_at: datetime | None
     stop: Stop | None
     containers: tuple[Container, ...]
-    """Every one ever granted, oldest first. At most one for each task was launched."""
+    """Every one ever granted, oldest first. At most one for each task runs it."""
+    advice: Advice = field(default_factory=Advice)
+    """The last that it has read."""
+    renewals: int = 0
 
 
 def parse_status(content: bytes) -> Status:
@@ -76,6 +89,9 @@ def parse_status(content: bytes) -> Status:
             retry_at=_optional_time(status["retry_at"]),
             stop=None if status["stop"] is None else _parse_stop(status["stop"]),
             containers=tuple(_parse_container(entry) for entry in status["containers"]),
+            # An ApplicationMaster outlives an upgrade of the portal, so newer keys may be missing.
+            advice=_parse_advice(status["advice"]) if "advice" in status else Advice(),
+            renewals=int(status.get("renewals", 0)),
         )
     except (KeyError, OSError, OverflowError, RecursionError, TypeError) as error:
         raise ValueError(f"{STATUS_NAME} is malformed.") from error
@@ -83,6 +99,10 @@ def parse_status(content: bytes) -> Status:
 
 def _parse_stop(stop: dict[str, Any]) -> Stop:
     return Stop(Cause(stop["cause"]), _optional_int(stop["task"]), str(stop["message"]))
+
+
+def _parse_advice(advice: dict[str, Any]) -> Advice:
+    return Advice(bool(advice["first_in_line"]), tuple(map(str, advice["avoid"])))
 
 
 def _parse_container(entry: dict[str, Any]) -> Container:
@@ -98,6 +118,8 @@ def _parse_container(entry: dict[str, Any]) -> Container:
         lost=bool(entry["lost"]),
         exit_status=_optional_int(entry["exit_status"]),
         diagnostics=str(entry["diagnostics"]),
+        queued=bool(entry.get("queued")),
+        unused=bool(entry.get("unused")),
     )
 
 

@@ -1,5 +1,6 @@
 """Endings that a healthy sandbox cannot be made to produce."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from devices.yarn.applications import parse_application
@@ -75,6 +76,24 @@ def test_the_first_failure_is_the_masters_whatever_the_nodes_clocks_say():
     seen = interpret(None, status, [report("exit_code", 9, 20), report("exit_code", 7, 40)])
 
     assert (seen.failure.task, seen.failure.exit_code) == (1, 7)
+
+
+def test_a_peer_that_fails_of_a_preemption_does_not_fail_the_job():
+    status = ended(Stop(Cause.FAILED, 0, ""), container(0, 1), container(1, -108))
+
+    seen = interpret(None, status, [report("exit_code", 1, 49), TaskReport(12)])
+
+    assert (seen.failure.reason, seen.failure.task) == ("preempted", 1)
+
+
+def test_a_container_that_a_full_queue_turned_away_is_no_preemption():
+    turned_away = replace(container(0, -108, "Opportunistic container queue is full."), unused=True)
+    status = Status(Phase.BACKING_OFF, at(51), 1, at(60), None, (turned_away,))
+
+    seen = interpret(application("RUNNING", "UNDEFINED"), status, [TaskReport()])
+
+    assert (seen.phase, seen.failure, seen.tasks[0].result) == ("scheduled", None, None)
+    assert "opportunistic-containers-max-queue-length" in seen.waiting
 
 
 def test_containers_of_tasks_that_do_not_exist_are_ignored():

@@ -19,6 +19,7 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
  */
 public final class ApplicationMaster {
   private static final long YARN_POLL_MILLIS = 250;
+  private static final long NODE_POLL_MILLIS = 2000;
 
   private ApplicationMaster() {}
 
@@ -53,6 +54,7 @@ public final class ApplicationMaster {
     }
     folder.watch();
     Threads.start("runners", () -> server.serve(attempt));
+    Threads.start("node queues", () -> watchQueues(launcher, attempt));
     while (attempt.advance()) {
       poll(yarn, attempt);
       Thread.sleep(YARN_POLL_MILLIS);
@@ -60,6 +62,17 @@ public final class ApplicationMaster {
     folder.publishLast();
     Stop stop = attempt.stop();
     yarn.unregisterApplicationMaster(stop.cause.finalStatus, stop.message, "");
+  }
+
+  private static void watchQueues(Launcher launcher, Attempt attempt) throws InterruptedException {
+    while (true) {
+      Thread.sleep(NODE_POLL_MILLIS);
+      for (Grant grant : attempt.queued()) {
+        if (launcher.hasLeftQueue(grant.container)) {
+          attempt.leftQueue(grant);
+        }
+      }
+    }
   }
 
   private static void poll(AMRMClient<ContainerRequest> yarn, Attempt attempt)

@@ -2,7 +2,9 @@ package gpuyard;
 
 import gpuyard.Stop.Cause;
 import java.math.BigDecimal;
+import java.util.List;
 import java.util.Locale;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.hadoop.yarn.api.records.Container;
 import org.apache.hadoop.yarn.api.records.ContainerExitStatus;
@@ -21,6 +23,8 @@ final class Attempt {
   }
 
   private static final double STALL_SECONDS = 5;
+  // A node may give the container's own exit code in place of the status for such a kill.
+  private static final Pattern MADE_ROOM = Pattern.compile(".*Killed to make room for Guaranteed");
 
   private final Plan plan;
   private final Gang gang;
@@ -45,11 +49,10 @@ final class Attempt {
       attentiveSince = Clock.now();
     }
     advancedAt = Clock.now();
-    if (phase == Phase.ALLOCATING || phase == Phase.BACKING_OFF) {
+    if (isGathering()) {
       gather();
-    } else {
-      gang.held().forEach(this::enforceDeadlines);
     }
+    gang.held().forEach(this::enforceDeadlines);
     if (stop != null && gang.held().isEmpty()) {
       enter(Phase.ENDED);
     }
@@ -62,7 +65,7 @@ final class Attempt {
   }
 
   synchronized void completed(ContainerStatus status) {
-    Grant grant = gang.grants.get(status.getContainerId());
+    Grant grant = gang.grants.get(status.getContainerId().toString());
     if (grant == null || !grant.isHeld()) {
       return;
     }
@@ -74,7 +77,12 @@ final class Attempt {
     if (grant.launchedAt == null) {
       return;
     }
-    if (grant.lost) {
+    if (wasPushedOut(grant) && (isGathering() || phase == Phase.STARTING)) {
+      // No command has started, and a new attempt would only meet the same lack of room.
+      grant.unused = true;
+      gang.backOff("another task was pushed out");
+      enter(Phase.BACKING_OFF);
+    } else if (grant.lost) {
       blame(Cause.LOST, grant, "was lost with its node");
     } else if (grant.exitStatus != 0) {
       blame(Cause.FAILED, grant, "ended with exit status " + grant.exitStatus);
@@ -86,10 +94,13 @@ final class Attempt {
   }
 
   /** Takes in a runner's heartbeat and returns the reply. */
-  synchronized String report(int task, boolean failed, String address) {
-    Grant grant = task < plan.tasks.size() ? gang.members().get(task) : null;
+  synchronized String report(String container, boolean failed, String address) {
+    Grant grant = gang.grants.get(container);
     if (grant == null || grant.launchedAt == null) {
       return RunnerServer.DENIED;
+    }
+    if (grant.unused) {
+      return "wait"; // For its node to kill it. If it stopped, it would write the task's result.
     }
     if (grant.isHeld()) {
       grant.lastSeenAt = Clock.now();
@@ -107,6 +118,26 @@ final class Attempt {
       return "wait";
     }
     return "go " + gang.members().stream().map(m -> m.address).collect(Collectors.joining(" "));
+  }
+
+  synchronized boolean isGathering() {
+    return phase == Phase.ALLOCATING || phase == Phase.BACKING_OFF;
+  }
+
+  synchronized void advise(Advice advice) {
+    if (!advice.toJson().toString().equals(gang.advice.toJson().toString())) {
+      gang.advice = advice;
+      markChanged();
+    }
+  }
+
+  synchronized List<Grant> queued() {
+    return gang.held().stream().filter(Grant::isQueued).collect(Collectors.toList());
+  }
+
+  synchronized void leftQueue(Grant grant) {
+    grant.place();
+    markChanged();
   }
 
   synchronized void requestStop(double grace) {
@@ -137,6 +168,8 @@ final class Attempt {
         .put("updated_at", Clock.now())
         .put("round", gang.round)
         .put("retry_at", gang.retryAt)
+        .put("advice", gang.advice.toJson())
+        .put("renewals", gang.renewals.count)
         .put("stop", stop == null ? null : stop.toJson())
         .put(
             "containers",
@@ -144,20 +177,33 @@ final class Attempt {
   }
 
   private void gather() {
+    boolean complete;
     try {
-      if (!gang.gather()) {
-        enter(gang.retryAt == null ? Phase.ALLOCATING : Phase.BACKING_OFF);
-        return;
-      }
+      complete = gang.gather();
     } catch (YarnRuntimeException refusal) {
       refuse(refusal.getMessage());
       return;
     }
-    for (Grant grant : gang.members()) {
-      grant.launchedAt = Clock.now();
-      launcher.launch(grant, error -> failedToStart(grant, error));
+    for (Grant grant : gang.held()) {
+      // Only a launch puts a container in its node's queue, or keeps YARN from taking it back.
+      boolean isDue = grant.isQueued() || Clock.now() - grant.grantedAt > plan.patience;
+      if (grant.launchedAt == null && (complete || isDue)) {
+        grant.launchedAt = Clock.now();
+        launcher.launch(grant, error -> failedToStart(grant, error));
+      }
     }
-    enter(Phase.STARTING);
+    if (complete) {
+      enter(Phase.STARTING);
+      goOnceRegistered();
+    } else {
+      enter(gang.retryAt == null ? Phase.ALLOCATING : Phase.BACKING_OFF);
+    }
+  }
+
+  private static boolean wasPushedOut(Grant grant) {
+    return grant.exitStatus == ContainerExitStatus.KILLED_BY_CONTAINER_SCHEDULER
+        || grant.exitStatus == ContainerExitStatus.PREEMPTED
+        || MADE_ROOM.matcher(grant.diagnostics).lookingAt();
   }
 
   private synchronized void failedToStart(Grant grant, Exception error) {
@@ -169,17 +215,23 @@ final class Attempt {
 
   private void register(Grant grant, String address) {
     grant.address = address;
+    grant.place();
     markChanged();
-    if (stop == null && gang.members().stream().allMatch(Grant::hasRegistered)) {
+    goOnceRegistered();
+  }
+
+  private void goOnceRegistered() {
+    if (phase == Phase.STARTING && gang.members().stream().allMatch(Grant::hasRegistered)) {
       enter(Phase.RUNNING);
     }
   }
 
   private void enforceDeadlines(Grant grant) {
-    if (!grant.isHeld()) {
+    if (!grant.isHeld() || grant.isQueued() || grant.launchedAt == null) {
       return;
     }
-    if (!grant.hasRegistered() && isOverdue(grant.launchedAt, plan.registrationTimeout)) {
+    double startedAt = Math.max(grant.launchedAt, grant.placedAt);
+    if (!grant.hasRegistered() && isOverdue(startedAt, plan.registrationTimeout)) {
       giveUpOn(grant, "did not start in time");
     } else if (grant.hasRegistered() && isOverdue(grant.lastSeenAt, plan.heartbeatTimeout)) {
       giveUpOn(grant, "stopped sending heartbeats");

@@ -16,7 +16,7 @@ import org.apache.hadoop.fs.Options.Rename;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
 
-/** Our side of the attempt's folder in HDFS: writes status.json and looks for stop.json. */
+/** Our side of the folder in HDFS: writes status.json, reads stop.json and advice.json. */
 final class AttemptFolder {
   private static final long REFRESH_MILLIS = 5000;
   private static final long POLL_MILLIS = 1000;
@@ -28,6 +28,7 @@ final class AttemptFolder {
   private final Path status;
   private final Path draft;
   private final Path stopMarker;
+  private final Path advice;
   private final Plan plan;
   private final Attempt attempt;
   private boolean closed;
@@ -40,6 +41,7 @@ final class AttemptFolder {
     status = new Path(folder, "status.json");
     draft = new Path(folder, ".status." + System.getenv("CONTAINER_ID"));
     stopMarker = new Path(folder, "stop.json");
+    advice = new Path(folder, "advice.json");
   }
 
   /** Writes the first status. Returns false if another ApplicationMaster has done so. */
@@ -57,11 +59,12 @@ final class AttemptFolder {
   void watch() {
     lookForStopMarker();
     Threads.start(
-        "stop marker",
+        "markers",
         () -> {
           while (attempt.stop() == null) {
             Thread.sleep(POLL_MILLIS);
             lookForStopMarker();
+            lookForAdvice();
           }
         });
     Threads.start(
@@ -111,6 +114,18 @@ final class AttemptFolder {
       }
     } catch (IOException error) {
       System.err.println("Could not read " + stopMarker + ": " + error);
+    }
+  }
+
+  private void lookForAdvice() {
+    try {
+      if (attempt.isGathering() && hdfs.util().exists(advice)) {
+        try (Scanner file = new Scanner(hdfs.open(advice), "UTF-8").useDelimiter("\\A")) {
+          attempt.advise(new Advice(file.hasNext() ? file.next() : ""));
+        }
+      }
+    } catch (IOException error) {
+      System.err.println("Could not read " + advice + ": " + error);
     }
   }
 

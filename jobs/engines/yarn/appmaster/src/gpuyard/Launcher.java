@@ -13,7 +13,10 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.io.DataOutputBuffer;
 import org.apache.hadoop.security.Credentials;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.yarn.api.records.Container;
 import org.apache.hadoop.yarn.api.records.ContainerLaunchContext;
+import org.apache.hadoop.yarn.api.records.ContainerStatus;
+import org.apache.hadoop.yarn.api.records.ContainerSubState;
 import org.apache.hadoop.yarn.client.api.NMClient;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.security.AMRMTokenIdentifier;
@@ -43,6 +46,16 @@ final class Launcher {
             onFailure.accept(error);
           }
         });
+  }
+
+  /** A node gives the same answer while it fetches the files. False if it gives none. */
+  boolean hasLeftQueue(Container container) {
+    try {
+      ContainerStatus status = nodes.getContainerStatus(container.getId(), container.getNodeId());
+      return status.getContainerSubState() == ContainerSubState.RUNNING;
+    } catch (IOException | YarnException unknown) {
+      return false;
+    }
   }
 
   private ContainerLaunchContext context(int task) {

@@ -35,6 +35,9 @@ final class Plan {
   final URI folder;
   final String command;
   final List<Task> tasks = new ArrayList<>();
+  final boolean opportunistic;
+  final int renewals;
+  final double renewAfter;
   final double patience;
   final double backoffBase;
   final double backoffCap;
@@ -52,6 +55,9 @@ final class Plan {
     }
     folder = URI.create(text("folder"));
     command = text("command");
+    opportunistic = Boolean.parseBoolean(text("opportunistic"));
+    renewals = Integer.parseInt(text("renewals"));
+    renewAfter = seconds("renew_after");
     patience = seconds("patience");
     backoffBase = seconds("backoff_base");
     backoffCap = seconds("backoff_cap");

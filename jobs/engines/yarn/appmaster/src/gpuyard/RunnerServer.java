@@ -21,14 +21,14 @@ import java.util.regex.Pattern;
  * stalls holds up nobody.
  *
  * <pre>
- * request: SECRET TASK ready|failed ADDRESS
+ * request: SECRET CONTAINER ready|failed ADDRESS
  * reply:   wait | go ADDRESS... | stop GRACE_SECONDS | denied
  * </pre>
  */
 final class RunnerServer {
   static final String DENIED = "denied";
 
-  private static final Pattern REQUEST = Pattern.compile("(\\S+) (\\d{1,9}) (ready|failed) (\\S+)");
+  private static final Pattern REQUEST = Pattern.compile("(\\S+) (\\S+) (ready|failed) (\\S+)");
   private static final int MAX_LINE_BYTES = 4096;
   private static final int MAX_CONNECTIONS = 512;
   private static final double CONNECTION_SECONDS = 10;
@@ -126,8 +126,7 @@ final class RunnerServer {
     if (!request.matches() || !MessageDigest.isEqual(secret, request.group(1).getBytes(UTF_8))) {
       return DENIED;
     }
-    int task = Integer.parseInt(request.group(2));
-    return attempt.report(task, request.group(3).equals("failed"), request.group(4));
+    return attempt.report(request.group(2), request.group(3).equals("failed"), request.group(4));
   }
 
   private void dropStale() throws IOException {

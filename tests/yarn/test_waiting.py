@@ -1,0 +1,110 @@
+"""Who goes first on YARN, and what those that wait are told, through a real portal."""
+
+import pytest
+
+from jobs.engines.yarn.appmaster.status import Phase
+from tests.support import wait_for
+from tests.yarn.portal import PATIENCE_SECONDS, await_empty_cluster
+from tests.yarn.toy_job import fill_cpus, split_gpus, task, toy_jobs
+
+pytestmark = pytest.mark.yarn
+
+
+@pytest.fixture
+def other(sandbox):
+    """Submits an application that was not started in the portal."""
+    await_empty_cluster(sandbox)
+    with toy_jobs(sandbox) as submit:
+        yield submit
+
+
+def told(api, job, words):
+    said = []
+
+    def says_so():
+        said.append(api.job(job)["waiting"] or "")
+        return words in said[-1]
+
+    try:
+        wait_for(says_so, 60)
+    except AssertionError:
+        pytest.fail(f"{words!r} is in none of {list(dict.fromkeys(said))}")
+    return said[-1]
+
+
+def test_an_opportunistic_job_queues_gives_way_and_resumes_with_its_outputs(other, alice):
+    command = """
+        cd "$GPUYARD_OUTPUT_DIR"; [ ! -e checkpoint ] || exec cat checkpoint
+        echo epoch 3 > checkpoint; sleep 600
+    """
+    job = alice.submit(command, execution="opportunistic")
+    wait_for(lambda: alice.get(f"jobs/{job}/outputs/").json()["results"], 90, "its checkpoint")
+
+    guaranteed = fill_cpus(other)
+
+    told(alice, job, "waits for room in the NodeManager's queue on 127.0.0.")
+    assert (alice.job(job)["state"], len(alice.job(job)["attempts"])) == ("scheduled", 2)
+    guaranteed.kill()
+    assert len(alice.wait(job, "succeeded")["attempts"]) == 2
+    assert alice.log(job) == "epoch 3\n"
+
+
+def test_a_request_reserved_on_a_busy_node_is_shown_and_moves_to_one_with_room(
+    sandbox, portal, other, alice
+):
+    """YARN-9598. With this setting, Hadoop by itself would leave it there."""
+    with sandbox.unlabelled(), sandbox.scheduling({"reservations-continue-look-all-nodes": False}):
+        holders = split_gpus(other, free_on_each=2)
+        job = alice.submit("true", name="whole-node", resources={"gpus": 4})
+        browser = portal.session("alice")
+
+        sentence = told(alice, job, "YARN has reserved 127.0.0.")
+
+        (reserved,) = (node for node in holders if f"reserved {node} for it" in sentence)
+        board = browser.get(f"{portal.url}/devices/", timeout=60).text
+        table = board.partition("Reservations on sandbox")[2].partition("</table>")[0]
+        assert reserved in table
+        assert "whole-node" in table
+
+        (emptied,) = holders.keys() - {reserved}
+        holders[emptied].kill()
+
+        (attempt,) = alice.wait(job, "succeeded", timeout=90)["attempts"]
+        assert attempt["tasks"][0]["node"] == emptied
+
+
+def test_a_large_gang_starts_under_a_steady_stream_of_small_jobs(other, alice):
+    """Each small job outlasts the gang's patience, and the next is always waiting."""
+    seconds = {"SECONDS_OF_WORK": str(PATIENCE_SECONDS + 5)}
+    stream = []
+
+    def feed():
+        if not stream or stream[-1].held() or stream[-1].application().is_finished:
+            stream.append(other(task("work", gpus=1, environment=seconds)))
+
+    feed()
+    wait_for(stream[0].held, 60)
+    gang = alice.submit("true", workers=2, resources={"gpus": 4})
+    told(alice, gang, "granted 1 of 2")
+
+    wait_for(lambda: feed() or alice.job(gang)["started_at"], 150, "the gang to start")
+
+    assert len(stream) > 1
+    assert not stream[-1].application().is_finished
+
+
+def test_each_limit_of_a_queue_is_named(sandbox, other, alice):
+    maximum = "root.default.accessible-node-labels.fast.maximum-capacity"
+    other(task("run", gpus=3, node_label="fast")).await_phase(Phase.RUNNING)
+
+    with sandbox.scheduling({maximum: 80}):
+        with sandbox.scheduling({"root.default.maximum-am-resource-percent": 0.07}):
+            job = alice.submit("true", node_label="fast", resources={"gpus": 1})
+            sentence = told(alice, job, "its ApplicationMaster limit allows")
+            assert sentence.startswith("Queue default is running")
+            assert "Queue research has room for it now" in sentence
+        told(alice, job, "Queue default would go over its maximum capacity")
+        with sandbox.scheduling({maximum: 100, "root.default.user-limit-factor": 0.1}):
+            told(alice, job, "reached the limit for one user in queue default")
+
+    alice.wait(job, "succeeded")
