@@ -1,6 +1,6 @@
 """What a card's readings say about it, and what has changed since the reading before."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,14 @@ UNEXPLAINED_MIB = 2048
 ALERTS = (Change.Kind.MISSING, Change.Kind.UNHEALTHY)
 
 
-def judge(card: Card, before: Device | None, now: datetime, *, is_held: bool) -> dict[str, Any]:
+def judge(
+    card: Card,
+    before: Device | None,
+    now: datetime,
+    user_of: Callable[[int], str],
+    *,
+    is_held: bool,
+) -> dict[str, Any]:
     """The fields of `Device` that follow from its readings."""
     reading = card.reading
     outside_since = quiet_since = None
@@ -30,8 +37,17 @@ def judge(card: Card, before: Device | None, now: datetime, *, is_held: bool) ->
     return {
         "unfit": " ".join(fault.text or fault.kind for fault in reading.faults if fault.unfit),
         "outside_since": outside_since,
+        "outside_users": _users(reading, user_of) if outside_since else [],
         "quiet_since": quiet_since,
     }
+
+
+def _users(reading: Reading, user_of: Callable[[int], str]) -> list[str]:
+    computing = [each for each in reading.processes or () if not each.graphics_only]
+    large = [
+        each for each in computing if each.memory_mib is None or each.memory_mib >= OUTSIDE_MIB
+    ]
+    return sorted({user_of(each.pid) for each in large or computing})
 
 
 def is_occupied(reading: Reading) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import os
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
@@ -47,7 +47,7 @@ def poll_local() -> None:
         )
         held = _held_since(asked_at - LINGERING)
         for plugin, cards in findings.cards.items():
-            record_cards(node, plugin, cards, held)
+            record_cards(node, plugin, cards, held, _unix_user)
         for plugin in set(node.devices.values_list("plugin", flat=True)) - plugins.keys():
             record_cards(node, plugin, [])  # It has been uninstalled, or switched off.
         # A plugin that gave no topology this time keeps its last one.
@@ -60,16 +60,28 @@ def _held_since(moment: datetime) -> set[str]:
     devices = Device.objects.order_by().values_list("uuid", flat=True)
     # Apart, so that each is answered from the ledger's index rather than from all of its past.
     still = devices.filter(allocations__isnull=False, allocations__ended_at=None)
-    return {*still, *devices.filter(allocations__ended_at__gte=moment)}
+    lately = devices.filter(allocations__ended_at__gte=moment, allocations__source="job")
+    return {*still, *lately}
+
+
+def _unix_user(pid: int) -> str:
+    try:
+        return psutil.Process(pid).username()
+    except (psutil.Error, ValueError, OverflowError):  # It has ended, or is outside our container.
+        return ""
 
 
 @transaction.atomic
 def record_cards(
-    node: Node, plugin: str, cards: Sequence[Card], held: Collection[str] = ()
+    node: Node,
+    plugin: str,
+    cards: Sequence[Card],
+    held: Collection[str] = (),
+    user_of: Callable[[int], str] = lambda pid: "",
 ) -> None:
     """`cards` is all that the plugin sees on the node; its other cards there have gone missing.
 
-    Work on a card whose UUID is not in `held` is an outsider's.
+    Work on a card whose UUID is not in `held` is an outsider's, whom `user_of` names by pid.
     """
     now = timezone.now()
     seen = {card.uuid: card for card in cards}
@@ -81,7 +93,7 @@ def record_cards(
     for are_slices in (False, True):
         fields = [
             card_fields(card)
-            | health.judge(card, before.get(card.uuid), now, is_held=card.uuid in held)
+            | health.judge(card, before.get(card.uuid), now, user_of, is_held=card.uuid in held)
             | {**common, "retired": False, "parent": rows.get(card.parent)}
             for card in seen.values()
             if bool(card.parent) == are_slices

@@ -243,6 +243,7 @@ class Device(Drainable):
     # What `devices.health` makes of the readings.
     unfit = models.TextField(blank=True)
     outside_since = models.DateTimeField(null=True)
+    outside_users = models.JSONField(default=list)  # Unix users. "" is one that cannot be told.
     quiet_since = models.DateTimeField(null=True)
 
     objects = DeviceQuerySet.as_manager()

@@ -25,6 +25,7 @@ schedule = {
     "follow-yarn": _every(2, "jobs.follow_yarn", "fast"),
     "meter-yarn": _every(10, "jobs.meter_yarn", "fast"),
     "keep-books": _every(10, "jobs.keep_books", "slow"),
+    "keep-capacity": _every(300, "jobs.keep_capacity", "slow"),
     "trim-cache": _every(60, "jobs.trim_cache", "slow"),
     "expire-uploads": _every(600, "jobs.expire_uploads", "slow"),
     "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),

@@ -223,6 +223,7 @@ class Migration(migrations.Migration):
                 ("faults", models.JSONField(default=list)),
                 ("unfit", models.TextField(blank=True)),
                 ("outside_since", models.DateTimeField(null=True)),
+                ("outside_users", models.JSONField(default=list)),
                 ("quiet_since", models.DateTimeField(null=True)),
                 (
                     "parent",

@@ -1,3 +1,5 @@
+from jobs.models.aliases import Alias
+from jobs.models.capacity import Availability, CapacityDay
 from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
@@ -10,9 +12,12 @@ from jobs.models.team import Membership, Team
 from jobs.models.upload import PartialUpload, Upload
 
 __all__ = [
+    "Alias",
     "Allocation",
     "Attempt",
+    "Availability",
     "Books",
+    "CapacityDay",
     "Environment",
     "Event",
     "Fetch",

@@ -102,7 +102,15 @@ class Allocation(Stamped):
     objects = AllocationQuerySet.as_manager()
 
     class Meta:
-        indexes = [models.Index(fields=["key"], name="lines_of_a_job")]
+        indexes = [
+            models.Index(fields=["key"], name="lines_of_a_job"),
+            # Partial, so that SQLite cannot prefer it when looking for what is not rolled up.
+            models.Index(
+                fields=["team_name", "ended_at"],
+                condition=models.Q(edition__gt=0),
+                name="lines_of_a_team",
+            ),
+        ]
         constraints = [
             # A cluster's own grants can reach us out of order, so this binds only ours.
             models.UniqueConstraint(

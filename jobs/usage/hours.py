@@ -106,11 +106,11 @@ class Prices:
         """A slice is charged as a part of its card, and so at its card's price."""
         return self.by_model.get(model.partition(SLICE)[0])
 
-    def times(self, amount: F, model: str, *, flat: bool = False) -> Expression:
-        """`of` in SQL, for the field `model`: null without a price. `flat` takes each as 1."""
+    def times(self, amount: F, *, flat: bool = False) -> Expression:
+        """`of` in SQL: null without a price. `flat` takes each as 1."""
         cases = [
             When(
-                Q((model, name)) | Q((f"{model}__startswith", name + SLICE)),
+                Q(model=name) | Q(model__startswith=name + SLICE),
                 then=amount if flat else amount * Value(price),
             )
             for name, price in self.by_model.items()

@@ -9,10 +9,10 @@ from django.utils import timezone
 from devices.errors import Refused, Unreachable
 from devices.models import Cluster, Device
 from devices.yarn import Application
-from jobs.hadoop_users import person_behind
-from jobs.models import Allocation, Attempt, OutsideApplication, Source, State, Team
+from jobs.models import Allocation, Attempt, OutsideApplication, Source, State
 from jobs.spec import GPU
 from jobs.usage import ledger
+from jobs.usage.aliases import charged_to
 
 # One line of the ledger grows for this long before the next begins.
 LINE_LENGTH = timedelta(hours=1)
@@ -105,8 +105,6 @@ def _extend(row: OutsideApplication, gpu_seconds: float, until: datetime) -> Non
 
 def _new_line(row: OutsideApplication) -> Allocation:
     cluster = row.cluster
-    person = person_behind(row.user_name, cluster)
-    team = Team.objects.of(person).first() if person else None
     gpus = Device.objects.filter(node__cluster=cluster, resource=GPU).order_by()
     held = gpus.filter(application=row.application)
     models = list((held if held.exists() else gpus).values_list("model", flat=True).distinct())
@@ -116,16 +114,13 @@ def _new_line(row: OutsideApplication) -> Allocation:
         application=row.application,
         job_name=row.name,
         queue=row.queue,
-        user=person,
-        user_name=person.username if person else row.user_name,
-        team=team,
-        team_name=team.name if team else "",
         cluster_name=cluster.name,
         resource=GPU,
         model=models[0] if len(models) == 1 else "",
         started_at=row.charged_until,
         estimated=True,
         simulated=cluster.has_simulated_devices,
+        **charged_to(row.user_name, cluster),
     )
 
 

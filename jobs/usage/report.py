@@ -1,18 +1,17 @@
 """GPU-hours for a range of days in the site's time zone: the rollups, plus what is not in them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import Q, Sum, Value
-from django.db.models.functions import Coalesce
-from django.db.models.lookups import GreaterThan
+from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from jobs.models import Allocation, Job, Rollup, Source, Stamp, Team
+from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage.database import snapshot
 from jobs.usage.days import DAY, PERIODS, days_from, key_of, next_month, split
@@ -82,21 +81,21 @@ def tally(scope: Scope, *groups: str) -> Tally:
     """Hours by the keys of `groups`, of which one at most is a period."""
     found: Tally = defaultdict(Hours)
     with snapshot():
-        books = scope.view.books
-        if books.time_zone == timezone.get_default_timezone_name():
-            lines = not_rolled_up(books)
+        if scope.view.books.time_zone == timezone.get_default_timezone_name():
             _add_rollups(found, scope, groups)
+            lines = unrolled(scope)
         else:  # Slow, but the rollups' days are not the site's until they have been rebuilt.
-            lines = Allocation.objects.all()
-        # Written so that no index can answer it, since the one on `edition` has far fewer rows.
-        is_recent = GreaterThan(Coalesce("ended_at", Value(scope.view.now)), scope.start)
-        lines = lines.filter(scope.lines, is_recent, started_at__lt=scope.end)
+            lines = Allocation.objects.filter(scope.lines, scope.overlap)
         # A job's lines are mostly alike.
         alike = lines.values(*(name for name in FIELDS if name != "count"))
         columns = ["gpus" if name == "count" else name for name in FIELDS]
         for row in alike.annotate(gpus=Sum("count")).values_list(*columns).iterator():
             _add_line(found, Line.of(row), scope, groups)
     return {key: hours for key, hours in found.items() if hours.held > 0}
+
+
+def unrolled(scope: Scope) -> AllocationQuerySet:
+    return not_rolled_up(scope.view.books).filter(scope.lines, scope.overlap_unindexed)
 
 
 def window(line: Line, scope: Scope) -> Iterator[tuple[float, float, float, float]]:
@@ -122,18 +121,27 @@ def _key(group: str, value: Any) -> str:
 
 
 def _add_rollups(found: Tally, scope: Scope, groups: Sequence[str]) -> None:
-    columns = ["start" if group in PERIODS else f"stamp__{COLUMNS[group]}" for group in groups]
-    kinds = [f"stamp__{name}" for name in Kind._fields]
+    columns = ["start" if group in PERIODS else COLUMNS[group] for group in groups]
     # A column that is asked for twice comes back once.
-    names = list(dict.fromkeys([*kinds, *columns]))
+    names = list(dict.fromkeys([*Kind._fields, *columns]))
     places, prices = [names.index(column) for column in columns], scope.view.prices
     for stamps, day_tier, month_tier in _tiers(scope, groups):
         rollups = Rollup.objects.filter(_days(scope, groups, day_tier, month_tier))
-        if stamps:
-            rollups = rollups.filter(stamp__in=Stamp.objects.filter(stamps))
-        for row in rollups.values_list(*names).annotate(*map(Sum, MEASURES)):
+        for row in _sum_by(names, rollups, stamps):
             key = tuple([_key(group, row[n]) for group, n in zip(groups, places, strict=True)])
-            found[key].add(Kind(*row[: len(kinds)]), row[len(names) :], prices)
+            found[key].add(Kind(*row[: len(Kind._fields)]), row[len(names) :], prices)
+
+
+def _sum_by(names: list[str], rollups: QuerySet[Rollup], chosen: Q) -> Iterable[tuple[Any, ...]]:
+    stamps, sums = Stamp.objects.filter(chosen), [Sum(name) for name in MEASURES]
+    rollups = rollups.filter(stamp__in=stamps) if chosen else rollups
+    if "start" in names:
+        joined = [name if name == "start" else f"stamp__{name}" for name in names]
+        return rollups.values_list(*joined).annotate(*sums)
+    # Under half the time of a join, after which SQLite sorts every row by its names.
+    by_stamp = {row[0]: row[1:] for row in rollups.values_list("stamp").annotate(*sums)}
+    found = stamps.values_list("pk", *names) if by_stamp else ()
+    return (row[1:] + by_stamp[row[0]] for row in found if row[0] in by_stamp)
 
 
 def _tiers(scope: Scope, groups: Sequence[str]) -> Iterator[tuple[Q, int, int]]:

@@ -16,7 +16,7 @@ from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from jobs.models import Allocation, Books, Rollup, Source, Stamp, State
+from jobs.models import Allocation, Books, CapacityDay, Rollup, Source, Stamp, State
 from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage.database import insert, snapshot
@@ -150,6 +150,7 @@ def discard(time_zone: str | None = None) -> None:
     books.save()
     Rollup.objects.all().delete()
     Stamp.objects.all().delete()
+    CapacityDay.objects.all().delete()
 
 
 def differences() -> Iterator[str]:

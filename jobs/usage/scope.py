@@ -6,7 +6,9 @@ from datetime import date, datetime
 from functools import cached_property
 
 from django.contrib.auth.models import User
-from django.db.models import Q
+from django.db.models import Q, Value
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import GreaterThanOrEqual
 from django.utils import timezone
 
 from jobs.models import Books
@@ -93,6 +95,12 @@ class Scope:
     @property
     def overlap(self) -> Q:
         return Q(Q(ended_at=None) | Q(ended_at__gt=self.start), started_at__lt=self.end)
+
+    @property
+    def overlap_unindexed(self) -> Q:
+        """For where another index has far fewer rows, which SQLite would not know."""
+        has_not_ended = GreaterThanOrEqual(Coalesce("ended_at", Value(self.end)), self.start)
+        return Q(has_not_ended, started_at__lt=self.end)
 
     def within(self, group: str, *keys: str) -> "Scope":
         if group not in PERIODS:
