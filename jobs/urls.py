@@ -2,6 +2,7 @@ from django.urls import path
 
 from jobs import converters  # noqa: F401 (registers `hex`)
 from jobs.views import (
+    accounting,
     clusters,
     devices,
     files,
@@ -33,7 +34,12 @@ urlpatterns = [
     path("devices/<int:device_id>/", hardware.device_page, name="device"),
     path("devices/nodes/<int:node_id>/", hardware.node_page, name="node"),
     path("usage/", usage.usage, name="usage"),
+    path("usage/details/", usage.works, name="usage-works"),
+    path("usage/waits/", usage.waits_page, name="usage-waits"),
+    path("usage/capacity/", usage.capacity, name="usage-capacity"),
+    path("usage/teams/<int:team_id>/", usage.team_page, name="team"),
     path("settings/", site_settings.site_settings, name="settings"),
+    path("settings/accounting/", accounting.accounting, name="accounting"),
     path("settings/clusters/new/", clusters.cluster_page, name="new-cluster"),
     path("settings/clusters/<int:cluster_id>/", clusters.cluster_page, name="cluster"),
     path("settings/clusters/<int:cluster_id>/checks/", clusters.checks, name="check-cluster"),

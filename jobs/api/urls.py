@@ -27,4 +27,8 @@ urlpatterns = [
     path("files/partial/", partial_files.BeginUploadView.as_view(), name="api-partial-files"),
     path("files/partial/<hex:id>/", partial_files.PartialUploadView.as_view()),
     path("usage/", usage.UsageView.as_view(), name="api-usage"),
+    path("usage/jobs/", usage.WorksView.as_view(), name="api-usage-works"),
+    path("usage/waits/", usage.WaitsView.as_view(), name="api-usage-waits"),
+    path("usage/demand/", usage.DemandView.as_view(), name="api-usage-demand"),
+    path("usage/capacity/", usage.CapacityView.as_view(), name="api-usage-capacity"),
 ]

@@ -1,33 +1,46 @@
+from __future__ import annotations
+
 import io
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.http import FileResponse, HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.exceptions import NotFound
 from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import Serializer
+from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from jobs.access import signed_in
-from jobs.api.usage_serializers import HoursSerializer, UsageSerializer
+from jobs.api import usage_serializers as serializers
 from jobs.errors import Invalid
+from jobs.usage.capacity import capacity_report
+from jobs.usage.database import snapshot
 from jobs.usage.export import write_csv
-from jobs.usage.forms import ScopeForm, UsageForm
+from jobs.usage.forms import PAGE_SIZE, PagedForm, ScopeForm, UsageForm, WorksForm
 from jobs.usage.report import usage_report
 from jobs.usage.scope import COLUMNS, GROUPS, Scope
+from jobs.usage.waits import demand_report, waits
+from jobs.usage.works import TITLES, largest
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 Form = TypeVar("Form", bound=ScopeForm)
 DAYS = [
     OpenApiParameter("from", OpenApiTypes.DATE, description="Default: 29 days before `to`."),
     OpenApiParameter("to", OpenApiTypes.DATE, description="Included. Default: today."),
 ]
-FILTERS = [
-    OpenApiParameter(group, str, many=True, description=f"Only these keys of `group_by={group}`.")
+FILTERS = {
+    group: OpenApiParameter(group, str, many=True, description="Only these. It can be repeated.")
     for group in COLUMNS
-]
+}
+WAIT_FILTERS = [FILTERS[group] for group in ("user", "team", "cluster", "model")]
+OFFSET = OpenApiParameter("offset", int, default=0, description="CSV has every row.")
 
 
 class CsvRenderer(BaseRenderer):
@@ -55,9 +68,30 @@ class TableView(APIView):
             raise Invalid({field: list(map(str, texts)) for field, texts in form.errors.items()})
         return form.scope(signed_in(self.request)), form.cleaned_data
 
-    @property
-    def wants_csv(self) -> bool:
-        return self.request.accepted_renderer.format == "csv"
+    def table(self, title: str, scope: Scope, key: str, data: Any) -> HttpResponseBase:
+        if self.request.accepted_renderer.format != "csv":
+            return Response(data)
+        columns = [key, *(name for name in data["total"] if name != "key")]
+        return csv_file(title, scope, columns, ({key: row["key"], **row} for row in data["rows"]))
+
+    def listing(
+        self,
+        title: str,
+        scope: Scope,
+        serializer: Serializer[Any],
+        rows: Iterable[Any],
+        offset: int,
+    ) -> HttpResponseBase:
+        if self.request.accepted_renderer.format == "csv":
+            return csv_file(
+                title, scope, serializer.fields, map(serializer.to_representation, rows)
+            )
+        end = offset + PAGE_SIZE
+        page = list(map(serializer.to_representation, islice(rows, offset, end + 1)))
+        following = replace_query_param(self.request.build_absolute_uri(), "offset", end)
+        return Response(
+            {"next": following if page[PAGE_SIZE:] else None, "results": page[:PAGE_SIZE]}
+        )
 
 
 def csv_file(
@@ -73,21 +107,66 @@ def csv_file(
     return FileResponse(file, as_attachment=True, filename=name, content_type=kind)
 
 
+def described(
+    serializer: type[Serializer[Any]], *parameters: OpenApiParameter
+) -> Callable[[Method], Method]:
+    responses: dict[Any, Any] = {(200, "application/json"): serializer, (200, "text/csv"): str}
+    return extend_schema(parameters=[*DAYS, *parameters], responses=responses)
+
+
 class UsageView(TableView):
-    @extend_schema(
-        parameters=[
-            *DAYS,
-            OpenApiParameter("group_by", str, enum=GROUPS, default="user"),
-            *FILTERS,
-        ],
-        responses={(200, "application/json"): UsageSerializer, (200, "text/csv"): str},
+    @described(
+        serializers.UsageSerializer,
+        OpenApiParameter("group_by", str, enum=GROUPS, default="user"),
+        *FILTERS.values(),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """GPU-hours: your own and your teams', or everyone's for an admin."""
         scope, query = self.read(UsageForm)
         group = query["group_by"]
-        data = UsageSerializer(usage_report(scope, group)).data
-        if not self.wants_csv:
-            return Response(data)
-        rows = ({group: row["key"], **row} for row in data["rows"])
-        return csv_file(f"gpu-hours-by-{group}", scope, [group, *HoursSerializer().fields], rows)
+        data = serializers.UsageSerializer(usage_report(scope, group)).data
+        return self.table(f"gpu-hours-by-{group}", scope, group, data)
+
+
+class WorksView(TableView):
+    @described(
+        serializers.WorksSerializer,
+        OpenApiParameter("measure", str, enum=list(TITLES), default="held"),
+        OFFSET,
+        *FILTERS.values(),
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """The jobs behind a number, largest first. `measure=wasted` gives the waste list."""
+        scope, query = self.read(WorksForm)
+        with snapshot():
+            found, title = largest(scope, query["measure"]), f"jobs-{query['measure']}"
+            return self.listing(title, scope, serializers.WorkSerializer(), found, query["offset"])
+
+
+class WaitsView(TableView):
+    @described(serializers.WaitsSerializer, OFFSET, *WAIT_FILTERS)
+    def get(self, request: Request) -> HttpResponseBase:
+        """Each job's waiting, with the most unmet GPU-hours first."""
+        scope, query = self.read(PagedForm)
+        serializer = serializers.WaitSerializer()
+        return self.listing("waits", scope, serializer, waits(scope), query["offset"])
+
+
+class DemandView(TableView):
+    @described(serializers.DemandSerializer, *WAIT_FILTERS)
+    def get(self, request: Request) -> HttpResponseBase:
+        """Waiting times and unmet demand, by the GPU model that was asked for."""
+        scope, _ = self.read(ScopeForm)
+        data = serializers.DemandSerializer(demand_report(scope)).data
+        return self.table("demand", scope, "model", data)
+
+
+class CapacityView(TableView):
+    @described(serializers.CapacitySerializer, FILTERS["cluster"])
+    def get(self, request: Request) -> HttpResponseBase:
+        """What became of each cluster's GPU-hours. For leads and admins."""
+        scope, _ = self.read(ScopeForm)
+        if not scope.view.sees_capacity:
+            raise NotFound("Only leads and admins see capacity.")
+        data = serializers.CapacitySerializer(capacity_report(scope)).data
+        return self.table("capacity", scope, "cluster", data)

@@ -1,7 +1,11 @@
+from typing import Any
+
 from rest_framework import serializers
 
+from jobs.usage.capacity import Capacity
 from jobs.usage.hours import Hours
 from jobs.usage.report import Report
+from jobs.usage.waits import Demand, Wait
 
 
 def part(source: str, text: str) -> serializers.FloatField:
@@ -50,3 +54,81 @@ class UsageSerializer(serializers.Serializer[Report]):
     currency = serializers.CharField(source="scope.view.books.currency")
     total = HoursSerializer()
     rows = UsageRowSerializer(many=True)
+
+
+class WorkSerializer(KeyedSerializer):
+    name = serializers.CharField()
+    job = serializers.IntegerField(source="job_id", allow_null=True, help_text="If it ran here.")
+    source = serializers.CharField(source="names.source")  # type: ignore[assignment]
+    user = serializers.CharField(source="names.user_name")
+    team = serializers.CharField(source="names.team_name")
+    cluster = serializers.CharField(source="names.cluster_name")
+    model = serializers.CharField(source="names.model")
+    outcome = serializers.CharField(source="names.outcome")
+    gpus = serializers.FloatField(help_text="The most at once.")
+    started_at = serializers.DateTimeField()
+    ended_at = serializers.DateTimeField(allow_null=True)
+    uses_one_gpu = serializers.BooleanField(help_text="Of several.")
+
+
+class WorksSerializer(serializers.Serializer[Any]):
+    next = serializers.URLField(allow_null=True)
+    results = WorkSerializer(many=True)
+
+
+class WaitSerializer(serializers.Serializer[Wait]):
+    job = serializers.IntegerField(source="job_id")
+    name = serializers.CharField()
+    user = serializers.CharField()
+    model = serializers.CharField(help_text="As it was asked for.")
+    gpus = serializers.IntegerField()
+    room_seconds = serializers.FloatField(help_text="Ready, and waiting for room.")
+    queued_seconds = serializers.FloatField(help_text="On a limit, or to be accepted.")
+    unmet_gpu_hours = serializers.FloatField()
+    is_waiting = serializers.BooleanField()
+    simulated = serializers.BooleanField()
+
+
+class WaitsSerializer(serializers.Serializer[Any]):
+    next = serializers.URLField(allow_null=True)
+    results = WaitSerializer(many=True)
+
+
+class DemandRowSerializer(serializers.Serializer[Demand]):
+    key = serializers.CharField()
+    jobs = serializers.IntegerField()
+    waiting_now = serializers.IntegerField()
+    median_wait_seconds = serializers.FloatField(allow_null=True)
+    p90_wait_seconds = serializers.FloatField(allow_null=True)
+    unmet_gpu_hours = serializers.FloatField(help_text="GPUs asked for, times the wait for room.")
+    queued_gpu_hours = serializers.FloatField(help_text="The same, for time spent queued.")
+    mean_gpus_short = serializers.FloatField()
+    peak_gpus_short = serializers.IntegerField()
+    capacity_gpu_hours = serializers.FloatField(allow_null=True, help_text="The whole site's.")
+    used_gpu_hours = serializers.FloatField(allow_null=True, help_text="Of that, by anyone.")
+    simulated = serializers.BooleanField()
+
+
+class DemandSerializer(serializers.Serializer[Any]):
+    total = DemandRowSerializer()
+    rows = DemandRowSerializer(many=True)
+
+
+class CapacityRowSerializer(serializers.Serializer[Capacity]):
+    key = serializers.CharField()
+    capacity_gpu_hours = part("capacity", "The sum of the next five.")
+    allocated_gpu_hours = part("allocated.held", "To jobs and other YARN applications.")
+    outside_gpu_hours = part("outside", "Used outside any job. An estimate.")
+    free_gpu_hours = part("free", "Usable, and not held.")
+    unavailable_gpu_hours = part("unavailable", "Missing, unhealthy or drained, and not held.")
+    unobserved_gpu_hours = part("unobserved", "Not held, while nothing was known of the card.")
+    busy_gpu_hours = part("allocated.busy", "Part of allocated.")
+    idle_gpu_hours = part("allocated.idle", "Part of allocated.")
+    unmeasured_gpu_hours = part("allocated.unmeasured", "Part of allocated.")
+    estimated_gpu_hours = part("allocated.estimated", "The part of allocated that is an estimate.")
+    simulated_gpu_hours = part("simulated", "The part of capacity that is simulated.")
+
+
+class CapacitySerializer(serializers.Serializer[Any]):
+    total = CapacityRowSerializer()
+    rows = CapacityRowSerializer(many=True)

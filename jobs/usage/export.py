@@ -1,10 +1,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 from typing import IO
-
-from django.utils import timezone
 
 # Where a spreadsheet may start a cell: in much of Europe it splits lines at semicolons.
 BEFORE_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+@-])""")
@@ -23,6 +20,4 @@ def _cell(value: object) -> object:
             return BEFORE_FORMULA.sub(r"\1'", value)
         case float():
             return f"{value:.6f}"
-        case datetime():
-            return timezone.localtime(value).isoformat(timespec="seconds")
     return value

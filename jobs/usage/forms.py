@@ -8,10 +8,12 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.utils import timezone
 
 from jobs.usage.scope import COLUMNS, GROUPS, Scope, Viewpoint
+from jobs.usage.works import TITLES
 
 DEFAULT_DAYS = 30
 MAX_DAYS = 3660
 MAX_KEYS = 50
+PAGE_SIZE = 50
 FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(2999, 12, 31)
 
 
@@ -74,3 +76,17 @@ class UsageForm(ScopeForm):
 
     def clean_group_by(self) -> str:
         return self.cleaned_data["group_by"] or "user"
+
+
+class PagedForm(ScopeForm):
+    offset = forms.IntegerField(min_value=0, max_value=10**9, required=False)
+
+    def clean_offset(self) -> int:
+        return self.cleaned_data["offset"] or 0
+
+
+class WorksForm(PagedForm):
+    measure = one_of(TITLES)
+
+    def clean_measure(self) -> str:
+        return self.cleaned_data["measure"] or "held"

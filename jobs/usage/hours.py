@@ -48,6 +48,10 @@ class Hours:
         return self.cost if self.priced else None
 
     @property
+    def is_all_simulated(self) -> bool:
+        return not _rest(self.held, self.simulated)
+
+    @property
     def wasted(self) -> float:
         return self.idle + self.lost
 

@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce
 from django.db.models.lookups import GreaterThanOrEqual
 from django.utils import timezone
 
-from jobs.models import Books
+from jobs.models import Books, Team
 from jobs.models.ledger import of_user, shared_with
 from jobs.spec import GPU
 from jobs.usage.days import DAY, PERIODS, days_of, start_of
@@ -55,6 +55,12 @@ class Viewpoint:
     def shared(self) -> Q:
         """What is visible whoever its user is. Empty for everything."""
         return shared_with(self.viewer) if self.viewer and not self.viewer.is_superuser else Q()
+
+    @cached_property
+    def sees_capacity(self) -> bool:
+        """Totals over everyone's usage are for those who have to decide about more cards."""
+        viewer = self.viewer
+        return not viewer or viewer.is_superuser or Team.objects.managed_by(viewer).exists()
 
     @property
     def visible(self) -> Q:

@@ -34,7 +34,7 @@ def record_unix_use(look: Look, books: Books) -> None:
     for device, free_since in occupied:
         assert device.read_at and device.outside_since
         own, users = lines.pop(device.pk, []), device.outside_users or [""]
-        wanted = [_line(device, user, len(users), names_of(user)) for user in users]
+        wanted = [new_line(device, user, len(users), names_of(user)) for user in users]
         seen_until = max((line.ended_at for line in own if line.ended_at), default=free_since)
         is_unbroken = own and seen_until >= max(free_since, device.read_at - PAUSE)
         if is_unbroken and _is_same_work(own, wanted, look.now):
@@ -83,7 +83,7 @@ def _occupied(look: Look) -> list[tuple[Device, datetime]]:
     return [(each, until.get(each.pk, earliest)) for each in devices if each.pk not in still]
 
 
-def _line(device: Device, user: str, sharers: int, names: dict[str, object]) -> Allocation:
+def new_line(device: Device, user: str, sharers: int, names: dict[str, object]) -> Allocation:
     node = device.node
     line = Allocation(
         source=Source.OUTSIDE,

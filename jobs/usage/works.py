@@ -38,6 +38,12 @@ TITLES = {
 # A GPU that is idle for this much of the time that it was measured counts as unused.
 UNUSED_FROM = 0.9
 CHUNK = 200
+ORIGINS: dict[str, str] = {
+    Source.JOB: "deleted",
+    Source.APPLICATION: "YARN application",
+    Source.OUTSIDE: "outside any job",
+    Source.IMPORTED: "imported",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,11 @@ class Work:
     ended_at: datetime | None
     uses_one_gpu: bool  # Of several.
     hours: Hours
+
+    @property
+    def origin(self) -> str:
+        """For one that has no page."""
+        return ORIGINS[self.names.source]
 
     def amount(self, measure: str) -> float:
         if measure == "spare":

@@ -1,76 +1,161 @@
-from datetime import timedelta
-from typing import Any
-from urllib.parse import urlencode
+"""The usage pages. Each reads one moment of the ledger, so that its numbers agree."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from itertools import islice
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.urls import reverse
+from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
-from django.utils.html import escape
 
 from jobs.access import signed_in
-from jobs.usage.forms import UsageForm
-from jobs.usage.report import Report, Row, tally, usage_report
-from jobs.usage.scope import GROUPS, UNNAMED
+from jobs.models import Source, Team
+from jobs.usage import charts
+from jobs.usage.capacity import ALLOCATED, capacity_report
+from jobs.usage.database import snapshot
+from jobs.usage.days import DAY, PERIODS
+from jobs.usage.forms import PAGE_SIZE, PagedForm, ScopeForm, UsageForm, WorksForm
+from jobs.usage.hours import Hours
+from jobs.usage.links import link
+from jobs.usage.report import Report, total_of, usage_report
+from jobs.usage.scope import GROUPS, Scope
+from jobs.usage.waits import FILTERS, demand_report, waits
+from jobs.usage.works import TITLES, largest
 
-CHART_SERIES = 7
 PRESET_DAYS = (7, 30, 90, 365)
+TOP = 8
+WASTE = {"wasted": "All", "idle": "Held but idle", "spare": "One of several GPUs", "lost": "Lost"}
+
+Context = dict[str, Any]
+View = Callable[..., HttpResponse]
 
 
-def usage(request: HttpRequest) -> HttpResponse:
-    form, today = UsageForm(request.GET), timezone.localdate()
-    context: dict[str, Any] = {
-        "form": form,
-        "groups": GROUPS,
-        "presets": [(n, today - timedelta(days=n - 1), today) for n in PRESET_DAYS],
-    }
-    if not form.is_valid():
-        context["query"] = request.GET.dict()
-        return render(request, "jobs/usage.html", context, status=400)
-    report = usage_report(form.scope(signed_in(request)), form.cleaned_data["group_by"])
-    query = {name: str(value) for name, value in form.cleaned_data.items() if value}
-    context |= {
-        "query": query,
+def usage_page(name: str, form_class: type[ScopeForm]) -> Callable[[Callable[..., Context]], View]:
+    """The function is given the scope and the whole query, and returns its page's context."""
+
+    def decorate(build: Callable[..., Context]) -> View:
+        @wraps(build)
+        def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            user, form, today = signed_in(request), form_class(request.GET), timezone.localdate()
+            presets = [(f"{n} days", today - DAY * (n - 1)) for n in PRESET_DAYS]
+            context: Context = {
+                "form": form,
+                "today": today,
+                "presets": [("This month", today.replace(day=1)), *presets],
+                "teams": list(Team.objects.visible_to(user)),
+            }
+            if not form.is_valid():
+                return render(request, "jobs/usage/refused.html", context, status=400)
+            with snapshot():
+                scope = form.scope(user)
+                context |= {"scope": scope, "currency": scope.view.books.currency}
+                context |= build(scope, form.cleaned_data, **arguments)
+            context["days"] = replace(scope, only={})
+            return render(request, f"jobs/usage/{name}.html", context)
+
+        return view
+
+    return decorate
+
+
+@usage_page("report", UsageForm)
+def usage(scope: Scope, query: Context) -> Context:
+    report = usage_report(scope, query["group_by"])
+    return {"groups": GROUPS, "by_time": report.group_by in PERIODS, **_table_and_chart(report)}
+
+
+def _table_and_chart(report: Report) -> Context:
+    return {
         "report": report,
-        "rows": [(row, _jobs_link(report, row)) for row in report.rows],
-        "all_jobs": _jobs_link(report, None),
+        "total": report.total,
         "largest": max((row.hours.held for row in report.rows), default=0),
-        "chart": _chart(report),
-        "csv": f"{reverse('api-usage')}?{urlencode(query | {'format': 'csv'})}",
+        "chart": charts.usage_chart(report) if report.rows else None,
     }
-    return render(request, "jobs/usage.html", context)
 
 
-def _jobs_link(report: Report, row: Row | None) -> str | None:
-    query: dict[str, object] = {"gpus_from": report.days[0], "gpus_to": report.days[-1]}
-    if row and report.group_by == "day":
-        query = dict.fromkeys(query, row.key)
-    elif row:
-        # The list has no filter for these. A row's state is that of an attempt, not of its job:
-        # a job that succeeded on its retry has hours under "failed" too.
-        if report.group_by not in ("user", "team", "cluster") or row.key in UNNAMED.values():
-            return None
-        query[report.group_by] = row.key
-    return f"{reverse('jobs')}?{urlencode(query)}"
+@usage_page("team", ScopeForm)
+def team_page(scope: Scope, query: Context, team_id: int) -> Context:
+    assert scope.view.viewer
+    team = get_object_or_404(Team.objects.visible_to(scope.view.viewer), pk=team_id)
+    scope = replace(scope, only={"team": [team.name]})
+    people, earlier = usage_report(scope, "user"), usage_report(scope.before(), "user")
+    before = {row.key: row.hours for row in earlier.rows}
+    return {
+        "team": team,
+        "scope": scope,
+        "earlier": earlier,
+        "people": [(row, before.get(row.key, Hours())) for row in people.rows],
+        "jobs": list(islice(largest(scope, "held"), TOP)),
+        "waste": list(islice(largest(scope, "wasted"), TOP)),
+        "demand": demand_report(scope),
+        **_table_and_chart(people),
+    }
 
 
-def _chart(report: Report) -> dict[str, Any]:
-    is_by_time = report.group_by in ("day", "week", "month")
-    rows = [Row("total", report.total)] if is_by_time else report.rows
-    found = tally(report.scope, "day", *([] if is_by_time else [report.group_by]))
-    held = {(*key, "total")[:2]: hours.held for key, hours in found.items()}
-    groups = [(row.key, [row]) for row in rows]
-    if len(rows) > CHART_SERIES + 1:
-        groups[CHART_SERIES:] = [(f"{len(rows) - CHART_SERIES} others", rows[CHART_SERIES:])]
-    series = [
-        {
-            # plotly.js reads a little HTML in labels.
-            "name": escape(name),
-            "y": [
-                round(sum(held.get((str(day), row.key), 0) for row in group), 4)
-                for day in report.days
-            ],
-        }
-        for name, group in groups
-    ]
-    return {"days": [day.isoformat() for day in report.days], "series": series}
+@usage_page("works", WorksForm)
+def works(scope: Scope, query: Context) -> Context:
+    measure, offset, whole = query["measure"], query["offset"], total_of(scope)
+    found = largest(scope, measure)
+    # The one measure that belongs to a job as a whole, so that no rollup has it.
+    listed = list(found if measure == "spare" else islice(found, offset + PAGE_SIZE + 1))
+    amounts = [work.amount(measure) for work in listed]
+    total = sum(amounts) if measure == "spare" else getattr(whole, measure)
+    return {
+        "measure": measure,
+        "title": TITLES[measure],
+        "waste_tabs": WASTE if measure in WASTE else None,
+        "total": whole,
+        "sum": total,
+        **_page(listed, amounts, total, offset),
+    }
+
+
+@usage_page("waits", PagedForm)
+def waits_page(scope: Scope, query: Context) -> Context:
+    scope = replace(
+        scope, only={g: keys for g, keys in scope.only.items() if g in (*FILTERS, "model")}
+    )
+    found = waits(scope)
+    amounts = [wait.unmet_gpu_hours for wait in found]
+    page = _page(found, amounts, sum(amounts), query["offset"])
+    return {"scope": scope, "count": len(found), "sum": sum(amounts), **page}
+
+
+def _page(rows: list[Any], amounts: list[float], total: float, offset: int) -> Context:
+    end = offset + PAGE_SIZE
+    return {
+        "rows": rows[offset:end],
+        "on_earlier_pages": sum(amounts[:offset]),
+        "on_later_pages": max(0, total - sum(amounts[:end])),
+        "previous_page": max(0, offset - PAGE_SIZE) if offset else None,
+        "next_page": end if rows[end:] else None,
+    }
+
+
+@usage_page("capacity", ScopeForm)
+def capacity(scope: Scope, query: Context) -> Context:
+    if not scope.view.sees_capacity:
+        raise PermissionDenied("Capacity is everyone's usage, so only leads and admins see it.")
+    scope = replace(scope, only={g: keys for g, keys in scope.only.items() if g == "cluster"})
+    report = capacity_report(scope)
+    allocated, outside = scope.within("source", *ALLOCATED), scope.within("source", Source.OUTSIDE)
+    # A lead would be shown only some of the jobs behind these, which would not add up.
+    sees_all = not scope.view.shared
+    links = {part: link(allocated, part) for part in charts.ACTIVITIES if sees_all}
+    links |= {"allocated": link(allocated), "outside": link(outside)} if sees_all else {}
+    return {
+        "scope": scope,
+        "report": report,
+        "parts": [
+            (part, name, amount(report.total), links.get(part))
+            for part, (name, amount) in charts.CAPACITY_PARTS.items()
+        ],
+        "links": links,
+        "allocated": allocated,
+        "outside": outside,
+        "own": None if sees_all else total_of(allocated),
+        "chart": charts.capacity_chart(report, links) if report.rows else None,
+    }

@@ -2,7 +2,7 @@
 
 import click
 
-from portal.cli import client, cluster, devices, doctor, operator, probe, submarine, up
+from portal.cli import client, cluster, devices, doctor, operator, probe, submarine, up, usage
 
 
 @click.group(
@@ -12,6 +12,8 @@ from portal.cli import client, cluster, devices, doctor, operator, probe, submar
         devices.devices,
         doctor.doctor,
         probe.probe,
+        usage.usage,
+        usage.rollups,
         *operator.COMMANDS,
         *client.COMMANDS,
     ]

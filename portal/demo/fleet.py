@@ -18,7 +18,7 @@ from jobs.lifecycle import states
 from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task, Team
 from jobs.usage import ledger
 from portal.accounts.services import add_user
-from portal.demo import hardware
+from portal.demo import books, hardware
 from portal.demo.workload import USERS, Plan, new_key, plan_of
 
 CLUSTER = "simulated-fleet"
@@ -28,6 +28,7 @@ BRIEF_NODE = "sim-l4-1"
 RECENT = timedelta(minutes=15)
 # The job on this card always does nothing with it.
 FORGOTTEN = ("sim-a100-1", 7)
+MUTE = (hardware.AILING, hardware.MUTE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def catch_up() -> None:
     _save(cluster, sorted(runs, key=lambda run: run.started_at), now)
     if is_new:
         hardware.invent_past(cluster, now)
+        books.invent_past(cluster, now - HISTORY, now)
     hardware.take_readings(cluster)
 
 
@@ -108,12 +110,14 @@ def _ending(plan: Plan) -> dict[str, Any]:
 def _save(cluster: Cluster, runs: list[Run], now: datetime) -> None:
     users = User.objects.in_bulk(USERS, field_name="username")
     teams = {team.name: team for team in Team.objects.all()}
-    jobs, attempts, tasks, events, allocations = [], [], [], [], []
+    jobs, attempts, tasks, events, holds = [], [], [], [], []
     for run in runs:
         plan, gpus = run.plan, len(run.devices)
         ended_at = end if (end := run.started_at + plan.duration) <= now else None
         state = plan.outcome if ended_at else State.RUNNING
-        spec = {"name": plan.name, "command": "torchrun train.py", "resources": {"gpus": gpus}}
+        first = run.devices[0]
+        resources = {"gpus": gpus, "gpu_model": first.model.split()[1] if gpus > 1 else None}
+        spec = {"name": plan.name, "command": "torchrun train.py", "resources": resources}
         job = Job(
             key=run.key,
             owner=users[plan.user],
@@ -128,28 +132,40 @@ def _save(cluster: Cluster, runs: list[Run], now: datetime) -> None:
             ended_at=ended_at,
             **(_ending(plan) if ended_at else {}),
         )
-        attempt = Attempt(
-            job=job, number=1, launched_at=run.started_at, ended_at=ended_at, tidied=True
-        )
-        task = Task(attempt=attempt, index=0, role="worker", rank=0, node=run.devices[0].node.name)
-        task.cpus, task.memory_mib = 12 * gpus, 131072 * gpus
-        task.devices = [device.uuid for device in run.devices]
-        task.started_at, task.ended_at = run.started_at, ended_at
-        moments = {
-            State.QUEUED: job.created_at,
-            State.RUNNING: run.started_at,
-            plan.outcome: ended_at,
-        }
-        events += [Event(job=job, state=to, at=at) for to, at in moments.items() if at]
-        for device in run.devices:
-            held = ledger.new_allocation(job, task, device.resource, run.started_at)
-            held.ended_at, held.outcome = ended_at, state
-            allocations.append(ledger.on_device(held, device))
+        spans = [(run.started_at, ended_at, str(state))]
+        moments = [(State.QUEUED, job.created_at), (State.SCHEDULED, job.created_at)]
+        moments.append((State.RUNNING, run.started_at))
+        if ended_at and plan.is_preempted_once:
+            at = run.started_at + plan.duration / 3
+            spans = [(run.started_at, at, Reason.PREEMPTED), (at, ended_at, state)]
+            moments += [(State.QUEUED, at), (State.RUNNING, at)]
+        moments += [(plan.outcome, ended_at)] if ended_at else []
+        events += [Event(job=job, state=to, at=at) for to, at in moments]
+        for number, (start, until, outcome) in enumerate(spans, 1):
+            attempt = Attempt(
+                job=job, number=number, launched_at=start, ended_at=until, tidied=True
+            )
+            attempt.reason = Reason.PREEMPTED if number < len(spans) else job.reason
+            task = Task(attempt=attempt, index=0, role="worker", rank=0, node=first.node.name)
+            task.cpus, task.memory_mib = 12 * gpus, 131072 * gpus
+            task.devices = [device.uuid for device in run.devices]
+            task.started_at, task.ended_at = start, until
+            attempts.append(attempt)
+            tasks.append(task)
+            holds.append((job, task, run, outcome))
         jobs.append(job)
-        attempts.append(attempt)
-        tasks.append(task)
     Job.objects.bulk_create(jobs)
     Attempt.objects.bulk_create(attempts)
     Task.objects.bulk_create(tasks)
     Event.objects.bulk_create(events)
-    Allocation.objects.bulk_create(allocations)
+    Allocation.objects.bulk_create(line for hold in holds for line in _lines(*hold))
+
+
+def _lines(job: Job, task: Task, run: Run, outcome: str) -> Iterator[Allocation]:
+    assert task.started_at
+    for device in run.devices:
+        line = ledger.new_allocation(job, task, device.resource, task.started_at)
+        line.ended_at, line.outcome = task.ended_at, outcome
+        if not device.parent_id and (device.node.name, device.index) != MUTE:
+            line.activity = plan_of(run.key, job.gpus, device.index).activity(task.started_at)
+        yield ledger.on_device(line, device)

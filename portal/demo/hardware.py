@@ -25,6 +25,7 @@ NODES = {  # Model, memory, cards, and the cards in each lane.
 # This node shows what can befall a card. The numbers are its cards' indexes.
 AILING = "sim-a100-2"
 HOT, MUTE, SLICED, OUTSIDE, BROKEN, DRAINED, LOST = 0, 1, 2, 3, 4, 5, 6
+OUTSIDER = "guest"
 AILING_FOR = timedelta(minutes=100)
 SLICES = {"3g.20gb": (20096, 3 / 7), "2g.10gb": (9984, 2 / 7)}
 # How far back, and how often.
@@ -95,14 +96,18 @@ def lanes(cluster: Cluster) -> Iterator[list[Device]]:
 
 def take_readings(cluster: Cluster) -> None:
     held = Allocation.objects.open().filter(job__cluster=cluster).select_related("job", "device")
-    plans = {a.device.uuid: plan_of(a.job.key, a.job.gpus) for a in held if a.job and a.device}
+    plans = {
+        a.device.uuid: plan_of(a.job.key, a.job.gpus, a.device.index)
+        for a in held
+        if a.job and a.device
+    }
     for node in cluster.nodes.all():
         cards = [
             replace(card, reading=reading)
             for card in _cards(node.name)
             if (reading := _reading(node.name, card, plans.get(card.uuid), is_ailing=True))
         ]
-        record_cards(node, PLUGIN, cards, plans)
+        record_cards(node, PLUGIN, cards, plans, lambda pid: OUTSIDER)
 
 
 def _reading(node: str, card: Card, plan: Plan | None, *, is_ailing: bool) -> Reading | None:
@@ -138,7 +143,7 @@ def invent_past(cluster: Cluster, now: datetime) -> None:
     for device in Device.objects.filter(node__cluster=cluster).select_related("node", "parent"):
         lines = list(device.allocations.order_by("started_at").select_related("job"))
         starts, card = [line.started_at for line in lines], device.as_card()
-        plans = [plan_of(line.job.key, line.job.gpus) for line in lines if line.job]
+        plans = [plan_of(line.job.key, line.job.gpus, device.index) for line in lines if line.job]
         readings = []
         for at in moments:
             last = bisect_right(starts, at) - 1

@@ -4,10 +4,11 @@ import math
 import random
 import uuid
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from devices.plugins.base import Process, Reading
 from jobs.models import State
+from jobs.usage.activity import BUSY, IDLE
 
 PROJECTS = {
     "vision": ["resnet-50", "vit-base", "segmentation", "depth-distill"],
@@ -29,6 +30,12 @@ class Plan:
     pause_after: timedelta
     outcome: State
     busy_percent: int
+    is_preempted_once: bool
+
+    def activity(self, start: datetime) -> list[list[float]]:
+        """It takes a minute to load its data."""
+        seconds = int(start.timestamp())
+        return [[seconds, *IDLE], [seconds + 60, *BUSY]][: 2 if self.busy_percent else 1]
 
     def reading(self, memory_mib: int) -> Reading:
         busy = min(100, max(0, round(random.gauss(self.busy_percent, self.busy_percent / 15))))
@@ -42,21 +49,25 @@ def new_key(*, brief: bool) -> uuid.UUID:
     return uuid.UUID(int=random.getrandbits(127) * 2 + brief)
 
 
-def plan_of(key: uuid.UUID, gpus: int) -> Plan:
+def plan_of(key: uuid.UUID, gpus: int, index: int | None = 0) -> Plan:
+    """As seen on the card of this index. A job's first card has a multiple of `gpus`."""
     chance = random.Random(key.int)
     user = chance.choices(list(USERS), [1 / int(name[-1]) for name in USERS])[0]
     outcome = chance.choices([State.SUCCEEDED, State.FAILED, State.CANCELLED], [75, 14, 11])[0]
     hours = min(chance.lognormvariate(math.log(7 + 2 * gpus), 0.8), 96)
     hours *= 1 if outcome == State.SUCCEEDED else chance.uniform(0.02, 0.7)
-    pause_hours = chance.expovariate(1 / 4)
+    pause_hours = chance.expovariate(gpus / 4)
+    is_spare = chance.random() < 0.07 and bool((index or 0) % gpus)
     scale = 1 / 300 if key.int % 2 else 1
     return Plan(
         user=user,
         name=f"{chance.choice(PROJECTS[USERS[user]])}-{chance.choice(['lr', 'seed', 'v'])}"
         f"{chance.randint(1, 9)}",
         duration=timedelta(hours=hours * scale),
-        wait=timedelta(seconds=chance.expovariate(1 / 120) * scale),
+        wait=timedelta(seconds=chance.expovariate(1 / 120) * gpus**2.4 * scale),
         pause_after=timedelta(hours=pause_hours * scale),
         outcome=outcome,
-        busy_percent=chance.choice([0, 35, 60, 78, 85, 92, 96, 98]),
+        busy_percent=chance.choice([0, 35, 60, 78, 85, 88, 90, 92, 94, 96, 97, 98])
+        * (not is_spare),
+        is_preempted_once=gpus == 1 and outcome == State.SUCCEEDED and chance.random() < 0.1,
     )

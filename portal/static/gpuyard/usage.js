@@ -1,18 +1,24 @@
-const { days, series } = JSON.parse(document.getElementById("chart-data").textContent);
+const { period, x, spans, series } = JSON.parse(document.getElementById("chart-data").textContent);
 const COLOURS = ["#5e64e0", "#2a9d9a", "#e09f3e", "#c8588b", "#5aa9e6", "#7fa650", "#9b72cf", "#9aa0aa"];
+const DAY = 86400000;
+
+function ticks() {
+  if (period === "month") return { tickformat: "%b %Y", dtick: x.length < 7 ? "M1" : null };
+  return { tickformat: "%b %-d", tick0: x[0], dtick: x.length < 8 ? DAY * (period === "week" ? 7 : 1) : null };
+}
 
 function draw() {
   const page = getComputedStyle(document.body);
   const line = page.getPropertyValue("--line");
-  const traces = series.map(({ name, y }, index) => ({
+  const traces = series.map(({ name, y, tone }, index) => ({
     type: "bar",
     name,
-    x: days,
+    x,
     y,
-    marker: { color: COLOURS[index] },
+    marker: { color: tone ? page.getPropertyValue(`--${tone}`) : COLOURS[index] },
     hovertemplate: "%{y:,.4~f}",
   }));
-  Plotly.react(
+  return Plotly.react(
     "chart",
     traces,
     {
@@ -25,12 +31,24 @@ function draw() {
       legend: { orientation: "h", y: 1.02, yanchor: "bottom", traceorder: "normal" },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
-      xaxis: { fixedrange: true, tickformat: "%b %-d", dtick: days.length < 10 ? 86400000 : null },
+      xaxis: { type: "date", fixedrange: true, ...ticks() },
       yaxis: { fixedrange: true, gridcolor: line, zerolinecolor: line, exponentformat: "none", automargin: true },
     },
     { displayModeBar: false, responsive: true },
   );
 }
 
-draw();
+// A click reports the whole stack, so the part under the pointer is found by its height.
+function showJobs({ points: [{ pointIndex, yaxis }], event }) {
+  let height = yaxis.p2l(event.clientY - event.target.getBoundingClientRect().top);
+  const part = series.find(({ y }, index) => chart.data[index].visible !== "legendonly" && (height -= y[pointIndex]) <= 0);
+  if (!part?.href) return;
+  const address = new URL(part.href, location);
+  address.searchParams.set("from", spans[pointIndex][0]);
+  address.searchParams.set("to", spans[pointIndex][1]);
+  location.assign(address);
+}
+
+const chart = await draw();
+chart.on("plotly_click", showJobs);
 document.addEventListener("themechange", draw);

@@ -1,0 +1,102 @@
+"""Numbers that lead to the jobs behind them."""
+
+from typing import Any
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+
+from jobs.models import Team
+from jobs.templatetags.display import _span, hours
+from jobs.usage import links
+from jobs.usage.hours import Hours
+from jobs.usage.scope import Scope
+from jobs.usage.timeline import timeline_of
+from jobs.usage.works import Work
+
+DASH = "\N{EN DASH}"
+
+register = template.Library()
+register.simple_tag(links.address, name="address")
+register.simple_tag(links.link, name="link")
+register.simple_tag(timeline_of)
+
+
+@register.simple_tag
+def amount(scope: Scope, of: Hours, measure: str = "held") -> str:
+    value = of.cost_if_priced if measure == "cost" else getattr(of, measure)
+    if not value:
+        return format_html('<span class="quiet">{}</span>', DASH if value is None else 0)
+    return format_html('<a href="{}">{}</a>', links.link(scope, measure), in_unit(value, measure))
+
+
+@register.simple_tag
+def within(scope: Scope, group: str, key: str) -> Scope:
+    return scope.within(group, key)
+
+
+@register.inclusion_tag("jobs/usage/_split.html")
+def split_bar(of: Hours, largest: float) -> dict[str, Any]:
+    return {"of": of, "width": round(of.held / largest * 100, 2) if largest else 0}
+
+
+@register.filter
+def money(value: float | None) -> str:
+    return DASH if value is None else f"{value:,.{0 if value >= 1000 else 2}f}"
+
+
+@register.filter
+def percent_of(part: float, whole: float | None) -> str:
+    if not whole:
+        return DASH
+    return "<1%" if 0 < (percent := part / whole * 100) < 0.5 else f"{percent:.0f}%"
+
+
+@register.filter
+def change_from(now: float, before: float) -> str:
+    if not before:
+        return "new" if now else DASH
+    percent = round((now / before - 1) * 100)
+    return f"{percent:+,}%".replace("-", "\N{MINUS SIGN}") if percent else "±0%"
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    return _span(seconds) if seconds else DASH
+
+
+@register.filter
+def in_unit(value: float, measure: str) -> str:
+    return money(value) if measure == "cost" else hours(value)
+
+
+@register.filter
+def amount_of(work: Work, measure: str) -> float:
+    return work.amount(measure)
+
+
+@register.filter
+def uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+@register.simple_tag
+def closer_look(scope: Scope, group: str, teams: list[Team]) -> str:
+    """Where a row's name leads: to its team's page, or to a report on that row alone."""
+    for team in teams if group == "team" and len(scope.only) == 1 else ():
+        if team.name in scope.only["team"]:
+            return f"{reverse('team', args=[team.pk])}?from={scope.first}&to={scope.last}"
+    return links.address("usage", scope, group_by="model" if group == "user" else "user")
+
+
+@register.simple_tag(takes_context=True)
+def without(context: template.RequestContext, group: str) -> str:
+    query = context.request.GET.copy()
+    for name in (group, "offset"):
+        query.pop(name, None)
+    return f"?{query.urlencode()}"
+
+
+@register.filter
+def colour(activity: str) -> str:
+    return {"busy": "var(--accent-fill)", "idle": "#e5b84f"}.get(activity, "var(--field)")

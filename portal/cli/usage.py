@@ -1,0 +1,105 @@
+"""`gpuyard usage`, which asks a portal, and `gpuyard rollups`, which acts on the state folder."""
+
+from typing import Any
+
+import click
+
+from portal.cli.client import _print_json, json_option, printable
+from portal.cli.connection import call
+from portal.cli.site import site
+
+COLUMNS = {
+    "GPU-hours": "gpu_hours",
+    "Idle": "idle_gpu_hours",
+    "Lost": "lost_gpu_hours",
+    "Not measured": "unmeasured_gpu_hours",
+}
+# Shown only where there is any.
+RARE_COLUMNS = {
+    "Estimated": "estimated_gpu_hours",
+    "Simulated": "simulated_gpu_hours",
+    "Imported": "imported_gpu_hours",
+    "Cost": "cost",
+}
+SHOWN_DIFFERENCES = 20
+
+
+@click.command()
+@click.option("--from", "first", metavar="DATE", help="YYYY-MM-DD.  [default: 29 days before --to]")
+@click.option("--to", metavar="DATE", help="Included.  [default: today]")
+@click.option(
+    "--group-by",
+    "--by",
+    help="user, team, model, cluster, queue, state, source, day, week or month.  [default: user]",
+)
+@click.option("--user", multiple=True)
+@click.option("--team", multiple=True)
+@click.option("--cluster", multiple=True)
+@click.option("--model", multiple=True, help="Its whole name.")
+@click.option("--waste", is_flag=True, help="List the 50 jobs that wasted most instead.")
+@json_option
+def usage(as_json: bool, waste: bool, first: str | None, **query: Any) -> None:
+    """Show GPU-hours: your own and your teams', or everyone's for an admin."""
+    query["from"] = first
+    if waste:
+        jobs = call("GET", "usage/jobs/", params={**query, "measure": "wasted"})["results"]
+        if as_json:
+            return _print_json(jobs)
+        rows = [{**job, "key": _describe(job)} for job in jobs]
+        return click.echo(_table("Job", rows) if rows else "Nothing was idle or lost.")
+    report = call("GET", "usage/", params=query)
+    if as_json:
+        return _print_json(report)
+    days = f"{report['first_day']} to {report['last_day']}"
+    if not report["rows"]:
+        return click.echo(f"No GPU was held from {days}.")
+    money = f", costs in {printable(report['currency'])}" if report["currency"] else ""
+    click.echo(days + (money if report["total"]["cost"] else ""))
+    rows = [*report["rows"], {**report["total"], "key": "Total"}]
+    click.echo(_table(report["group_by"].capitalize(), rows))
+
+
+def _describe(job: dict[str, Any]) -> str:
+    origin = f"#{job['job']}" if job["job"] else job["source"]
+    return f"{job['name']} ({origin}, {job['user']}{', one GPU in use' * job['uses_one_gpu']})"
+
+
+def _table(title: str, rows: list[dict[str, Any]]) -> str:
+    columns = COLUMNS | {k: name for k, name in RARE_COLUMNS.items() if any(r[name] for r in rows)}
+    lines = [[title, *columns]]
+    for row in rows:
+        numbers = ("-" if row[name] is None else f"{row[name]:,.2f}" for name in columns.values())
+        lines.append([printable(row["key"]), *numbers])
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join(
+        "  ".join([key.ljust(first), *map(str.rjust, rest, widths)]) for key, *rest in lines
+    )
+
+
+@click.group()
+def rollups() -> None:
+    """Check or rebuild the sums that usage reports read."""
+
+
+@rollups.command()
+def check() -> None:
+    """Add up the ledger, and compare. Exits with 1 if the rollups differ from it."""
+    with site():
+        from jobs.usage.rollups import differences
+
+        found = list(differences())
+    for line in found[:SHOWN_DIFFERENCES]:
+        click.echo(printable(line))
+    if found:
+        raise click.ClickException(f"Differences: {len(found):,}. Run: gpuyard rollups rebuild")
+    click.echo("The rollups agree with the ledger.")
+
+
+@rollups.command()
+def rebuild() -> None:
+    """Write them anew from the ledger. Meanwhile reports are right, but slow."""
+    with site():
+        from jobs.usage import bookkeeping
+
+        bookkeeping.rebuild()
+    click.echo("Rebuilt the rollups.")

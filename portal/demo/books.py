@@ -1,0 +1,63 @@
+"""The rest of the demo's past: when its cards were to be had, use over ssh, and prices."""
+
+import random
+from datetime import datetime, timedelta
+
+from devices.models import Cluster, Device
+from devices.states import DeviceState, trouble
+from jobs.models import Allocation, Availability, Books, Price
+from jobs.usage import ledger
+from jobs.usage.activity import BUSY, IDLE
+from jobs.usage.aliases import charged_to
+from jobs.usage.availability import card_place
+from jobs.usage.unix_use import new_line
+from portal.demo import hardware
+
+PRICES = {"Simulated H100 80GB": 2.8, "Simulated A100 40GB": 1.3, "Simulated L4 24GB": 0.45}
+DAY = timedelta(days=1)
+State = Availability.State
+# What befell the ailing node's spare cards, from and to how many days ago.
+EPISODES = [(State.UNAVAILABLE, 24, 19), (State.UNOBSERVED, 9, 7.5)]
+
+
+def invent_past(cluster: Cluster, start: datetime, now: datetime) -> None:
+    Books.objects.update_or_create(pk=1, defaults={"observed_until": now, "currency": "credits"})
+    Price.objects.bulk_create(Price(model=model, per_hour=n) for model, n in PRICES.items())
+    cards = Device.objects.filter(node__cluster=cluster, parent=None).select_related("node")
+    for card in cards:
+        _invent_availability(cluster, card, start, now)
+        if card.outside_since:
+            _invent_outside_use(card, start, now)
+
+
+def _invent_availability(cluster: Cluster, card: Device, start: datetime, now: datetime) -> None:
+    changes, found = [(start, State.USABLE)], trouble(card)
+    if found and found[0] != DeviceState.OUTSIDE:
+        for state, since, until in EPISODES:
+            changes += [(now - DAY * since, state), (now - DAY * until, State.USABLE)]
+        changes.append((now - hardware.AILING_FOR, State.UNAVAILABLE))
+    ends = [*(at for at, _ in changes[1:]), None]
+    Availability.objects.bulk_create(
+        Availability(
+            cluster_name=cluster.name,
+            place=card_place(card.pk),
+            model=card.model,
+            simulated=True,
+            state=state,
+            started_at=at,
+            ended_at=end,
+        )
+        for (at, state), end in zip(changes, ends, strict=True)
+    )
+
+
+def _invent_outside_use(card: Device, at: datetime, now: datetime) -> None:
+    lines = []
+    while (at := at + DAY * random.uniform(1, 3)) < now - DAY * 2:
+        user = random.choice([hardware.OUTSIDER, "speech-2"])
+        line = new_line(card, user, 1, charged_to(user))
+        line.started_at, line.ended_at = at, at + DAY * random.uniform(0.4, 1)
+        line.outcome = ledger.UNKNOWN_OUTCOME
+        line.activity = [[int(at.timestamp()), *BUSY], [int(at.timestamp()) + 8 * 3600, *IDLE]]
+        lines.append(line)
+    Allocation.objects.bulk_create(lines)
