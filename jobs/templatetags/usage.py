@@ -22,12 +22,24 @@ register.simple_tag(links.link, name="link")
 register.simple_tag(timeline_of)
 
 
-@register.simple_tag
-def amount(scope: Scope, of: Hours, measure: str = "held") -> str:
+@register.simple_tag(takes_context=True)
+def figure(context: template.Context, value: float, measure: str = "held") -> str:
+    """With as many decimals as suit the page's `total`, so that a column lines up."""
+    total = context["total"]
+    if measure == "cost":
+        return f"{value:,.0f}" if total.cost >= 1000 else money(value)
+    if not value or total.held < 100:
+        return hours(value) if value else "0"
+    return f"{value:,.1f}" if value >= 0.05 else "<0.1"
+
+
+@register.simple_tag(takes_context=True)
+def amount(context: template.Context, scope: Scope, of: Hours, measure: str = "held") -> str:
     value = of.cost_if_priced if measure == "cost" else getattr(of, measure)
     if not value:
         return format_html('<span class="quiet">{}</span>', DASH if value is None else 0)
-    return format_html('<a href="{}">{}</a>', links.link(scope, measure), in_unit(value, measure))
+    text = figure(context, value, measure)
+    return format_html('<a href="{}">{}</a>', links.link(scope, measure), text)
 
 
 @register.simple_tag
@@ -63,11 +75,6 @@ def change_from(now: float, before: float) -> str:
 @register.filter
 def duration(seconds: float | None) -> str:
     return _span(seconds) if seconds else DASH
-
-
-@register.filter
-def in_unit(value: float, measure: str) -> str:
-    return money(value) if measure == "cost" else hours(value)
 
 
 @register.filter

@@ -19,7 +19,7 @@ from jobs.usage.rollups import GROWN_AFTER, not_rolled_up
 
 # Readings that come and go count as none, until they have had this long to settle.
 SETTLING = timedelta(minutes=5)
-BUSY, IDLE, UNMEASURED = [1, 0], [0, 1], [0, 0]
+BUSY, IDLE, UNMEASURED = (1, 0), (0, 1), (0, 0)
 
 Marks = list[list[float]]
 
@@ -65,7 +65,7 @@ def _follow(marks: Marks, device: Device | None, started_at: datetime, look: Loo
         return mark(marks, min(read_at or look.previous, look.previous), UNMEASURED)
     if not device.quiet_since:
         return mark(marks, read_at, BUSY)
-    if not marks or marks[-1][1:] != BUSY:
+    if not marks or tuple(marks[-1][1:]) != BUSY:
         return mark(marks, read_at, IDLE)
     # A pause, as for a checkpoint, is part of the work. One that lasts was idle from its start.
     since = idle_since(device, started_at)
@@ -81,7 +81,9 @@ def mark(marks: Marks, at: datetime, parts: Sequence[float]) -> Marks:
     if is_unsettled and sum(parts) > sum(marks[-1][1:]) + 1e-3:
         return marks
     kept = [each for each in marks if each[0] < seconds]
-    return kept if (kept[-1][1:] if kept else UNMEASURED) == parts else [*kept, [seconds, *parts]]
+    return (
+        kept if (kept[-1][1:] if kept else [*UNMEASURED]) == parts else [*kept, [seconds, *parts]]
+    )
 
 
 def _application_shares(look: Look) -> Iterator[tuple[str, list[float]]]:

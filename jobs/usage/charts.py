@@ -8,6 +8,7 @@ from django.utils.html import escape
 
 from jobs.usage.capacity import Capacity, CapacityReport
 from jobs.usage.days import PERIODS, days_from, key_of
+from jobs.usage.forms import MAX_KEYS
 from jobs.usage.hours import Hours
 from jobs.usage.links import link
 from jobs.usage.report import Report, tally
@@ -66,7 +67,8 @@ def usage_chart(report: Report) -> Chart:
         rest = {bar: hours.held for (bar,), hours in tally(scope, chart.period).items()}
         for (_, bar), each in found.items():
             rest[bar] -= each.held
-        chart.add(f"{others} others", rest, link(scope))
+        href = link(scope.within(group, *keys[-others:])) if others <= MAX_KEYS else ""
+        chart.add(f"{others} others", rest, href)
     return chart
 
 

@@ -105,7 +105,7 @@ class Scope:
     @property
     def overlap_unindexed(self) -> Q:
         """For where another index has far fewer rows, which SQLite would not know."""
-        has_not_ended = GreaterThanOrEqual(Coalesce("ended_at", Value(self.end)), self.start)
+        has_not_ended = GreaterThanOrEqual(Coalesce("ended_at", Value(self.view.now)), self.start)
         return Q(has_not_ended, started_at__lt=self.end)
 
     def within(self, group: str, *keys: str) -> "Scope":

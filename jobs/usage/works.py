@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate, islice
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 from django.db.models import Case, Count, F, Max, Q, Sum, When
@@ -52,6 +52,7 @@ class Work:
     name: str
     job_id: int | None
     names: Names  # Those of its latest line.
+    outcomes: list[str]  # Of its last few attempts.
     gpus: float  # The most at once.
     started_at: datetime
     ended_at: datetime | None
@@ -149,11 +150,13 @@ def _work(scope: Scope, rows: list[tuple[Any, ...]]) -> Work:
     key, name, job_id = rows[-1][-3:]
     gpus = _most_at_once(lines)
     is_job = lines[-1].names.source == Source.JOB
+    attempts = lines if is_job else lines[-1:]
     return Work(
         key,
         name,
         job_id,
         lines[-1].names,
+        [outcome for outcome, _ in groupby(each.names.outcome for each in attempts)][-3:],
         gpus,
         lines[0].started_at,
         None if None in ends else max(filter(None, ends)),

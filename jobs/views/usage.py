@@ -120,8 +120,9 @@ def waits_page(scope: Scope, query: Context) -> Context:
     )
     found = waits(scope)
     amounts = [wait.unmet_gpu_hours for wait in found]
-    page = _page(found, amounts, sum(amounts), query["offset"])
-    return {"scope": scope, "count": len(found), "sum": sum(amounts), **page}
+    total = Hours(sum(amounts))
+    page = _page(found, amounts, total.held, query["offset"])
+    return {"scope": scope, "count": len(found), "sum": total.held, "total": total, **page}
 
 
 def _page(rows: list[Any], amounts: list[float], total: float, offset: int) -> Context:
@@ -149,6 +150,7 @@ def capacity(scope: Scope, query: Context) -> Context:
     return {
         "scope": scope,
         "report": report,
+        "total": Hours(report.total.capacity),
         "parts": [
             (part, name, amount(report.total), links.get(part))
             for part, (name, amount) in charts.CAPACITY_PARTS.items()

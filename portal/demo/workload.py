@@ -34,8 +34,8 @@ class Plan:
 
     def activity(self, start: datetime) -> list[list[float]]:
         """It takes a minute to load its data."""
-        seconds = int(start.timestamp())
-        return [[seconds, *IDLE], [seconds + 60, *BUSY]][: 2 if self.busy_percent else 1]
+        at = start.timestamp() // 1
+        return [[at, *IDLE], [at + 60, *BUSY]] if self.busy_percent else [[at, *IDLE]]
 
     def reading(self, memory_mib: int) -> Reading:
         busy = min(100, max(0, round(random.gauss(self.busy_percent, self.busy_percent / 15))))

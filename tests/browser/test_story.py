@@ -57,7 +57,7 @@ def test_a_newcomer_trains_a_model_and_their_lead_sees_the_gpu_time(admin_tab, n
     [row] = csv.DictReader(lead.download("Download CSV").decode().splitlines())
     assert row["user"] == "newcomer"
     assert float(row["gpu_hours"]) == float(row["simulated_gpu_hours"]) > 0
-    lead.page.get_by_role("row", name="newcomer").get_by_role("link").click()
+    lead.page.get_by_role("row", name="newcomer").locator(".number a").first.click()
     expect(lead.page.locator("#jobs tbody tr")).to_contain_text(["python train.py"])
     lead.check_accessibility()
 

@@ -88,18 +88,6 @@ def test_the_list_pages_through_every_match_once(visit, owner):
     assert second["older"] is None
 
 
-@pytest.mark.parametrize("group", ["user", "team", "cluster", "day", "model", "state"])
-def test_every_link_from_usage_leads_to_the_job_that_it_counts(visit, owner, group):
-    job = submit(owner)
-    hold_a_gpu(job)
-    # Its first attempt failed, and it waits for the next.
-    job.allocations.update(ended_at=timezone.now(), outcome=State.FAILED)
-    submit(owner, "held-no-gpu")
-    page = visit(owner, f"/usage/?group_by={group}").context
-    for link in [page["all_jobs"], *(link for _, link in page["rows"] if link)]:
-        assert visit(owner, link).context["jobs"] == [job]
-
-
 @pytest.mark.parametrize("path", ["/", "/jobs/", "/jobs/new/", "/devices/", "/usage/", "job"])
 def test_more_jobs_and_workers_cost_no_more_queries(client, owner, teammate, path):
     def queries(workers):

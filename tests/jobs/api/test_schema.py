@@ -22,7 +22,9 @@ def test_the_schema_is_valid_and_the_manual_lists_its_routes(schema):
         return re.sub(r"\{\w+\}|\bID\b|\bPATH\b", "*", path.removeprefix("/api/v1/"))
 
     manual = re.findall(
-        r"^\| `(GET|POST|PATCH|DELETE) ([^`?]+)", (ROOT / "docs/api.md").read_text(), re.M
+        r"^\| `(GET|POST|PATCH|DELETE) ([^`?]+)",
+        "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "usage.md")),
+        re.M,
     )
     assert {(method, plain(path)) for method, path in manual} == {
         (method.upper(), plain(path))
