@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from django.db.models import F, Max
+from django.db.models import F, Max, Q
 from django.utils import timezone
 
 from devices.models import Cluster
@@ -57,10 +57,13 @@ def queue_of(cluster: Cluster) -> Queue:
         Bar(job, "opportunistic" if job.opportunistic else "running", since.get(job.pk) or now)
         for job in running.order_by("-gpus", "id")[:MOST_ROWS]
     ]
+    on_yarn = [each.application for each in facts.reservations] if (facts := cluster.known) else []
+    has_room_kept = Q(reservation__isnull=False) | Q(attempts__application__in=on_yarn)
+    reserved = set(waiting.filter(has_room_kept).values_list("pk", flat=True))
     bars += [
-        Bar(job, "estimated" if job.reservation is None else "reserved", job.estimated_start)
+        Bar(job, "reserved" if job.pk in reserved else "estimated", job.estimated_start)
         for job in line
-        if job.estimated_start or job.reservation is not None
+        if job.estimated_start or job.pk in reserved
     ]
     return Queue(_chart(bars, now), running.count(), waiting.count(), line)
 

@@ -5,7 +5,8 @@ from celery import shared_task
 from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import following, placement, steps, sweep
 from jobs.partial_uploads import discard_expired
-from jobs.usage import bookkeeping
+from jobs.usage import bookkeeping, budgets, idle_policy
+from jobs.usage.importing import uploaded
 
 shared_task(name="jobs.prepare")(steps.prepare)
 shared_task(name="jobs.place")(placement.place_jobs)
@@ -20,3 +21,7 @@ shared_task(name="jobs.trim_cache")(trim_local_cache)
 shared_task(name="jobs.expire_uploads")(discard_expired)
 shared_task(name="jobs.keep_books")(bookkeeping.keep_books)
 shared_task(name="jobs.keep_capacity")(bookkeeping.keep_capacity)
+shared_task(name="jobs.check_budgets")(budgets.mark_spent_budgets)
+shared_task(name="jobs.check_idle")(idle_policy.apply_policy)
+shared_task(name="jobs.import")(uploaded.advance)
+shared_task(name="jobs.resume_imports")(uploaded.resume_all)

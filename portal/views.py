@@ -27,7 +27,12 @@ ALERTING = (DeviceState.MISSING, DeviceState.UNHEALTHY)
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
     simulated = Device.objects.filter(simulated=True, missing_since=None)
-    return {"demo": settings.DEMO, "has_simulated_devices": simulated.exists}
+    warned = Job.objects.unfinished().filter(idle_warned_at__isnull=False)
+    return {
+        "demo": settings.DEMO,
+        "has_simulated_devices": simulated.exists,
+        "idle_jobs": lambda: warned.filter(owner=request.user.pk)[:3],
+    }
 
 
 def overview(request: HttpRequest) -> HttpResponse:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
@@ -11,6 +12,7 @@ from devices import drains
 from devices.models import Device, Drainable, Node
 from devices.plugins.base import Fault
 from devices.states import DeviceState
+from jobs import audit
 from jobs.access import signed_in, signed_in_admin
 from jobs.api.serializers import TextOrNull
 from jobs.board import Holder, Slot, board, slots_of
@@ -120,21 +122,22 @@ class DrainableViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     @action(detail=True, methods=["post"])
     def drain(self, request: Request, **kwargs: Any) -> Response:
         """Admins only. Running jobs carry on; new ones are kept away, except on YARN."""
-        by = signed_in_admin(request).username
-        drains.drain(self.get_object(), reason=self._reason(DrainingSerializer), by=by)
-        return self._answer()
+        return self._act(drains.drain, DrainingSerializer)
 
     @extend_schema(request=RestoringSerializer)
     @action(detail=True, methods=["post"])
     def restore(self, request: Request, **kwargs: Any) -> Response:
         """Admins only. End a drain."""
-        by = signed_in_admin(request).username
-        drains.restore(self.get_object(), reason=self._reason(RestoringSerializer), by=by)
-        return self._answer()
+        return self._act(drains.restore, RestoringSerializer)
 
-    def _reason(self, serializer: type[serializers.Serializer[None]]) -> str:
+    def _act(
+        self, act: Callable[..., None], serializer: type[serializers.Serializer[None]]
+    ) -> Response:
+        by, target = signed_in_admin(self.request).username, self.get_object()
         (body := serializer(data=self.request.data)).is_valid(raise_exception=True)
-        return str(body.validated_data["reason"])
+        with audit.drain_of(target, by=by):
+            act(target, reason=body.validated_data["reason"], by=by)
+        return self._answer()
 
     def _answer(self) -> Response:
         return Response(self.get_serializer(self.get_object()).data)

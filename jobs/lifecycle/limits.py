@@ -18,8 +18,9 @@ def accounts_of(team_id: int | None, user_id: int) -> tuple[Account, ...]:
 
 
 def limits_in_force() -> dict[Account, Limit]:
-    limits = Limit.objects.exclude(gpus=None).select_related("team", "user")
-    return {accounts_of(limit.team_id, limit.user_id or 0)[0]: limit for limit in limits}
+    limits = Limit.objects.select_related("team", "user")
+    binding = (limit for limit in limits if limit.gpus_now is not None)
+    return {accounts_of(limit.team_id, limit.user_id or 0)[0]: limit for limit in binding}
 
 
 def gpus_in_words(count: int) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import groupby
+from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import Max, Q, QuerySet, Sum
+from django.db.models import Max, Q, Sum
 from django.utils import timezone
 
 from devices.models import Cluster
@@ -24,10 +25,6 @@ REMEMBERED = timedelta(days=7)
 UNSUBMITTED = 2**62  # The number of a job that is only being typed, and so is the youngest.
 
 
-def _launched() -> QuerySet[Attempt]:
-    return Attempt.objects.filter(ended_at=None, launched_at__isnull=False)
-
-
 class Line:
     """The jobs that are ready and wait, with everything that decides their turn."""
 
@@ -36,14 +33,14 @@ class Line:
         self.whole = whole_machine(self.node)
         self.limits = limits_in_force()
         self.shapes: dict[Demand, Shape] = {}
-        self.told: dict[int, tuple[str, int | None]] = {}  # Each job's sentence and reservation.
+        self.told: dict[int, list[Any]] = {}  # Each job's reservation, sentence and state.
         now, machine = timezone.now(), working_machine(self.node)
         self.snapshot = Snapshot(
             now.timestamp(),
             machine,
             holders_on(self.node.cluster_id, machine, now),
             self._requests(),
-            limits={account: limit.gpus or 0 for account, limit in self.limits.items()},
+            limits={account: limit.gpus_now or 0 for account, limit in self.limits.items()},
             held_elsewhere=_held_on_yarn() if self.limits else {},
         )
         self._rank_by_use()
@@ -72,17 +69,17 @@ class Line:
     def _requests(self) -> list[Request]:
         demand = cache(lambda shape: self.demand_of(Shape.model_validate_json(shape)))
         accounts, here, requests = cache(accounts_of), self.node.cluster_id, []
-        scheduled = Job.objects.unfinished().filter(state=State.SCHEDULED)
-        rows = scheduled.exclude(pk__in=_launched().values("job")).values_list(
+        ready = Attempt.objects.filter(ended_at=None, launched_at=None).exclude(prepared_at=None)
+        rows = Job.objects.filter(pk__in=ready.values("job")).values_list(
             *("pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic", "priority"),
-            *("time_limit_seconds", "grace_seconds", "reservation", "waiting"),
+            *("time_limit_seconds", "grace_seconds", "reservation", "waiting", "state"),
         )
-        for pk, cluster, shape, team, user, gpus, lent, priority, limit, grace, place, why in rows:
+        for pk, cluster, shape, team, user, gpus, lent, priority, limit, grace, *told in rows:
             needs, terms = demand(shape) if cluster == here else None, (limit or NEVER, grace)
             requests.append(
-                Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms, place)
+                Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms, told[0])
             )
-            self.told[pk] = why, place
+            self.told[pk] = told
         return requests
 
     def _rank_by_use(self) -> None:
@@ -92,7 +89,9 @@ class Line:
 
 
 def holders_on(cluster_id: int, machine: Room, now: datetime) -> list[Holder]:
-    tasks = Task.objects.filter(attempt__in=_launched(), attempt__job__cluster=cluster_id)
+    tasks = Task.objects.filter(
+        attempt__in=Attempt.objects.launched(), attempt__job__cluster=cluster_id
+    )
     rows = tasks.filter(ended_at=None).select_related("attempt__job").defer("attempt__job__spec")
     by_job = groupby(rows.order_by("attempt"), lambda task: task.attempt.job)
     return [_holder(job, list(own), machine, now) for job, own in by_job]
@@ -120,7 +119,7 @@ def _holder(job: Job, tasks: list[Task], machine: Room, now: datetime) -> Holder
 
 def _held_on_yarn() -> Counter[Account]:
     jobs = Job.objects.unfinished().filter(cluster__engine=Cluster.Engine.YARN, opportunistic=False)
-    launched = jobs.filter(pk__in=_launched().values("job"))
+    launched = jobs.filter(pk__in=Attempt.objects.launched().values("job"))
     held = Counter[Account]()
     for team, user, gpus in launched.values_list("team", "owner").annotate(Sum("gpus")):
         held.update(dict.fromkeys(accounts_of(team, user), gpus))

@@ -112,7 +112,12 @@ class Waits:
     def _on_limit(self, held: Held, gpus: int, demand: Demand | None, at: float | None) -> Wait:
         limit, charged = self._line.limits[held.account], self._plan.charged[held.account]
         most = gpus_in_words(limit.gpus or 0)
-        if held.behind:
+        if limit.is_spent:
+            why = (
+                f"{capfirst(str(limit))} has spent its budget for this month. The job waits for "
+                "the next, or for an admin to raise the budget."
+            )
+        elif held.behind:
             why = f"Behind job {held.behind}, which waits for the limit of {most} on {limit}."
         else:
             why = (

@@ -15,6 +15,7 @@ from jobs.lifecycle.admission import admit, open_clusters
 from jobs.lifecycle.line import Line, holders_on
 from jobs.lifecycle.local_waits import Waits
 from jobs.lifecycle.machine import local_node, whole_machine, working_machine
+from jobs.lifecycle.yarn_outlook import yarn_outlook
 from jobs.spec import GPU, JobSpec
 from jobs.spec.values import format_seconds
 
@@ -86,10 +87,10 @@ def outlook_of(owner: User, spec: JobSpec) -> Outlook:
     if request.demand:
         first = request.demand.needs[0]
         return Outlook(True, f"It would start now. {_share(first.cpus, first.memory_mib)}")
-    if lacking := yarn_fit.shortage(spec, admission.cluster):
-        return Outlook(False, f"It would wait. {lacking}")
+    if (wait := yarn_outlook(spec, admission.cluster)).why:
+        return Outlook(False, f"It would wait. {wait.text}")
     gets = _share(*yarn_fit.size_of(spec.tasks()[0], admission.cluster))
-    return Outlook(True, f"There is room for it now, if its queue allows. {gets}")
+    return Outlook(True, f"There is room for it now. {gets}")
 
 
 def _share(cpus: float, memory_mib: int) -> str:

@@ -1,6 +1,6 @@
 """Runs the local scheduler, and carries out what it decides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from django.db import connection, transaction
@@ -8,12 +8,12 @@ from django.utils import timezone
 
 from devices.locks import lock
 from devices.models import Device
-from jobs.engines.local.scheduler import Card, Chooser, Demand, Plan, schedule
+from jobs.engines.local.scheduler import NEVER, Card, Chooser, Demand, Plan, schedule
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import choice_of_plugin
 from jobs.lifecycle.line import Line
 from jobs.lifecycle.local_waits import Waits
-from jobs.lifecycle.nudges import nudge_advance, nudge_placement
+from jobs.lifecycle.nudges import nudge_advance
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Job, Reason, State
 from jobs.usage import ledger
@@ -22,7 +22,7 @@ from jobs.usage import ledger
 _TELL = (
     f"UPDATE {Job._meta.db_table} "
     "SET waiting = %s, estimated_start = %s, queue_position = %s, reservation = %s "
-    f"WHERE id = %s AND state = '{State.SCHEDULED}'"
+    "WHERE id = %s AND ended_at IS NULL"
 )
 
 
@@ -74,9 +74,9 @@ def _grant(job_id: int, node: str, demand: Demand, cards: Sequence[Sequence[Card
 
 
 def _launch(job: Job) -> bool:
-    if job.state != State.SCHEDULED:  # Cancelled since the snapshot.
-        nudge_placement()
+    if job.ended_at:  # Cancelled since the snapshot.
         return False
+    states.move(job, State.SCHEDULED)
     job.attempts.filter(ended_at=None).update(launched_at=timezone.now())
     Job.objects.filter(pk=job.pk).update(reservation=None, **Wait("Starting.").fields())
     nudge_advance(job)
@@ -84,11 +84,30 @@ def _launch(job: Job) -> bool:
 
 
 def _tell(line: Line, plan: Plan) -> None:
+    for job_id in list(_within_limits(line, plan)):
+        with states.changing(job_id) as queued:
+            states.move(queued, State.SCHEDULED)
+            line.told[job_id] = []
     places, changes = {job: place for place, job in enumerate(plan.reserved)}, []
     for job, wait in Waits(line, plan).of_all():
-        if (wait.text, places.get(job)) != line.told[job]:
+        if [places.get(job), wait.text] != line.told[job][:2]:
             estimate = connection.ops.adapt_datetimefield_value(wait.estimated_start)
             changes.append((wait.text, estimate, wait.position, places.get(job), job))
     if changes:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.executemany(_TELL, changes)
+
+
+def _within_limits(line: Line, plan: Plan) -> Iterator[int]:
+    """Queued jobs that lack only room. Time in that state is the demand for more cards."""
+    charged, limits = plan.charged.copy(), line.snapshot.limits
+    for request in plan.waiting:
+        if request.opportunistic or request.job in plan.held:
+            continue
+        if request.job not in plan.reserved:  # Those are charged already.
+            if any(charged[a] + request.gpus > limits.get(a, NEVER) for a in request.accounts):
+                continue
+            for account in request.accounts:
+                charged[account] += request.gpus
+        if line.told[request.job][2] == State.QUEUED:
+            yield request.job

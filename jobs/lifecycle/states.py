@@ -32,7 +32,13 @@ def changing(job_id: int) -> Iterator[Job]:
 def move(job: Job, to: State, *, at: datetime | None = None, **fields: Any) -> bool:
     """Return False if the job is there already, or another process moved it first."""
     at = at or timezone.now()
-    cleared = {"reason": "", "message": "", "reservation": None, **Wait().fields()}
+    cleared = {
+        "reason": "",
+        "message": "",
+        "reservation": None,
+        "idle_warned_at": None,
+        **Wait().fields(),
+    }
     fields = {"state": to, **cleared, **fields}
     if to == State.RUNNING:
         fields["started_at"] = job.started_at or at
@@ -70,7 +76,7 @@ def end_attempt(
         outcome = State.FAILED
         # A worker whose peer has just had TERM may well fail before it gets its own.
         is_echo = job.state == State.STOPPING and failure.reason != Reason.TIME_LIMIT
-        if is_echo and job.reason == Reason.PREEMPTED:
+        if is_echo and job.reason in (Reason.PREEMPTED, Reason.IDLE):
             failure = Failure(job.reason, job.message)
     attempt.ended_at, attempt.reason = at, failure.reason if failure else ""
     attempt.save(update_fields=["ended_at", "reason"])

@@ -81,8 +81,10 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
             return states.end_attempt(job, attempt, failure)
         job.files.update(state=JobFile.State.READY)
         _stamp(attempt, prepared_at=timezone.now())
-        states.move(job, State.SCHEDULED, waiting="Looking for room.", stale_since=None, details="")
-        if job.cluster.is_yarn and not Limit.objects.on(job.owner, job.team).exists():
+        is_limited = job.gpus and not job.opportunistic and Limit.objects.on(job.owner, job.team)
+        state = State.QUEUED if is_limited else State.SCHEDULED
+        states.move(job, state, waiting="Looking for room.", stale_since=None, details="")
+        if job.cluster.is_yarn and not is_limited:
             _stamp(attempt, launched_at=timezone.now())
             nudge_advance(job)
         else:

@@ -9,7 +9,7 @@ BATCH = 200
 
 
 def sweep() -> None:
-    jobs = Job.objects.unfinished().exclude(cluster__engine=Cluster.Engine.SIMULATED)
+    jobs = Job.objects.unfinished().started_here()
     current = Attempt.objects.filter(job__in=jobs, ended_at=None).select_related("job__cluster")
     # Launched jobs on YARN are left to `following`.
     for attempt in current.filter(job__cluster__engine=Cluster.Engine.LOCAL).exclude(

@@ -20,6 +20,36 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("by", models.CharField(max_length=150)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("limit", "Limit"),
+                            ("role", "Role"),
+                            ("drain", "Drain"),
+                            ("import", "Import"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("subject", models.TextField()),
+                ("text", models.TextField()),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Availability",
             fields=[
                 (
@@ -96,6 +126,19 @@ class Migration(migrations.Migration):
             fields=[
                 ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("digest", models.CharField(max_length=64)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="IdlePolicy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("warn_after", models.DurationField()),
+                ("stop_after", models.DurationField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -187,6 +230,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
                     ),
@@ -199,6 +243,7 @@ class Migration(migrations.Migration):
                 ("estimated_start", models.DateTimeField(null=True)),
                 ("queue_position", models.PositiveIntegerField(null=True)),
                 ("reservation", models.PositiveIntegerField(null=True)),
+                ("idle_warned_at", models.DateTimeField(null=True)),
                 ("stale_since", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("started_at", models.DateTimeField(null=True)),
@@ -268,6 +313,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
                     ),
@@ -315,6 +361,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
                     ),
@@ -629,6 +676,17 @@ class Migration(migrations.Migration):
                     models.PositiveIntegerField(blank=True, null=True, verbose_name="GPUs at once"),
                 ),
                 (
+                    "monthly_gpu_hours",
+                    models.FloatField(blank=True, null=True, verbose_name="GPU-hours a month"),
+                ),
+                (
+                    "enforced",
+                    models.BooleanField(
+                        default=False, verbose_name="hold guaranteed jobs once the budget is spent"
+                    ),
+                ),
+                ("spent_until", models.DateTimeField(null=True)),
+                (
                     "user",
                     models.OneToOneField(
                         null=True,
@@ -845,6 +903,60 @@ class Migration(migrations.Migration):
             field=models.ManyToManyField(related_name="jobs", to="jobs.upload"),
         ),
         migrations.CreateModel(
+            name="HistoryImport",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=255)),
+                (
+                    "date_order",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("", "As the file shows"),
+                            ("dmy", "Day first"),
+                            ("mdy", "Month first"),
+                        ],
+                        max_length=3,
+                    ),
+                ),
+                ("by", models.CharField(max_length=150)),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "step",
+                    models.CharField(
+                        choices=[
+                            ("checking", "Being checked"),
+                            ("refused", "Refused"),
+                            ("checked", "Checked, not imported"),
+                            ("loading", "Being imported"),
+                            ("done", "Imported"),
+                        ],
+                        default="checking",
+                        max_length=10,
+                    ),
+                ),
+                ("preview", models.JSONField(default=dict)),
+                ("loaded", models.PositiveIntegerField(default=0)),
+                (
+                    "upload",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="jobs.upload",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="HadoopUser",
             fields=[
                 (
@@ -970,6 +1082,14 @@ class Migration(migrations.Migration):
                 condition=models.Q(("ended_at", None)),
                 fields=["cluster", "state", "id"],
                 name="unfinished_jobs",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("idle_warned_at__isnull", False)),
+                fields=["owner", "ended_at"],
+                name="warned_jobs",
             ),
         ),
     ]

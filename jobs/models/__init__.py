@@ -1,10 +1,12 @@
 from jobs.models.aliases import Alias
+from jobs.models.audit import AuditEntry
 from jobs.models.capacity import Availability, CapacityDay
 from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
+from jobs.models.imports import HistoryImport
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation, Source
-from jobs.models.limits import Limit
+from jobs.models.limits import IdlePolicy, Limit
 from jobs.models.prices import Price
 from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
@@ -15,6 +17,7 @@ __all__ = [
     "Alias",
     "Allocation",
     "Attempt",
+    "AuditEntry",
     "Availability",
     "Books",
     "CapacityDay",
@@ -22,6 +25,8 @@ __all__ = [
     "Event",
     "Fetch",
     "HadoopUser",
+    "HistoryImport",
+    "IdlePolicy",
     "Job",
     "JobFile",
     "Limit",

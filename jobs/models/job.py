@@ -32,6 +32,7 @@ class Reason(models.TextChoices):
     LOCALIZATION = "localization", "Files could not be put in place"
     LAUNCH = "launch", "Could not start"
     CANCELLED = "cancelled", "Cancelled"
+    IDLE = "idle", "Left its GPUs idle"
 
 
 WAITING_STATES = (State.QUEUED, State.LOCALIZING, State.SCHEDULED)
@@ -45,6 +46,10 @@ class JobQuerySet(models.QuerySet["Job"]):
 
     def unfinished(self) -> "JobQuerySet":
         return self.filter(ended_at=None)
+
+    def started_here(self) -> "JobQuerySet":
+        """Without the demo's, which only ever existed as rows."""
+        return self.exclude(cluster__engine=Cluster.Engine.SIMULATED)
 
 
 class Job(models.Model):
@@ -80,6 +85,7 @@ class Job(models.Model):
     queue_position = models.PositiveIntegerField(null=True)
     # Set while room is kept for it on this machine. Such jobs go first, lowest first.
     reservation = models.PositiveIntegerField(null=True)
+    idle_warned_at = models.DateTimeField(null=True)
     stale_since = models.DateTimeField(null=True)
     cancelled_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
 
@@ -95,7 +101,12 @@ class Job(models.Model):
                 fields=["cluster", "state", "id"],
                 condition=models.Q(ended_at=None),
                 name="unfinished_jobs",
-            )
+            ),
+            models.Index(
+                fields=["owner", "ended_at"],
+                condition=models.Q(idle_warned_at__isnull=False),
+                name="warned_jobs",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -119,6 +130,12 @@ class Job(models.Model):
         return self.owner_id == user.pk or manages(user, self.team)
 
 
+class AttemptQuerySet(models.QuerySet["Attempt"]):
+    def launched(self) -> "AttemptQuerySet":
+        """And not ended."""
+        return self.filter(ended_at=None, launched_at__isnull=False)
+
+
 class Attempt(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
@@ -130,6 +147,8 @@ class Attempt(models.Model):
     ended_at = models.DateTimeField(null=True)
     reason = models.CharField(max_length=30, choices=Reason, blank=True)
     tidied = models.BooleanField(default=False)
+
+    objects = AttemptQuerySet.as_manager()
 
     class Meta:
         ordering = ["number"]

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from devices import drains, history
 from devices.models import Change, Device, Node
+from jobs import audit
 from jobs.access import signed_in, signed_in_admin
 from jobs.board import board, slots_of
 from jobs.board.card import holds_of, processes_of
@@ -85,15 +86,18 @@ def _act(request: HttpRequest, target: Device | Node, form: ActionForm) -> bool:
     if not form.is_valid():
         return False
     reason = form.cleaned_data["reason"]
-    match form.cleaned_data["action"]:
-        case "drain":
-            drains.drain(target, reason=reason, by=by)
-        case "restore":
-            drains.restore(target, reason=reason, by=by)
-            messages.success(request, "Restored.")
-        case _:
-            if not (isinstance(target, Device) and drains.retire(target, reason=reason, by=by)):
-                form.add_error("reason", "Only a missing card can be retired. Drain it instead.")
+    with audit.drain_of(target, by=by):
+        match form.cleaned_data["action"]:
+            case "drain":
+                drains.drain(target, reason=reason, by=by)
+            case "restore":
+                drains.restore(target, reason=reason, by=by)
+                messages.success(request, "Restored.")
+            case _:
+                if not (isinstance(target, Device) and drains.retire(target, reason=reason, by=by)):
+                    form.add_error(
+                        "reason", "Only a missing card can be retired. Drain it instead."
+                    )
     return not form.errors
 
 

@@ -3,7 +3,6 @@ from typing import Any
 from django import forms
 from django.contrib.auth.forms import UserCreationForm
 from django.contrib.auth.models import User
-from django.db import transaction
 
 from jobs.models import Membership, Team
 
@@ -68,7 +67,6 @@ class PersonForm(forms.Form):
                 required=False,
             )
 
-    @transaction.atomic
     def save(self) -> None:
         self.person.is_superuser = self.cleaned_data["is_superuser"]
         self.person.is_active = self.cleaned_data["is_active"]

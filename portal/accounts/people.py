@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from jobs import audit
 from jobs.access import signed_in, signed_in_admin
 from jobs.models import Team
 from portal.accounts import services
@@ -66,7 +67,8 @@ def person(request: HttpRequest, user_id: int) -> HttpResponse:
     subject = get_object_or_404(User, pk=user_id)
     form = PersonForm(subject, admin, request.POST if "save" in request.POST else None)
     if form.is_valid():
-        form.save()
+        with audit.roles_of(subject, by=admin.username):
+            form.save()
         messages.success(request, f"Saved {subject}.")
         return redirect("people")
     link = None

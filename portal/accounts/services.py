@@ -12,6 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 from knox.models import AuthToken
 
+from jobs import audit
 from jobs.models import Membership, Team
 from portal.home import Home
 from portal.models import Invitation
@@ -73,10 +74,11 @@ def accept_invitation(invitation: Invitation, user: User) -> bool:
     """Save `user` with what the invitation grants. False if someone else used it first."""
     if not Invitation.objects.filter(pk=invitation.pk).delete()[0]:
         return False
-    user.is_superuser |= invitation.is_admin
-    user.save()
-    if invitation.team:
-        join_team(user, invitation.team, is_lead=invitation.is_lead)
+    with audit.roles_of(user, by=str(invitation.created_by or audit.COMMAND_LINE)):
+        user.is_superuser |= invitation.is_admin
+        user.save()
+        if invitation.team:
+            join_team(user, invitation.team, is_lead=invitation.is_lead)
     return True
 
 
@@ -96,18 +98,18 @@ def team_named(name: str) -> Team:
     return team
 
 
-@transaction.atomic
 def add_user(name: str, *, team: str | None, is_lead: bool, is_admin: bool) -> User:
     """For a name that exists, add to what it has."""
     if not (user := User.objects.filter(username__iexact=name).first()):
         user = User(username=name)
         user.set_unusable_password()
-    user.is_superuser |= is_admin
-    user.is_active = True
-    user.full_clean()
-    user.save()
-    if team:
-        join_team(user, team_named(team), is_lead=is_lead)
+    with audit.roles_of(user, by=audit.COMMAND_LINE):
+        user.is_superuser |= is_admin
+        user.is_active = True
+        user.full_clean()
+        user.save()
+        if team:
+            join_team(user, team_named(team), is_lead=is_lead)
     return user
 
 

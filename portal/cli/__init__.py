@@ -2,7 +2,19 @@
 
 import click
 
-from portal.cli import client, cluster, devices, doctor, operator, probe, submarine, up, usage
+from portal.cli import (
+    client,
+    cluster,
+    devices,
+    doctor,
+    history,
+    limits,
+    operator,
+    probe,
+    submarine,
+    up,
+    usage,
+)
 
 
 @click.group(
@@ -11,6 +23,8 @@ from portal.cli import client, cluster, devices, doctor, operator, probe, submar
         cluster.cluster,
         devices.devices,
         doctor.doctor,
+        history.import_history,
+        limits.limit,
         probe.probe,
         usage.usage,
         usage.rollups,

@@ -269,3 +269,15 @@ def test_the_queue_page_shows_every_job_but_names_only_the_viewers_own(owner, ou
     assert "secret" not in response.text and f"Job #{hidden.pk}" in response.text
     assert "Next in line" in response.text and "2nd in line" not in response.text
     assert client.get("/queue/?cluster=none").status_code == 404
+
+
+def test_jobs_past_a_limit_are_queued_and_those_that_lack_only_room_are_scheduled(owner, outsider):
+    limit_team(2)
+    placed(outsider, 4)
+    jobs = [placed(owner, 1) for _ in range(3)]
+    assert [job.state for job in jobs] == ["scheduled", "scheduled", "queued"]
+
+    cancel_job(jobs[0], by=owner)
+    placement.place_jobs()
+
+    assert (fresh(jobs[2]).state, fresh(jobs[2]).queue_position) == ("scheduled", 2)

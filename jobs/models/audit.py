@@ -1,0 +1,24 @@
+from django.db import models
+from django.utils import timezone
+
+
+class AuditEntry(models.Model):
+    """Holds names rather than keys, so that it outlasts whatever it is about."""
+
+    class Kind(models.TextChoices):
+        LIMIT = "limit", "Limit"
+        ROLE = "role", "Role"
+        DRAIN = "drain", "Drain"
+        IMPORT = "import", "Import"
+
+    at = models.DateTimeField(default=timezone.now)
+    by = models.CharField(max_length=150)
+    kind = models.CharField(max_length=20, choices=Kind)
+    subject = models.TextField()
+    text = models.TextField()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.text}"

@@ -1,0 +1,1 @@
+"""Loads past jobs from a CSV file into the ledger."""

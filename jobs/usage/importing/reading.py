@@ -1,0 +1,134 @@
+"""Turns a file's rows into past jobs, or into what is wrong with each."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from django.utils import timezone
+
+from jobs.usage.importing.table import REQUIRED, rows_of
+from jobs.usage.importing.times import DateOrder, Times, order_shown_by
+from jobs.usage.ledger import UNKNOWN_OUTCOME, HistoryRow
+
+# With the words of Slurm, YARN and Kubernetes.
+STATES = {
+    "succeeded": ("success", "successful", "completed", "complete", "finished", "done"),
+    "failed": (
+        "failure",
+        "error",
+        "timeout",
+        "node_fail",
+        "out_of_memory",
+        "boot_fail",
+        "deadline",
+    ),
+    "cancelled": ("canceled", "killed", "aborted"),
+    "preempted": ("requeued", "evicted"),
+    UNKNOWN_OUTCOME: ("",),
+}
+STATE_OF = {word: state for state, words in STATES.items() for word in (state, *words)}
+MOST_CHARACTERS = {"job": 200, "user": 150, "team": 100, "model": 200, "cluster": 50}
+MOST_GPUS = 100_000
+EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+LONGEST = timedelta(days=1000)
+# A zone that is a little off is no reason to refuse this morning's export.
+CLOCK_SLACK = timedelta(days=1)
+_COUNT = "INSERT INTO seen VALUES (?, 0) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
+
+
+def jobs_in(path: Path, order: DateOrder | None) -> Iterator[tuple[int, HistoryRow | str]]:
+    """By line, each job or else its problem."""
+    times = Times(timezone.get_default_timezone(), cache(lambda: order or _order_in(path)))
+    latest = timezone.now() + CLOCK_SLACK
+    spellings: dict[tuple[str, str], str] = {}
+    # On disk, so that memory does not grow with the file.
+    with closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE seen (key TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+        for line, cells in rows_of(path):
+            try:
+                job = _job(cells, times, latest, spellings)
+            except ValueError as problem:
+                yield line, str(problem)
+            else:
+                (repeat,) = seen.execute(_COUNT, [job.key]).fetchone()
+                yield line, job._replace(repeat=repeat) if repeat else job
+
+
+def _order_in(path: Path) -> DateOrder | None:
+    """One date such as 20/03 settles it for the whole file."""
+    texts = (cells[name] for _, cells in rows_of(path) if cells for name in ("start", "end"))
+    return next(filter(None, map(order_shown_by, texts)), None)
+
+
+def _job(
+    cells: dict[str, str] | None,
+    times: Times,
+    latest: datetime,
+    spellings: dict[tuple[str, str], str],
+) -> HistoryRow:
+    if cells is None:
+        raise ValueError("it has more cells than the header. Put text with a separator in quotes.")
+    for name in REQUIRED:
+        if not cells[name]:
+            raise ValueError(f"`{name}` is empty. Fill it in, or remove the row.")
+    start, end = _time(cells, "start", times), _time(cells, "end", times)
+    if end.timestamp() < start.timestamp():  # It may have ended after clocks were set back.
+        end = end.replace(fold=1)
+    if (seconds := end.timestamp() - start.timestamp()) < 0:
+        raise ValueError(f"it ends ({cells['end']}) before it starts ({cells['start']}).")
+    if start < EARLIEST or end > latest or seconds > LONGEST.total_seconds():
+        raise ValueError(
+            f"it runs from {start:%Y-%m-%d} to {end:%Y-%m-%d}. A job lies between "
+            f"{EARLIEST.year} and now, and lasts at most {LONGEST.days:,} days."
+        )
+    texts = {name: _text(name, cells.get(name, "")) for name in MOST_CHARACTERS}
+    for name in ("user", "team", "model", "cluster"):  # In any case, as it was first spelled.
+        texts[name] = spellings.setdefault((name, texts[name].lower()), texts[name])
+    state = _state(cells.get("state", ""))
+    return HistoryRow(
+        gpus=_gpus(cells["gpus"]), start=start, end=end, state=state, repeat=0, **texts
+    )
+
+
+def _time(cells: dict[str, str], name: str, times: Times) -> datetime:
+    try:
+        return times.read(cells[name])
+    except (ValueError, OverflowError) as problem:
+        raise ValueError(f"`{name}` {_shown(cells[name])} {problem}") from None
+
+
+def _gpus(text: str) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        raise ValueError(
+            f"`gpus` {_shown(text)} could be thousands or a fraction. Write it plainly."
+        )
+    with suppress(ValueError):
+        if 0 <= (gpus := float(text.replace(",", "."))) <= MOST_GPUS:
+            return gpus
+    raise ValueError(f"`gpus` {_shown(text)} is not a number from 0 to {MOST_GPUS:,}.")
+
+
+def _state(text: str) -> str:
+    # Slurm writes "CANCELLED by 1001", or cuts that to "CANCELLED+".
+    word = text.lower().partition(" by ")[0].rstrip("+").replace(" ", "_")
+    if word not in STATE_OF:
+        raise ValueError(f"`state` {_shown(text)} is not one of: {', '.join(STATES)}.")
+    return STATE_OF[word]
+
+
+def _text(name: str, text: str) -> str:
+    if len(text) > MOST_CHARACTERS[name]:
+        raise ValueError(f"`{name}` is longer than {MOST_CHARACTERS[name]} characters.")
+    if not text.isprintable():
+        if re.search("[\0\ud800-\udfff]", text):
+            raise ValueError(f"`{name}` has bytes that are not text. Save the file as CSV UTF-8.")
+        return " ".join(text.split())
+    return text
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:39]}…")

@@ -1,0 +1,37 @@
+"""The admin's pages for loading past jobs."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from jobs.access import signed_in_admin
+from jobs.models import HistoryImport, Upload
+from jobs.usage.importing import uploaded
+from jobs.usage.importing.loading import Preview
+
+RECENT = 20
+
+
+def new_import(request: HttpRequest) -> HttpResponse:
+    admin = signed_in_admin(request)
+    if request.method == "POST":
+        upload = Upload.objects.visible_to(admin).at(request.POST.get("upload", ""))
+        if upload and (order := request.POST.get("date_order", "")) in HistoryImport.ORDERS:
+            return redirect(uploaded.begin(upload, order, by=admin))
+        messages.error(request, "Choose a file.")
+    context = {"imports": HistoryImport.objects.all()[:RECENT], "orders": HistoryImport.ORDERS}
+    return render(request, "jobs/import_list.html", context)
+
+
+def import_page(request: HttpRequest, import_id: int) -> HttpResponse:
+    admin = signed_in_admin(request)
+    found = get_object_or_404(HistoryImport, pk=import_id)
+    if request.method == "POST":
+        uploaded.confirm(found, by=admin)
+        return redirect(found)
+    context = {
+        "import": found,
+        "is_busy": found.step in HistoryImport.BUSY,
+        "preview": Preview.model_validate(found.preview),
+    }
+    return render(request, "jobs/import.html", context)

@@ -1,0 +1,72 @@
+"""`gpuyard import`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from portal.cli.client import printable
+from portal.cli.site import site
+
+if TYPE_CHECKING:
+    from jobs.usage.importing.loading import Preview
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--date-order",
+    type=click.Choice(["dmy", "mdy"]),
+    help="Whether the day or the month comes first, if no date in the file shows it.",
+)
+@click.option("--dry-run", is_flag=True, help="Only check the file, and say what is in it.")
+@click.option("--remove", is_flag=True, help="Take this file's jobs out again.")
+def import_history(
+    file: Path, date_order: Literal["dmy", "mdy"] | None, dry_run: bool, remove: bool
+) -> None:
+    """Load past jobs from a CSV FILE. Importing it again changes nothing.
+
+    Its columns are job, user, gpus, start and end, and optionally team, state, model and cluster.
+    Times with no offset are in GPUYARD_TIME_ZONE.
+    """
+    if not file.is_file():
+        raise click.ClickException("FILE is read twice, so it cannot be a pipe.")
+    with site():
+        from jobs import audit
+        from jobs.usage.importing import loading
+        from jobs.usage.importing.table import Unreadable
+
+        preview = loading.check(file, date_order)
+        if preview.problems:
+            lines = [*map(printable, preview.problems), preview.more_problems]
+            raise click.ClickException("\n".join(["Nothing was changed.", *filter(None, lines)]))
+        _describe(preview)
+        if dry_run:
+            return
+        act, done = (loading.unload, "Removed") if remove else (loading.load, "Imported")
+        hidden = not sys.stderr.isatty()
+        try:
+            with click.progressbar(length=preview.jobs, file=sys.stderr, hidden=hidden) as bar:
+                count = act(file, date_order, bar.update)
+        except Unreadable as problem:
+            raise click.ClickException(str(problem)) from None
+        except KeyboardInterrupt:
+            raise click.ClickException("Interrupted. Run the same command to finish.") from None
+        click.echo(outcome := f"{done} {count:,} job{'s' * (count != 1)}.")
+        if count:
+            audit.record(audit.Kind.IMPORT, printable(file.name), outcome, by=audit.COMMAND_LINE)
+
+
+def _describe(preview: "Preview") -> None:
+    from django.utils.timezone import localtime
+
+    first, last = (f"{localtime(at):%Y-%m-%d %H:%M %Z}" for at in (preview.first, preview.last))
+    click.echo(
+        f"The file has {preview.jobs:,} job{'s' * (preview.jobs != 1)} and "
+        f"{preview.gpu_hours:,.2f} GPU-hours, from {first} to {last}."
+    )
+    for state, hours in sorted(preview.hours_by_state.items()):
+        click.echo(f"  {state}: {hours:,.2f}")
+    for note in preview.notes:
+        click.echo(note)
