@@ -77,7 +77,7 @@ class TableView(APIView):
     def listing(
         self,
         title: str,
-        scope: Scope,
+        scope: Scope | None,
         serializer: Serializer[Any],
         rows: Iterable[Any],
         offset: int,
@@ -95,14 +95,14 @@ class TableView(APIView):
 
 
 def csv_file(
-    title: str, scope: Scope, columns: Iterable[str], rows: Iterable[Mapping[str, object]]
+    title: str, scope: Scope | None, columns: Iterable[str], rows: Iterable[Mapping[str, object]]
 ) -> FileResponse:
     """By way of a file, so that a long table neither fills memory nor keeps a transaction open."""
     text = io.TextIOWrapper(tempfile.TemporaryFile(), "utf-8", newline="")  # noqa: SIM115
     write_csv(text, columns, rows)
     file = text.detach()
     file.seek(0)
-    name = f"{title}-{scope.first}-to-{scope.last}.csv"
+    name = f"{title}-{scope.first}-to-{scope.last}.csv" if scope else f"{title}.csv"
     kind = "text/csv; charset=utf-8"
     return FileResponse(file, as_attachment=True, filename=name, content_type=kind)
 

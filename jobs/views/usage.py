@@ -12,8 +12,9 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 
 from jobs.access import signed_in
-from jobs.models import Source, Team
+from jobs.models import Limit, Source, Team
 from jobs.usage import charts
+from jobs.usage.budgets import standings
 from jobs.usage.capacity import ALLOCATED, capacity_report
 from jobs.usage.database import snapshot
 from jobs.usage.days import DAY, PERIODS
@@ -87,6 +88,7 @@ def team_page(scope: Scope, query: Context, team_id: int) -> Context:
         "team": team,
         "scope": scope,
         "earlier": earlier,
+        "standings": standings(Limit.objects.filter(team=team)),
         "people": [(row, before.get(row.key, Hours())) for row in people.rows],
         "jobs": list(islice(largest(scope, "held"), TOP)),
         "waste": list(islice(largest(scope, "wasted"), TOP)),

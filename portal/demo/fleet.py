@@ -15,8 +15,9 @@ from django.utils import timezone
 
 from devices.models import Change, Cluster, Device
 from jobs.lifecycle import states
-from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task, Team
+from jobs.models import Allocation, Attempt, Event, Job, Limit, Reason, State, Task, Team
 from jobs.usage import ledger
+from jobs.usage.budgets import standing_of
 from portal.accounts.services import add_user
 from portal.demo import books, hardware
 from portal.demo.workload import USERS, Plan, new_key, plan_of
@@ -52,6 +53,7 @@ def catch_up() -> None:
     if is_new:
         hardware.invent_past(cluster, now)
         books.invent_past(cluster, now - HISTORY, now)
+        _set_budgets()
     hardware.take_readings(cluster)
 
 
@@ -59,6 +61,14 @@ def _build(cluster: Cluster) -> None:
     for name, team in USERS.items():
         add_user(name, team=team, is_lead=name.endswith("-1"), is_admin=False)
     hardware.build(cluster)
+
+
+def _set_budgets() -> None:
+    """One that runs out, and two that last."""
+    for name, part in (("vision", 0.92), ("language", 1.3), ("speech", 1.1)):
+        limit = Limit(team=Team.objects.get(name=name))
+        limit.monthly_gpu_hours = round(standing_of(limit).projected * part, -1)
+        limit.save()
 
 
 def _continue_lane(lane: list[Device], now: datetime) -> Iterator[Run]:
