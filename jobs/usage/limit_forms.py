@@ -36,7 +36,7 @@ class LimitForm(forms.Form):
         users = {f"user {user}": user for user in User.objects.order_by("username")}
         self.owners: dict[str, Team | User] = {**teams, **users}
         whose: Any = self.fields["whose"]
-        whose.choices = [(name, name) for name in self.owners]
+        whose.choices = [("", "A team or a user"), *((name, name) for name in self.owners)]
 
     def clean(self) -> None:
         data = self.cleaned_data
