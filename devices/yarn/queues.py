@@ -50,7 +50,7 @@ def _leaves(parent: Json, parent_path: str) -> Iterator[Queue]:
             state=queue["state"],
             capacity_percent=round(float(queue["absoluteCapacity"]), 3),
             max_capacity_percent=round(float(queue["absoluteMaxCapacity"]), 3),
-            used=sum_partitions(queue.get("resources"), "used"),
+            used=_held(queue.get("resources")),
             pending=sum_partitions(queue.get("resources"), "pending"),
             applications=int(queue["numApplications"]),
             labels=tuple(items(queue, "nodeLabels")),
@@ -60,6 +60,12 @@ def _leaves(parent: Json, parent_path: str) -> Iterator[Queue]:
             headroom=_headroom(queue),
             master_headroom_mib=_master_headroom(queue),
         )
+
+
+def _held(usage: Json | None) -> Resources:
+    """Hadoop counts what is reserved as used."""
+    used, reserved = sum_partitions(usage, "used"), sum_partitions(usage, "reserved")
+    return {name: amount - reserved.get(name, 0) for name, amount in used.items()}
 
 
 def _headroom(queue: Json) -> dict[str, Resources]:

@@ -40,7 +40,7 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
     findings = [*_submitting(cluster, facts), *_storage(engine.connection)]
     yield from findings
     if facts.settings.opportunistic and nodes:
-        yield from _node_queue(nodes[0])
+        yield from check_node_queue(nodes[0])
     if trial and nodes and all(finding.level != "failure" for finding in findings):
         yield try_a_job(engine, cluster)
 
@@ -109,7 +109,7 @@ def _submitting(cluster: Cluster, facts: Facts) -> Iterator[Finding]:
         yield Finding("warning", "Priority", f"Jobs cannot have a `priority`. Raise {PRIORITY}.")
 
 
-def _node_queue(node: Node) -> Iterator[Finding]:
+def check_node_queue(node: Node) -> Iterator[Finding]:
     manager = node.cluster.node_manager(node.address)
     with suppress(Unreachable, Refused):
         if manager.setting(NODE_QUEUE_LENGTH) == "0" and manager.setting(POLICY) != "BY_RESOURCES":

@@ -8,10 +8,11 @@ from jobs.engines.base import Failure, Observation, TaskReport
 from jobs.engines.yarn.observation import Asking
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import release
+from jobs.lifecycle.engines import yarn_engine
 from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
 from jobs.lifecycle.waiting import Wait
-from jobs.lifecycle.yarn_advice import advise
+from jobs.lifecycle.yarn_advice import advice_for
 from jobs.lifecycle.yarn_outlook import scene_of, wait_of
 from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES
@@ -71,9 +72,10 @@ def _help_to_start(attempt: Attempt, observation: Observation) -> Wait:
     job = attempt.job
     if not (scene := scene_of(job.parsed_spec, job.cluster, attempt.application)):
         return Wait(observation.waiting or "Waiting for YARN.")
-    if observation.stage == "tasks":
+    advice = advice_for(job, scene, observation)
+    if observation.stage == "tasks" and advice != observation.advice:
         with suppress(Refused, Unreachable):  # The next look tries again.
-            advise(job, attempt, scene, observation)
+            yarn_engine(job.cluster, job.hadoop_user).advise(attempt.folder, advice)
     return wait_of(job, scene, observation)
 
 

@@ -34,12 +34,13 @@ def yarn_outlook(spec: JobSpec, cluster: Cluster) -> Wait:
         return Wait(f"{cluster} has never answered.")
     needs = needs_of(spec, cluster)
     if why := reasons.master_obstacle(scene):
-        sooner = "" if scene.opportunistic else reasons.other_queue(scene, needs)
-        return Wait(why, sooner, estimated_start(cluster, scene, needs, spec.priority))
-    if not (why := _obstacle(scene, needs)):
-        return Wait()
-    estimate = estimated_start(cluster, scene, needs, spec.priority)
-    return Wait(why, _sooner(scene, needs), estimate)
+        sooner = reasons.other_queue(scene, needs)
+    else:
+        scene = scene.beside_master(reasons.MASTER)
+        if not (why := reasons.obstacle(scene, needs)):
+            return Wait()
+        sooner = _sooner(scene, needs)
+    return Wait(why, sooner, estimated_start(cluster, scene, needs, spec.priority))
 
 
 def wait_of(job: Job, scene: Scene, asking: Asking) -> Wait:
@@ -47,7 +48,7 @@ def wait_of(job: Job, scene: Scene, asking: Asking) -> Wait:
     held = [(host, needs[task]) for task, host in asking.placed.items()]
     missing = [need for task, need in enumerate(needs) if task not in asking.placed]
     if asking.stage == "tasks":
-        why = _obstacle(scene, missing)
+        why = reasons.obstacle(scene, missing)
         sooner = _sooner(scene, needs, held) if why else ""
     else:
         why = reasons.master_obstacle(scene) if asking.stage == "master" else ""
@@ -56,11 +57,6 @@ def wait_of(job: Job, scene: Scene, asking: Asking) -> Wait:
     estimate = estimated_start(job.cluster, scene, missing, job.priority, job) if why else None
     why = f"{asking.waiting} {why}".strip() or _unexplained(scene, asking)
     return Wait(why, sooner, estimate, scene.position)
-
-
-def _obstacle(scene: Scene, needs: Sequence[Resources]) -> str:
-    explain = reasons.opportunistic_obstacle if scene.opportunistic else reasons.obstacle
-    return explain(scene, needs)
 
 
 def _sooner(

@@ -14,7 +14,9 @@ from jobs.engines.yarn.appmaster.build import HASH_ENTRY, sources_hash
 from jobs.engines.yarn.appmaster.plan import LocalFile, Plan
 from jobs.engines.yarn.appmaster.status import Cause, Phase, parse_status
 from tests.support import wait_for
-from tests.yarn.toy_job import COMMAND, USER, ToyJob, task
+from tests.yarn.portal import await_empty_cluster
+from tests.yarn.sandbox.configuration import NODE_QUEUE_LENGTH
+from tests.yarn.toy_job import COMMAND, USER, ToyJob, fill_cpus, task, toy_jobs
 
 NPU = "example.com/npu"
 
@@ -235,3 +237,43 @@ def test_job_outlasts_an_hdfs_outage(job, sandbox):
     job.request_stop(0)
 
     assert job.await_end().stop.cause == Cause.REQUESTED
+
+
+@pytest.mark.yarn
+def test_opportunistic_gang_gives_back_what_runs_and_backs_off_from_a_full_queue(sandbox):
+    options = {"opportunistic": True, "patience_seconds": 1, "backoff_base_seconds": 1}
+    await_empty_cluster(sandbox)
+    with toy_jobs(sandbox) as submit:
+        # Each node has room for one, and the third waits behind it.
+        halved = submit(*[task("run", vcores=5)] * 3, **options)
+        status = halved.await_status(lambda status: status.round > 1)
+        assert status.stop is None
+        assert all(c.unused and "Given back" in c.diagnostics for c in status.containers[:3])
+        assert not any("go" in halved.notes(c) for c in status.containers)
+        halved.kill()
+
+        # No node has room for any, and there are more than their queues hold.
+        guaranteed = fill_cpus(submit)
+        crowd = submit(*[task("finish")] * (2 * NODE_QUEUE_LENGTH + 2), **options)
+        status = crowd.await_phase(Phase.BACKING_OFF)
+        assert status.stop is None
+        assert -108 in {container.exit_status for container in status.containers}
+        guaranteed.kill()
+        assert crowd.await_end().stop.cause == Cause.FINISHED
+
+
+@pytest.mark.yarn
+def test_time_in_a_nodes_queue_is_not_held_against_a_task_and_renewals_are_bounded(sandbox):
+    timing = {"patience_seconds": 1, "registration_timeout_seconds": 1, "renew_after_seconds": 0.5}
+    with toy_jobs(sandbox) as submit:
+        fill_cpus(submit)
+        job = submit(task("run"), opportunistic=True, renewals=2, **timing)
+        [first] = job.await_status(lambda status: status.containers).containers
+
+        job.advise(avoid=[first.node])
+        spent = job.await_status(lambda status: len(status.containers) == 3).updated_at
+        status = job.await_status(lambda status: (status.updated_at - spent).seconds >= 3)
+
+        assert (status.phase, status.round, status.renewals) == (Phase.ALLOCATING, 1, 2)
+        assert [c.queued for c in status.containers] == [False, False, True]
+        assert status.containers[1].node != first.node

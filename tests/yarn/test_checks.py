@@ -8,7 +8,7 @@ import pytest
 from devices.models import Cluster
 from devices.yarn import WebHdfs
 from devices.yarn_inventory import poll_cluster, poll_node
-from jobs.checks.cluster import check_cluster
+from jobs.checks.cluster import check_cluster, check_node_queue
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.errors import Invalid
 from jobs.lifecycle import steps
@@ -179,6 +179,7 @@ def test_a_cluster_without_gpus_runs_other_jobs_and_names_the_missing_setting(
             submit(gpus=1)
         with pytest.raises(Invalid, match=r"opportunistic-container-allocation\.enabled"):
             submit(gpus=0, execution="opportunistic")
+        assert "max-queue-length" in next(check_node_queue(cluster.nodes.first())).text
         job = submit(gpus=0)
         steps.prepare(job.pk)
         wait_for(lambda: steps.advance(job.pk) or not Job.objects.unfinished().exists(), 90)

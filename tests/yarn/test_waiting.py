@@ -2,9 +2,10 @@
 
 import pytest
 
+from devices.yarn import GPU
 from jobs.engines.yarn.appmaster.status import Phase
 from tests.support import wait_for
-from tests.yarn.portal import PATIENCE_SECONDS, await_empty_cluster
+from tests.yarn.portal import PATIENCE_SECONDS, await_empty_cluster, yarn_of
 from tests.yarn.toy_job import fill_cpus, split_gpus, task, toy_jobs
 
 pytestmark = pytest.mark.yarn
@@ -16,6 +17,12 @@ def other(sandbox):
     await_empty_cluster(sandbox)
     with toy_jobs(sandbox) as submit:
         yield submit
+
+
+@pytest.fixture
+def unlabelled(sandbox):
+    with sandbox.unlabelled():
+        yield
 
 
 def told(api, job, words):
@@ -50,10 +57,10 @@ def test_an_opportunistic_job_queues_gives_way_and_resumes_with_its_outputs(othe
 
 
 def test_a_request_reserved_on_a_busy_node_is_shown_and_moves_to_one_with_room(
-    sandbox, portal, other, alice
+    sandbox, portal, unlabelled, other, alice
 ):
     """YARN-9598. With this setting, Hadoop by itself would leave it there."""
-    with sandbox.unlabelled(), sandbox.scheduling({"reservations-continue-look-all-nodes": False}):
+    with sandbox.scheduling({"reservations-continue-look-all-nodes": False}):
         holders = split_gpus(other, free_on_each=2)
         job = alice.submit("true", name="whole-node", resources={"gpus": 4})
         browser = portal.session("alice")
@@ -65,6 +72,7 @@ def test_a_request_reserved_on_a_busy_node_is_shown_and_moves_to_one_with_room(
         table = board.partition("Reservations on sandbox")[2].partition("</table>")[0]
         assert reserved in table
         assert "whole-node" in table
+        assert yarn_of(sandbox).queues()[0].used[GPU] == 4
 
         (emptied,) = holders.keys() - {reserved}
         holders[emptied].kill()
@@ -73,24 +81,30 @@ def test_a_request_reserved_on_a_busy_node_is_shown_and_moves_to_one_with_room(
         assert attempt["tasks"][0]["node"] == emptied
 
 
-def test_a_large_gang_starts_under_a_steady_stream_of_small_jobs(other, alice):
-    """Each small job outlasts the gang's patience, and the next is always waiting."""
-    seconds = {"SECONDS_OF_WORK": str(PATIENCE_SECONDS + 5)}
-    stream = []
+def test_a_large_gang_starts_under_a_steady_stream_of_small_jobs(
+    sandbox, unlabelled, alice, tmp_path
+):
+    """Every other one outlasts the gang's patience, and more take whatever it gives back."""
+    script = tmp_path / "small.sh"
+    script.write_text(f"sleep 2; case $CONTAINER_ID in *[02468]) sleep {PATIENCE_SECONDS + 4}; esac")
+    yarn = yarn_of(sandbox, "dave")
 
-    def feed():
-        if not stream or stream[-1].held() or stream[-1].application().is_finished:
-            stream.append(other(task("work", gpus=1, environment=seconds)))
+    def stream():
+        return next((app for app in yarn.running_applications() if app.user == "dave"), None)
 
-    feed()
-    wait_for(stream[0].held, 60)
-    gang = alice.submit("true", workers=2, resources={"gpus": 4})
-    told(alice, gang, "granted 1 of 2")
+    sandbox.run_distributed_shell("dave", f"sh {script}", gpus=1, containers=500)
+    application = wait_for(stream, 120).id
+    try:
+        wait_for(lambda: stream().gpus, 60)
+        # Ahead of the stream in the queue, as it would be of any job that came after it.
+        gang = alice.submit("true", workers=8, resources={"gpus": 1}, priority=1)
 
-    wait_for(lambda: feed() or alice.job(gang)["started_at"], 150, "the gang to start")
+        alice.wait(gang, "running", "succeeded", timeout=150)
 
-    assert len(stream) > 1
-    assert not stream[-1].application().is_finished
+        assert stream().pending
+    finally:
+        yarn.kill(application)
+        await_empty_cluster(sandbox)
 
 
 def test_each_limit_of_a_queue_is_named(sandbox, other, alice):

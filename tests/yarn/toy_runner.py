@@ -1,7 +1,7 @@
 """Speaks the ApplicationMaster's protocol from inside a container, as $BEHAVIOUR says.
 
 run: until told to stop; finish, crash, fall_silent: once every task is up;
-work: for $SECONDS_OF_WORK; stubborn: ignores the stop; mute: never registers.
+stubborn: ignores the stop; mute: never registers.
 """
 
 import json
@@ -45,8 +45,6 @@ if BEHAVIOUR == "mute":
 await_reply("go", "stop")
 if BEHAVIOUR == "run":
     await_reply("stop")
-elif BEHAVIOUR == "work":
-    time.sleep(float(os.environ["SECONDS_OF_WORK"]))
 elif BEHAVIOUR == "stubborn":
     await_reply()
 elif BEHAVIOUR == "fall_silent":

@@ -1,5 +1,6 @@
 """Why YARN does not grant a job's containers, and what it would grant."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,9 @@ MOST_TRIED = 16
 
 def obstacle(scene: Scene, needs: Sequence[Resources]) -> str:
     """Empty if nothing is known to be in the way."""
+    if scene.opportunistic and not scene.for_master:  # No queue or reservation has a say.
+        lacking = fit.shortage(needs, [+Counter(free) for free in scene.room.free.values()])
+        return " ".join([lacking, *_out_of_use(scene)]) if lacking else ""
     queue, seen = scene.queue_name, scene.activities
     if seen.limit == "user":
         return f"Its Hadoop user has reached the limit for one user in queue {queue}."
@@ -23,7 +27,7 @@ def obstacle(scene: Scene, needs: Sequence[Resources]) -> str:
     if lacking := fit.shortage(needs, list(scene.free.free.values())):
         return " ".join([lacking, *_own_reservation(scene), *_out_of_use(scene)])
     if not scene.unreserved.fits(needs) and (taken := scene.reserved_hosts(own=False)):
-        return f"YARN has reserved the room on {listed(taken)} for another application."
+        return f"What is free is kept for another application, which has {listed(taken)} reserved."
     if seen.limit == "queue" or (scene.unreserved.fits(needs) and not scene.room.fits(needs)):
         return f"Queue {queue} would go over its maximum capacity."
     if count := len(scene.blockers):
@@ -48,12 +52,6 @@ def master_obstacle(scene: Scene) -> str:
 
 def master_limit(queue: str) -> str:
     return f"Queue {queue} is running as many applications as its ApplicationMaster limit allows."
-
-
-def opportunistic_obstacle(scene: Scene, needs: Sequence[Resources]) -> str:
-    free = [{name: max(0, n) for name, n in each.items()} for each in scene.room.free.values()]
-    lacking = fit.shortage(needs, free)
-    return " ".join([lacking, *_out_of_use(scene)]) if lacking else ""
 
 
 def smaller(room: Room, needs: Sequence[Resources]) -> str:

@@ -1,7 +1,8 @@
 """A cluster as it looks to one job: the nodes that it may use, and who else wants them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from devices.yarn import Queue, Resources
@@ -69,17 +70,29 @@ class Scene:
         room = self.unreserved
         if not self.queue or self.label not in self.queue.headroom:
             return room
-        headroom = dict(self.queue.headroom[self.label])
+        allowed = Counter(self.queue.headroom[self.label])
         for each in self.facts.reservations:
-            for name in headroom if each.application == self.application else ():
-                headroom[name] += each.resources.get(name, 0)
-        capped = frozenset(host.name for host in self.hosts if host.label == self.label)
-        return Room(room.free, capped, headroom)
+            allowed.update(each.resources if each.application == self.application else {})
+        return replace(room, headroom=allowed & Counter(room.headroom))
 
     @cached_property
     def unreserved(self) -> Room:
-        taken = self.reserved_hosts(own=False)
-        return Room({host: free for host, free in self.free.free.items() if host not in taken})
+        """A reservation closes its node. All of it also counts as taken, even what is not there."""
+        free, taken = self.free.free, self.reserved_hosts(own=False)
+        capped = frozenset(h.name for h in self.hosts if h.label == self.label and h.name in free)
+        headroom = Counter[str]()
+        for host in capped:
+            headroom.update(free[host])
+        for each in self.facts.reservations:
+            if each.application != self.application and each.node in capped:
+                headroom -= Counter(each.resources)
+        return Room({host: free[host] for host in free if host not in taken}, capped, headroom)
+
+    def beside_master(self, need: Resources) -> "Scene":
+        """As it will be once the job's ApplicationMaster has started."""
+        free = self.free.after(replace(self, for_master=True).room.place([need]) or [], -1).free
+        hosts = [replace(host, free=free.get(host.name, host.free)) for host in self.all_hosts]
+        return replace(self, all_hosts=hosts)
 
     @cached_property
     def activities(self) -> Activities:

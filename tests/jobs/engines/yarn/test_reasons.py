@@ -6,7 +6,7 @@ from devices.yarn.activities import Activities
 from devices.yarn.facts import Facts, Settings
 from devices.yarn.waiters import Reservation, Waiter
 from jobs.engines.yarn.fit import need_of
-from jobs.engines.yarn.reasons import master_obstacle, obstacle, opportunistic_obstacle, smaller
+from jobs.engines.yarn.reasons import master_obstacle, obstacle, other_queue, smaller
 from jobs.engines.yarn.room import Claim, Release, Room, last_start
 from jobs.engines.yarn.scene import Host, Scene
 
@@ -50,10 +50,18 @@ def test_a_full_cluster_is_not_blamed_on_the_queue():
 
 
 def test_room_that_is_reserved_for_another_application_is_named_and_never_offered():
-    seen = scene(host("a", 3), host("b", 1), reservations=[reservation("theirs", "a")])
+    hosts, queues = (host("a", 2), host("b", 3)), (QUEUE, replace(QUEUE, name="x", path="root.x"))
+    seen = scene(*hosts, queues=queues, reservations=[reservation("theirs", "a")])
 
-    assert "reserved the room on a for another application" in obstacle(seen, [need(2)])
+    assert "another application, which has a reserved" in obstacle(seen, [need(2)])
     assert smaller(seen.room, [need(2)]) == "With 1 GPU it would start now."
+    assert other_queue(seen, [need(2)]) == ""
+
+
+def test_a_job_that_is_not_yet_submitted_leaves_room_for_its_application_master():
+    seen = scene(Host("a", need(0, cpus=2, gib=8))).beside_master(need(0))
+
+    assert obstacle(seen, [need(0, cpus=2)]) == "Needs 2 CPUs; free now: 1."
 
 
 def test_its_own_reservation_does_not_count_against_its_queue():
@@ -103,7 +111,7 @@ def test_opportunistic_work_is_in_the_way_only_of_its_own_kind():
     spare = replace(seen, opportunistic=True)
 
     assert obstacle(seen, [need(0, cpus=4)]) == ""
-    assert opportunistic_obstacle(spare, [need(0, cpus=4)]) == "Needs 4 CPUs; free now: 2."
+    assert obstacle(spare, [need(0, cpus=4)]) == "Needs 4 CPUs; free now: 2."
 
 
 def test_the_least_cut_that_would_fit_is_offered():

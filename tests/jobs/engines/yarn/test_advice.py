@@ -1,0 +1,53 @@
+import pytest
+
+from devices.models import Cluster, Node
+from devices.yarn import GPU, MEMORY, VCORES, Scheduler
+from devices.yarn.facts import Facts
+from devices.yarn.waiters import Reservation
+from jobs.engines.yarn.observation import Asking
+from jobs.lifecycle import states
+from jobs.lifecycle.yarn_advice import advice_for
+from jobs.lifecycle.yarn_outlook import scene_of
+from jobs.models import Job, State
+
+NODE = {GPU: 4, VCORES: 8, MEMORY: 8192}
+
+
+@pytest.fixture
+def advice(owner):
+    """Gives a function that adds a waiting job, and returns another that gives its advice."""
+    reservation = Reservation("mine", "owner", "a", {GPU: 4}, 0)
+    scheduler = Scheduler("capacity", NODE, 10)
+    facts = Facts(
+        version="3", scheduler=scheduler, scheduler_read_at=0, queues=[], reservations=[reservation]
+    )
+    cluster = Cluster.objects.create(name="lab", engine="yarn", facts=facts.model_dump(mode="json"))
+    for name in "abc":
+        Node.objects.create(cluster=cluster, name=name, total=NODE, used={GPU: 1})
+
+    def waiting(workers, priority=0):
+        spec = {"command": "true", "workers": workers, "resources": {"gpus": 4}}
+        job = Job.objects.create(
+            owner=owner, cluster=cluster, spec=spec, state=State.SCHEDULED, priority=priority
+        )
+        states.begin_attempt(job, 1)
+        asking = Asking("scheduled", [], requested=list(range(workers)))
+        return lambda: advice_for(job, scene_of(job.parsed_spec, cluster, "mine"), asking)
+
+    return waiting
+
+
+def test_one_gang_is_first_in_line_by_priority_then_age_unless_it_needs_a_lost_node(advice):
+    jobs = [advice(1), advice(2), advice(2), advice(3, priority=1)]
+
+    assert [job().first_in_line for job in jobs] == [False, False, False, True]
+    Node.objects.filter(name="c").update(state="lost")
+    assert [job().first_in_line for job in jobs] == [False, True, False, False]
+
+
+def test_a_request_is_renewed_only_when_another_node_has_room(advice):
+    job = advice(1)
+
+    assert job().avoid == ()
+    Node.objects.filter(name="b").update(used={})
+    assert job().avoid == ("a", "c")
