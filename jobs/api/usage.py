@@ -138,9 +138,15 @@ class WorksView(TableView):
     def get(self, request: Request) -> HttpResponseBase:
         """The jobs behind a number, largest first. `measure=wasted` gives the waste list."""
         scope, query = self.read(WorksForm)
+        measure, offset, serializer = (
+            query["measure"],
+            query["offset"],
+            serializers.WorkSerializer(),
+        )
         with snapshot():
-            found, title = largest(scope, query["measure"]), f"jobs-{query['measure']}"
-            return self.listing(title, scope, serializers.WorkSerializer(), found, query["offset"])
+            return self.listing(
+                f"jobs-{measure}", scope, serializer, largest(scope, measure), offset
+            )
 
 
 class WaitsView(TableView):

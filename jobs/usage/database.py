@@ -49,4 +49,4 @@ def snapshot() -> Iterator[None]:
             yield
         finally:
             _in_snapshot.reset(token)
-            cursor.execute("ROLLBACK")
+            cursor.execute("COMMIT")

@@ -116,7 +116,7 @@ def roll_up() -> bool:
     # Until then, how much of it was measured may still change.
     observed = Q(activity=[]) | Q(ended_at__lte=books.observed_until or timezone.now())
     due = not_rolled_up(books).filter(over, observed).exclude(ended_at=None)
-    rows = list(due.values_list(*FIELDS, "resource", "pk")[:BATCH])
+    rows = list(due.select_for_update().values_list(*FIELDS, "resource", "pk")[:BATCH])
     sums = Sums(books)
     marks = [
         (books.edition, *(sums.add(Line.of(row)) if row[-2] == GPU else (0, 0, 0)), row[-1])

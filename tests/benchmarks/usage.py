@@ -120,6 +120,9 @@ def report(viewers):
     print("Milliseconds of wall time (and CPU time), as an admin and as a member")
     for group in GROUPS:
         print(group, *(measure(v, "/api/v1/usage/", group_by=group) for v in viewers), sep="\t")
+    team = f"/usage/teams/{viewers[1].memberships.get().team_id}/"
+    for path in ("/usage/", team, "/usage/details/"):
+        print(path, *(measure(viewer, path) for viewer in viewers), sep="\t")
 
 
 if __name__ == "__main__":

@@ -4,11 +4,16 @@ from itertools import pairwise
 import pytest
 import time_machine
 from django.contrib.auth.models import User
+from django.db import connection
 from django.utils import timezone
 
 from devices.models import Device
 from jobs.lifecycle.submission import cancel_job
 from jobs.models import Allocation, Job, State
+from jobs.usage.capacity import capacity_report
+from jobs.usage.report import total_of
+from jobs.usage.scope import Scope
+from jobs.usage.works import largest
 from portal.demo.fleet import catch_up
 
 
@@ -16,12 +21,22 @@ from portal.demo.fleet import catch_up
 def demo(machine, settings):
     settings.DEMO = True
     catch_up()
+    # Autovacuum sees no uncommitted rows, and a plan for empty tables can take many minutes.
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("ANALYZE")
 
 
 def test_the_demo_has_months_of_simulated_history_and_no_way_in(demo):
     assert Job.objects.earliest("created_at").created_at < timezone.now() - timedelta(days=90)
     assert not Allocation.objects.filter(simulated=False).exists()
     assert not any(user.has_usable_password() for user in User.objects.all())
+
+    scope = Scope(timezone.localdate() - timedelta(days=60), timezone.localdate())
+    hours, whole = total_of(scope), capacity_report(scope).total
+    assert min(hours.idle, hours.lost, hours.unmeasured, hours.outside, hours.cost) > 0
+    assert min(whole.free, whole.unavailable, whole.unobserved) > 0
+    assert whole.simulated == pytest.approx(whole.capacity)
+    assert next(largest(scope, "spare")).uses_one_gpu
 
 
 def test_jobs_start_and_end_as_time_passes_and_never_share_a_gpu(demo):

@@ -4,7 +4,8 @@ const DAY = 86400000;
 
 function ticks() {
   if (period === "month") return { tickformat: "%b %Y", dtick: x.length < 7 ? "M1" : null };
-  return { tickformat: "%b %-d", tick0: x[0], dtick: x.length < 8 ? DAY * (period === "week" ? 7 : 1) : null };
+  if (period === "week") return { tickformat: "%b %-d", tick0: x[0], dtick: 7 * DAY * Math.ceil(x.length / 7) };
+  return { tickformat: "%b %-d", dtick: x.length < 10 ? DAY : null };
 }
 
 function draw() {
@@ -24,7 +25,8 @@ function draw() {
     {
       barmode: "stack",
       hovermode: "x unified",
-      showlegend: true,
+      // On a phone a long legend would leave no room for the bars; the table names the same things.
+      showlegend: series.length < 5 || innerWidth > 760,
       margin: { l: 50, r: 16, t: 10, b: 36 },
       font: { family: page.fontFamily, size: 12, color: page.getPropertyValue("--quiet") },
       hoverlabel: { bgcolor: page.getPropertyValue("--panel"), bordercolor: line },

@@ -6,7 +6,9 @@ import pytest
 from django.utils import timezone
 
 from devices import drains, yarn
+from devices.inventory import record_cards
 from devices.models import Node
+from devices.plugins.base import Card, Reading
 from jobs.models import CapacityDay
 from jobs.usage import rollups
 from jobs.usage.bookkeeping import keep_capacity, rebuild
@@ -108,6 +110,17 @@ def test_a_node_that_only_counts_its_gpus_is_capacity_until_it_is_gone(yard):
         yard.run(2)
     assert +minutes(cluster=["lab"]) == {"free": 4 * 6 + 16, "unavailable": 16}
     assert +minutes(cluster=["other"]) == {}
+
+
+def test_a_sliced_card_is_one_card_of_which_a_job_holds_a_share(yard, owner):
+    card = Card("GPU-big", "A100", index=9, sliced=True, reading=Reading(0))
+    part = Card("MIG-0", "A100 MIG 3g", index=8, parent=card.uuid, share=3 / 7, reading=Reading(0))
+    record_cards(yard.node, "sliced", [card, part])
+    yard.poll()
+    yard.hold(owner, 8)
+    yard.run(1)
+    assert +minutes() == {"allocated": round(3 / 7, 3), "free": round(4 + 4 / 7, 3)}
+    assert capacity_report(Scope(*MAY)).total.allocated.idle == 0
 
 
 def test_a_silent_driver_leaves_its_cards_unobserved_from_their_last_reading(yard):

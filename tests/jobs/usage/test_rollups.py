@@ -1,11 +1,13 @@
 import csv
 import random
+import threading
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 
 import pytest
 import time_machine
 from django.contrib.auth.models import User
+from django.db import connection
 
 from jobs.models import Allocation, Books, Rollup, Team
 from jobs.usage import ledger, rollups
@@ -92,6 +94,32 @@ def test_deleting_people_and_teams_changes_no_total(people, admin):
     assert [held(group, admin) for group in GROUPS] == before
     assert list(rollups.differences()) == []
     assert held("user", person("owner")) == {}
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_line_that_is_rolled_up_during_a_report_counts_once(client, admin):
+    stamps = {"user_name": "ada", "resource": "gpu", "outcome": "succeeded"}
+    Allocation.objects.bulk_create(
+        Allocation(key=str(n), started_at=NOON, ended_at=NOON + HOUR, **stamps) for n in range(600)
+    )
+    rollups.roll_up()
+
+    def roll_up_elsewhere():
+        rollups.roll_up()
+        connection.close()
+
+    def between_the_two_reads(execute, sql, *rest):
+        if 'FROM "jobs_allocation"' in sql:
+            (worker := threading.Thread(target=roll_up_elsewhere)).start()
+            worker.join()
+        return execute(sql, *rest)
+
+    with connection.execute_wrapper(between_the_two_reads):
+        assert held("user") == {"ada": 600}
+    assert not Allocation.objects.filter(edition=0).exists()
+    client.force_login(admin)
+    for path in ("/api/v1/usage/jobs/", "/usage/details/"):  # These leave rows unread.
+        assert "offset=50" in client.get(path, {"from": MAY[0], "to": MAY[1]}).text
 
 
 def test_history_is_added_once_even_if_the_file_gains_columns(owner):
