@@ -86,7 +86,9 @@ def test_a_large_gang_starts_under_a_steady_stream_of_small_jobs(
 ):
     """Every other one outlasts the gang's patience, and more take whatever it gives back."""
     script = tmp_path / "small.sh"
-    script.write_text(f"sleep 2; case $CONTAINER_ID in *[02468]) sleep {PATIENCE_SECONDS + 4}; esac")
+    script.write_text(
+        f"sleep 2; case $CONTAINER_ID in *[02468]) sleep {PATIENCE_SECONDS + 4}; esac"
+    )
     yarn = yarn_of(sandbox, "dave")
 
     def stream():
