@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from django.conf import settings
@@ -29,3 +29,13 @@ def lock(name: str, *, wait: bool) -> Iterator[bool]:
 def discard_lock(name: str) -> None:
     """Only for a lock that guards nothing any more."""
     _path(name).unlink(missing_ok=True)
+
+
+@contextmanager
+def turn(name: str) -> Iterator[bool]:
+    """Wait for the lock, unless another caller is waiting: its turn will cover this one's news."""
+    with ExitStack() as stack:
+        with lock(f"{name}-next", wait=False) as is_next:
+            if is_next:
+                stack.enter_context(lock(name, wait=True))
+        yield is_next

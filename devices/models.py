@@ -85,6 +85,11 @@ class Cluster(models.Model):
         validators=[FILE_SYSTEM],
         help_text="The value of fs.defaultFS, if the NameNode does not show its settings.",
     )
+    allows_secrets = models.BooleanField(
+        "allow secrets without authentication",
+        default=False,
+        help_text="Anyone who can reach the cluster can then act as any user, and read them.",
+    )
     facts = models.JSONField(null=True, editable=False)
     applications_read_at = models.DateTimeField(null=True, editable=False)
 
@@ -121,6 +126,10 @@ class Cluster(models.Model):
     def known(self) -> Facts | None:
         """What the ResourceManager said at the last poll that it answered."""
         return Facts.model_validate(self.facts) if self.facts else None
+
+    @property
+    def takes_secrets(self) -> bool:
+        return self.is_local or self.allows_secrets
 
     @property
     def is_yarn(self) -> bool:

@@ -3,12 +3,13 @@
 from celery import shared_task
 
 from jobs.files.trimming import trim_local_cache
-from jobs.lifecycle import following, placement, steps, sweep
+from jobs.lifecycle import following, gates, placement, steps, sweep
 from jobs.partial_uploads import discard_expired
 from jobs.usage import bookkeeping, budgets, idle_policy
 from jobs.usage.importing import uploaded
 
 shared_task(name="jobs.prepare")(steps.prepare)
+shared_task(name="jobs.open_gates")(gates.open_gates)
 shared_task(name="jobs.place")(placement.place_jobs)
 shared_task(name="jobs.advance")(steps.advance)
 shared_task(name="jobs.tidy")(steps.tidy)

@@ -135,6 +135,14 @@ class Migration(migrations.Migration):
                         verbose_name="HDFS address",
                     ),
                 ),
+                (
+                    "allows_secrets",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Anyone who can reach the cluster can then act as any user, and read them.",
+                        verbose_name="allow secrets without authentication",
+                    ),
+                ),
                 ("facts", models.JSONField(editable=False, null=True)),
                 ("applications_read_at", models.DateTimeField(editable=False, null=True)),
             ],

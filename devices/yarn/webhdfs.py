@@ -127,6 +127,10 @@ class WebHdfs:
         }
         self._service.call("PUT", _url_path(source), lambda reply: None, query)
 
+    def set_modified(self, path: str, modified_ms: int) -> None:
+        query = {"op": "SETTIMES", "modificationtime": str(modified_ms)}
+        self._service.call("PUT", _url_path(path), lambda reply: None, query)
+
     def delete(self, path: str, *, recursive: bool = False) -> bool:
         """Return whether there was anything to delete."""
         return self._ask("DELETE", "DELETE", path, _is_true, recursive=str(recursive))

@@ -19,7 +19,8 @@ from jobs.api.serializers import (
 from jobs.errors import WHOLE_SPEC
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
-from jobs.lifecycle.submission import cancel_job, set_priority, submit_job
+from jobs.lifecycle.editing import set_priority
+from jobs.lifecycle.submission import cancel_job, submit_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
 from jobs.spec import JobSpec, parse_spec

@@ -44,11 +44,13 @@ class Launch:
     user_id: int
     tasks: list[TaskLaunch]
     limits: Limits
-    # These three are only for `prepare`.
+    # These four are only for `prepare`.
+    resumed: AttemptFolder | None = None  # Whose outputs the attempt starts with a copy of.
     files: list[Entry] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)  # For reading the `shared` ones.
     progress: Callable[[int, str], None] = lambda entry, step: None
     variables: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
     environment: str | None = None
     time_limit_seconds: int | None = None
     grace_seconds: int = 30

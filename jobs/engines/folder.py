@@ -1,9 +1,11 @@
 """Reads an attempt's folder, wherever it is kept."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from devices.errors import NotFound
@@ -18,6 +20,7 @@ class Item:
     path: str
     size: int
     is_folder: bool = False
+    modified_at: float = 0
 
     @property
     def printable(self) -> str:
@@ -81,7 +84,7 @@ class AttemptFolder:
             elif parts >= cursor[: len(parts)]:
                 children = self._children("/".join([layout.OUTPUTS, *parts]))
                 pending += [
-                    Item("/".join([*parts, child.path]), child.size, child.is_folder)
+                    replace(child, path="/".join([*parts, child.path]))
                     for child in sorted(children, key=lambda child: child.path, reverse=True)
                 ]
 
@@ -94,6 +97,15 @@ class AttemptFolder:
             path = PRINTED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
             size = self._store.size(f"{layout.OUTPUTS}/{path}")
         return size, self._store.read(f"{layout.OUTPUTS}/{path}", 0, size)
+
+    def copy_outputs(self, destination: Path) -> None:
+        """With their times, since scripts resume from the newest file. Links become copies."""
+        for item in self.outputs():
+            _, chunks = self.open_output(item.path)
+            (target := destination / item.path).parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                file.writelines(chunks)
+            os.utime(target, (item.modified_at, item.modified_at))
 
     def _children(self, path: str) -> list[Item]:
         try:

@@ -30,7 +30,7 @@ def admit_files(
             index=index, source=redact(entry.source), target=entry.target, writable=entry.writable
         )
         try:
-            uploads += _check_source(entry, row, owner, team, cluster)
+            uploads += _check_source(entry, row, owner, team, cluster, spec.after)
             _check_target(entry, row, cluster, can_mount)
         except LocalizationError as error:
             problems[f"files.{index}"] = [str(error)]
@@ -42,7 +42,12 @@ def admit_files(
 
 
 def _check_source(
-    entry: FileEntry, row: JobFile, owner: User, team: Team | None, cluster: Cluster
+    entry: FileEntry,
+    row: JobFile,
+    owner: User,
+    team: Team | None,
+    cluster: Cluster,
+    after: list[int],
 ) -> list[Upload]:
     source = entry.source
     match origins.kind_of(source):
@@ -65,7 +70,7 @@ def _check_source(
             row.in_place = cluster.is_local and not is_own_copy
             row.in_place &= row.is_folder or not needs_reading
         case "job":
-            origins.earlier_job(source, owner)
+            origins.earlier_job(source, owner, after)
         case "hdfs":
             hdfs.split(source)
             origins.hdfs_clusters(cluster)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -84,16 +85,19 @@ def server_path(source: str, owner: User, team: Team | None) -> ServerPath:
     return ServerPath(path, groups, may_write)
 
 
-def earlier_job(source: str, owner: User) -> tuple[Job, str]:
-    """The job, and a path within its outputs."""
+def earlier_job(source: str, owner: User, after: Collection[int] = ()) -> tuple[Job, str]:
+    """The job, and a path within its outputs. Those in `after` will have ended in time."""
     match = re.fullmatch(r"job://(\d{1,18})(?:/+(.*?))?/*", source, re.IGNORECASE | re.DOTALL)
     if not match:
         raise LocalizationError("Write job://12 for a job's outputs, or job://12/model.pt for one.")
     job = Job.objects.visible_to(owner).filter(pk=match[1]).first()
     if not job or job.cluster.is_simulated:
         raise LocalizationError(f"There is no job {match[1]} whose outputs you may use.")
-    if not job.ended_at:
-        raise LocalizationError(f"Job {job.pk} has not ended, so its outputs may still change.")
+    if not job.ended_at and job.pk not in after:
+        raise LocalizationError(
+            f"Job {job.pk} has not ended, so its outputs may still change. "
+            f"To wait for it, add `after: {job.pk}`."
+        )
     return job, match[2] or ""
 
 

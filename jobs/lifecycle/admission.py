@@ -1,5 +1,6 @@
 """Decides at submission whether a job could ever run, and says why not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
@@ -7,15 +8,18 @@ from django.contrib.auth.models import User
 from devices.models import Cluster
 from jobs.errors import Invalid
 from jobs.files.admission import admit_files
+from jobs.files.origins import earlier_job
 from jobs.hadoop_users import hadoop_user_of
 from jobs.lifecycle.engines import local_engine, unmet_isolation
 from jobs.lifecycle.limits import limit_refusals
 from jobs.lifecycle.machine import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
-from jobs.models import Environment, JobFile, Team, Upload
+from jobs.localization.archives import LocalizationError
+from jobs.models import Environment, Job, JobFile, State, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages
 from jobs.runner.isolation import refusal
+from jobs.secrets import secret_refusals
 from jobs.spec import JobSpec
 
 
@@ -47,6 +51,8 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     )
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
     refusals = dict(limit_refusals(spec, owner, team, cluster)) | refusals
+    refusals |= dict(secret_refusals(spec.secrets, owner, cluster))
+    refusals |= dict(_chain_refusals(spec, owner))
     if spec.priority and not manages(owner, team):
         refusals["priority"] = "Only a lead of the job's team, or an admin, may raise `priority`."
     if spec.placement != "pack" and cluster.is_yarn:
@@ -54,6 +60,20 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     if refusals:
         raise Invalid({field: [message] for field, message in refusals.items()})
     return admission
+
+
+def _chain_refusals(spec: JobSpec, owner: User) -> Iterator[tuple[str, str]]:
+    earlier = Job.objects.visible_to(owner).started_here().in_bulk(spec.after)
+    for number in spec.after:
+        if not (job := earlier.get(number)):
+            yield "after", f"There is no job {number} that you may see."
+        elif job.ended_at and job.state != State.SUCCEEDED:
+            yield "after", f"Job {number} did not succeed, so this job would never run."
+    if spec.resume:
+        try:
+            earlier_job(f"job://{spec.resume}", owner, spec.after)
+        except LocalizationError as error:
+            yield "resume", str(error)
 
 
 def open_clusters() -> list[Cluster]:

@@ -9,6 +9,7 @@ from jobs.engines.base import Handle, Launch, TaskLaunch
 from jobs.lifecycle.device_access import access_to
 from jobs.localization.unpacking import Limits
 from jobs.models import Attempt, Job, Task, Variable
+from jobs.secrets import secrets_for
 from jobs.spec import JobSpec, TaskSpec
 from jobs.spec.values import format_mib
 
@@ -35,6 +36,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
             settings.MAX_UNPACKED_MIB, settings.MAX_ARCHIVE_FILES, settings.MAX_UNPACK_RATIO
         ),
         variables=dict(Variable.objects.values_list("name", "value")) | spec.env,
+        secrets=secrets_for(spec.secrets, job.owner, job.cluster),
         environment=job.environment_path or None,
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,

@@ -32,11 +32,12 @@ def limit_refusals(
 ) -> Iterator[tuple[str, str]]:
     if spec.execution == "opportunistic":
         queue = Job.objects.unfinished().filter(cluster=cluster, state__in=WAITING_STATES)
-        if queue.filter(opportunistic=True).count() >= settings.MAX_OPPORTUNISTIC:
+        waiting = queue.filter(opportunistic=True).count()
+        if waiting + (spec.sweep.size if spec.sweep else 1) > settings.MAX_OPPORTUNISTIC:
             yield (
                 "execution",
                 f"{cluster} takes at most {settings.MAX_OPPORTUNISTIC} waiting opportunistic "
-                "jobs, and has that many. Submit it later, or as `guaranteed`.",
+                f"jobs, and has {waiting}. Submit it later, or as `guaranteed`.",
             )
     elif limit := Limit.objects.on(owner, team).filter(gpus__lt=spec.gpus).order_by("gpus").first():
         advice = "Lower `gpus`" + ", or set `execution: opportunistic`" * cluster.is_local

@@ -17,15 +17,22 @@ log = logging.getLogger(__name__)
 
 
 def nudge_prepare(job: Job) -> None:
+    if job.held:
+        return nudge_gates()
     # Only an upload's size is known at submission, and only an upload needs no fetching.
     sizes = [file.size if file.digest else None for file in job.files.filter(in_place=False)]
     size = sum(filter(None, sizes)) * len(job.parsed_spec.tasks())
     quick = job.cluster.is_local and None not in sizes and size <= QUICK_TO_UNPACK_BYTES
+    quick = quick and not job.parsed_spec.resume
     _on_commit("jobs.prepare", FAST if quick else SLOW, job.pk)
 
 
 def nudge_advance(job: Job) -> None:
     _on_commit("jobs.advance", FAST if job.cluster.is_local else SLOW, job.pk)
+
+
+def nudge_gates() -> None:
+    _on_commit("jobs.open_gates", FAST)
 
 
 def nudge_placement() -> None:

@@ -1,12 +1,11 @@
 """Runs the local scheduler, and carries out what it decides."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 
 from django.db import connection, transaction
 from django.utils import timezone
 
-from devices.locks import lock
+from devices.locks import turn
 from devices.models import Device
 from jobs.engines.local.scheduler import NEVER, Card, Chooser, Demand, Plan, schedule
 from jobs.lifecycle import states
@@ -27,12 +26,9 @@ _TELL = (
 
 
 def place_jobs() -> None:
-    with ExitStack() as placing:
-        # A pass that has not begun yet will see whatever this nudge was about.
-        with lock("placement-next", wait=False) as is_next:
-            if not is_next:
-                return
-            placing.enter_context(lock("placement", wait=True))
+    with turn("placement") as is_needed:
+        if not is_needed:
+            return
         line = Line()
         plan = schedule(line.snapshot, Chooser(line.node.topology, choice_of_plugin))
         for victim, job_id in plan.preemptions.items():

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.text import capfirst
 
 from jobs.engines.base import Failure
-from jobs.lifecycle.nudges import nudge_placement, nudge_prepare, nudge_tidy
+from jobs.lifecycle.nudges import nudge_gates, nudge_placement, nudge_prepare, nudge_tidy
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.usage import ledger
@@ -73,7 +73,7 @@ def end_attempt(
     elif job.cancelled_by:
         outcome, failure = State.CANCELLED, cancellation(job)
     else:
-        outcome = State.FAILED
+        outcome = State.CANCELLED if failure.reason == Reason.DEPENDENCY else State.FAILED
         # A worker whose peer has just had TERM may well fail before it gets its own.
         is_echo = job.state == State.STOPPING and failure.reason != Reason.TIME_LIMIT
         if is_echo and job.reason in (Reason.PREEMPTED, Reason.IDLE):
@@ -87,6 +87,8 @@ def end_attempt(
     held.update(outcome=Reason.PREEMPTED if is_preempted else outcome)
     nudge_tidy(attempt)
     nudge_placement()  # On any cluster: a job here may wait for the same team's limit.
+    if job.sweep_id or job.followers.exists():
+        nudge_gates()
 
     if not failure:
         move(job, outcome, at=at, exit_code=0)

@@ -12,7 +12,9 @@ from django.utils import timezone
 from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
 from jobs.engines.base import Engine, Failure
+from jobs.engines.folder import AttemptFolder
 from jobs.files.fetching import fetch_files, groups_of, note_progress
+from jobs.files.origins import earlier_job
 from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
 from jobs.lifecycle.engines import engine_for
@@ -25,6 +27,7 @@ from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
+from jobs.results import outputs_of
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ _preparing = threading.Semaphore(8)
 
 def prepare(job_id: int) -> None:
     """Put a waiting attempt's files in place. It holds no device meanwhile."""
-    attempt = Attempt.objects.filter(job=job_id, prepared_at=None, ended_at=None).first()
+    attempt = Attempt.objects.filter(
+        job=job_id, job__held=False, prepared_at=None, ended_at=None
+    ).first()
     if not attempt or not _preparing.acquire(blocking=False):
         return
     try:
@@ -59,7 +64,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
     try:
         files, groups, progress = fetch_files(job), groups_of(job), partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
-        engine_for(job).prepare(launch)
+        engine_for(job).prepare(replace(launch, resumed=_resumed_outputs(job, attempt)))
     except Busy:
         return
     except Unreachable as error:
@@ -89,6 +94,12 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
             nudge_advance(job)
         else:
             nudge_placement()
+
+
+def _resumed_outputs(job: Job, attempt: Attempt) -> AttemptFolder | None:
+    if attempt.number > 1 or not (earlier := job.parsed_spec.resume):
+        return None
+    return outputs_of(earlier_job(f"job://{earlier}", job.owner)[0])
 
 
 def advance(job_id: int) -> None:

@@ -1,45 +1,74 @@
 """What people do to jobs. Pages, the API and the CLI all come through here."""
 
+from copy import copy
+
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
+from django.utils.text import Truncator
 
-from jobs.errors import Invalid
 from jobs.lifecycle import states
-from jobs.lifecycle.admission import admit
+from jobs.lifecycle.admission import Admission, admit
+from jobs.lifecycle.gates import why_held
 from jobs.lifecycle.machine import Shape
-from jobs.lifecycle.nudges import nudge_advance, nudge_placement
-from jobs.models import Job, JobFile, State
-from jobs.models.team import manages
-from jobs.spec import JobSpec, parse_spec
+from jobs.lifecycle.nudges import nudge_advance
+from jobs.models import Job, JobFile, State, Sweep, Tag
+from jobs.spec import JobSpec
 from jobs.uploads import attach_uploads
 
 
 def submit_job(*, owner: User, spec: JobSpec) -> Job:
+    """For a sweep, return the first of its jobs."""
     admission = admit(owner, spec)
     with transaction.atomic():
-        job = Job.objects.create(
-            owner=owner,
-            team=admission.team,
-            cluster=admission.cluster,
-            name=spec.name or _name_from(spec.command),
-            spec=spec.as_data(),
-            environment_path=admission.environment.path if admission.environment else "",
-            hadoop_user=admission.hadoop_user,
-            gpus=spec.gpus,
-            shape=Shape.of(spec).model_dump_json(exclude_defaults=True),
-            opportunistic=spec.execution == "opportunistic",
-            time_limit_seconds=spec.time_limit,
-            grace_seconds=spec.grace_period,
-            priority=spec.priority,
-            waiting=states.PREPARING,
+        if not spec.sweep:
+            return _create(owner, spec, admission)
+        sweep = Sweep.objects.create(
+            owner=owner, team=admission.team, name=_name_of(spec), spec=spec.as_data()
         )
-        attach_uploads(job, admission.uploads)
-        for file in admission.files:
-            file.job = job
-        JobFile.objects.bulk_create(admission.files)
-        job.events.create(state=State.QUEUED, at=job.created_at)
-        states.begin_attempt(job, 1)
+        specs = map(spec.with_values, spec.sweep.values())
+        first, *_ = (_create(owner, each, admission, sweep) for each in specs)
+        return first
+
+
+def rerun_job(job: Job, *, by: User) -> Job:
+    """A new job of the same spec. One of the user's own sweep joins that sweep."""
+    admission = admit(by, job.parsed_spec)
+    with transaction.atomic():
+        return _create(by, job.parsed_spec, admission, job.sweep if job.owner == by else None)
+
+
+def _create(owner: User, spec: JobSpec, admission: Admission, sweep: Sweep | None = None) -> Job:
+    varied = (
+        [f"{name}={value}" for name, value in sweep.values_in(spec.env).items()] if sweep else []
+    )
+    job = Job.objects.create(
+        owner=owner,
+        team=admission.team,
+        cluster=admission.cluster,
+        name=Truncator(" ".join([_name_of(spec), *varied]).replace("\n", " ")).chars(200),
+        spec=spec.as_data(),
+        environment_path=admission.environment.path if admission.environment else "",
+        hadoop_user=admission.hadoop_user,
+        sweep=sweep,
+        held=bool(spec.after or (sweep and sweep.terms.parallel)),
+        gpus=spec.gpus,
+        shape=Shape.of(spec).model_dump_json(exclude_defaults=True),
+        opportunistic=spec.execution == "opportunistic",
+        time_limit_seconds=spec.time_limit,
+        grace_seconds=spec.grace_period,
+        priority=spec.priority,
+        waiting=why_held(spec) if spec.after else states.PREPARING,
+    )
+    job.after.add(*spec.after)
+    Tag.objects.bulk_create(Tag(job=job, name=name) for name in spec.tags)
+    attach_uploads(job, admission.uploads)
+    files = [copy(file) for file in admission.files]
+    for file in files:
+        file.job = job
+    JobFile.objects.bulk_create(files)
+    job.events.create(state=State.QUEUED, at=job.created_at)
+    states.begin_attempt(job, 1)
     return job
 
 
@@ -60,20 +89,7 @@ def cancel_job(job: Job, *, by: User) -> None:
             states.end_attempt(job, attempt, cancellation)
 
 
-def set_priority(job: Job, priority: object, *, by: User) -> None:
-    if not manages(by, job.team):
-        raise PermissionDenied("Only a lead of its team, or an admin, can change a job's priority.")
-    with states.changing(job.pk) as job:
-        if not job.takes_priority:
-            raise Invalid.of("priority", "Only a job that waits on this machine can be moved.")
-        spec = parse_spec(job.spec | {"priority": priority})
-        if spec.priority != job.priority:
-            Job.objects.filter(pk=job.pk).update(priority=spec.priority, spec=spec.as_data())
-            job.events.create(state=job.state, message=f"{by} set its priority to {spec.priority}.")
-            nudge_placement()
-
-
-def _name_from(command: str) -> str:
-    """The last line, since set-up comes before the thing that a job is for."""
-    line = command.splitlines()[-1].strip()
-    return line if len(line) <= 60 else f"{line[:59]}…"
+def _name_of(spec: JobSpec) -> str:
+    """By default the last line, since set-up comes before the thing that a job is for."""
+    line = spec.command.splitlines()[-1].strip()
+    return spec.name or (line if len(line) <= 60 else f"{line[:59]}…")

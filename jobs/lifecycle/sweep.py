@@ -1,7 +1,13 @@
 """Repeats every nudge that the database calls for, in case the first was lost."""
 
 from devices.models import Cluster
-from jobs.lifecycle.nudges import nudge_advance, nudge_placement, nudge_prepare, nudge_tidy
+from jobs.lifecycle.nudges import (
+    nudge_advance,
+    nudge_gates,
+    nudge_placement,
+    nudge_prepare,
+    nudge_tidy,
+)
 from jobs.models import Attempt, Job
 
 # Of each kind of backlog, only the oldest are nudged; the next sweep takes the next.
@@ -17,10 +23,11 @@ def sweep() -> None:
     ):
         nudge_advance(attempt.job)
     nudge_placement()
+    nudge_gates()
     for cluster in Cluster.objects.all():
-        for attempt in current.filter(prepared_at=None, job__cluster=cluster).order_by("job")[
-            :BATCH
-        ]:
+        for attempt in current.filter(
+            prepared_at=None, job__held=False, job__cluster=cluster
+        ).order_by("job")[:BATCH]:
             nudge_prepare(attempt.job)
     for attempt in Attempt.objects.filter(tidied=False, ended_at__isnull=False)[:BATCH]:
         nudge_tidy(attempt)

@@ -194,6 +194,7 @@ class Migration(migrations.Migration):
                 ("spec", models.JSONField()),
                 ("environment_path", models.CharField(blank=True, max_length=1000)),
                 ("hadoop_user", models.CharField(blank=True, max_length=100)),
+                ("held", models.BooleanField(default=False)),
                 ("gpus", models.PositiveIntegerField(default=0)),
                 ("shape", models.TextField(blank=True)),
                 ("opportunistic", models.BooleanField(default=False)),
@@ -230,6 +231,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("dependency", "The job that it follows did not succeed"),
                             ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
@@ -248,6 +250,7 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("started_at", models.DateTimeField(null=True)),
                 ("ended_at", models.DateTimeField(null=True)),
+                ("after", models.ManyToManyField(related_name="followers", to="jobs.job")),
                 (
                     "cancelled_by",
                     models.ForeignKey(
@@ -313,6 +316,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("dependency", "The job that it follows did not succeed"),
                             ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
@@ -361,6 +365,7 @@ class Migration(migrations.Migration):
                             ("localization", "Files could not be put in place"),
                             ("launch", "Could not start"),
                             ("cancelled", "Cancelled"),
+                            ("dependency", "The job that it follows did not succeed"),
                             ("idle", "Left its GPUs idle"),
                         ],
                         max_length=30,
@@ -461,6 +466,31 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Secret",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("encrypted", models.TextField()),
+                ("set_at", models.DateTimeField(auto_now=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="secrets",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="Stamp",
             fields=[
                 ("user_name", models.CharField(max_length=150)),
@@ -539,6 +569,59 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Sweep",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("spec", models.JSONField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="sweeps",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="sweep",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="jobs",
+                to="jobs.sweep",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Tag",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(db_index=True, max_length=50)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="tags",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Task",
             fields=[
                 (
@@ -593,6 +676,16 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
+        ),
+        migrations.AddField(
+            model_name="sweep",
+            name="team",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="sweeps",
+                to="jobs.team",
+            ),
         ),
         migrations.AddField(
             model_name="stamp",
@@ -870,6 +963,40 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Template",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100)),
+                ("spec", models.JSONField()),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="templates",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="templates",
+                        to="jobs.team",
+                    ),
+                ),
+                ("uploads", models.ManyToManyField(related_name="templates", to="jobs.upload")),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="PartialUpload",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -1024,9 +1151,17 @@ class Migration(migrations.Migration):
                 fields=("cluster", "application"), name="one_application"
             ),
         ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.UniqueConstraint(fields=("owner", "name"), name="one_secret"),
+        ),
         migrations.AddIndex(
             model_name="rollup",
             index=models.Index(fields=["stamp", "tier", "start"], name="rollups_of_a_stamp"),
+        ),
+        migrations.AddConstraint(
+            model_name="tag",
+            constraint=models.UniqueConstraint(fields=("job", "name"), name="one_tag"),
         ),
         migrations.AddConstraint(
             model_name="task",
@@ -1075,6 +1210,10 @@ class Migration(migrations.Migration):
                 condition=models.Q(("ended_at__gte", models.F("started_at"))),
                 name="no_negative_span",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="template",
+            constraint=models.UniqueConstraint(fields=("owner", "name"), name="one_template"),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -6,10 +6,12 @@ from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.imports import HistoryImport
 from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation, Source
+from jobs.models.library import Secret, Tag, Template
 from jobs.models.limits import IdlePolicy, Limit
 from jobs.models.prices import Price
 from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
+from jobs.models.sweep import Sweep
 from jobs.models.team import Membership, Team
 from jobs.models.upload import PartialUpload, Upload
 
@@ -36,12 +38,16 @@ __all__ = [
     "Price",
     "Reason",
     "Rollup",
+    "Secret",
     "ServerFolder",
     "Source",
     "Stamp",
     "State",
+    "Sweep",
+    "Tag",
     "Task",
     "Team",
+    "Template",
     "Upload",
     "Variable",
 ]

@@ -7,6 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from devices.models import Cluster
+from jobs.models.sweep import Sweep
 from jobs.models.team import Team, manages
 from jobs.models.upload import Upload
 from jobs.spec import JobSpec
@@ -32,6 +33,7 @@ class Reason(models.TextChoices):
     LOCALIZATION = "localization", "Files could not be put in place"
     LAUNCH = "launch", "Could not start"
     CANCELLED = "cancelled", "Cancelled"
+    DEPENDENCY = "dependency", "The job that it follows did not succeed"
     IDLE = "idle", "Left its GPUs idle"
 
 
@@ -66,6 +68,9 @@ class Job(models.Model):
     # Stamped at submission: the job's folders stay in this user's HDFS home.
     hadoop_user = models.CharField(max_length=100, blank=True)
     uploads = models.ManyToManyField(Upload, related_name="jobs")
+    sweep = models.ForeignKey(Sweep, models.PROTECT, null=True, related_name="jobs")
+    after = models.ManyToManyField("self", symmetrical=False, related_name="followers")
+    held = models.BooleanField(default=False)  # By `after`, or by its sweep's `parallel`.
     # From the spec, so that a long queue can be scheduled without reading any.
     gpus = models.PositiveIntegerField(default=0)
     shape = models.TextField(blank=True)

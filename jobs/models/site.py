@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
 
-from jobs.spec.model import check_variable_name
+from jobs.spec.variables import check_variable_name
 
 DEFAULT_ENVIRONMENT = "default"
 

@@ -21,10 +21,11 @@ def upload_id(uri: str) -> uuid.UUID | None:
 
 class UploadQuerySet(models.QuerySet["Upload"]):
     def visible_to(self, user: User) -> "UploadQuerySet":
-        """One's own files, and those of any job that one can see."""
+        """One's own files, and those of any job or template that one can see."""
         if user.is_superuser:
             return self.all()
         shared = models.Q(jobs__team__in=Team.objects.of(user)) | models.Q(jobs__owner=user)
+        shared |= models.Q(templates__team__in=Team.objects.of(user))
         return self.filter(models.Q(owner=user) | shared).distinct()
 
     def at(self, uri: str) -> "Upload | None":

@@ -61,6 +61,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         "GPUYARD_OUTPUT_DIR": outputs,
         **own_variables,
         **launch["variables"],
+        **host.secrets,
         **task["device_variables"],
     }
     path = variables.get("PATH", SYSTEM_PATH)

@@ -7,7 +7,7 @@ import json
 import os
 from typing import Any
 
-from jobs.runner.layout import FORMAT
+from jobs.runner.layout import FORMAT, SECRETS
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -23,11 +23,11 @@ def read(path: str) -> dict[str, Any] | None:
     return document
 
 
-def write_once(path: str, document: dict[str, Any]) -> None:
+def write_once(path: str, document: dict[str, Any], mode: int = 0o666) -> None:
     """Publish a document, unless one is there already: the first writer wins."""
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
-        with open(draft, "wb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(encode(document))
             file.flush()
             os.fsync(file.fileno())
@@ -36,3 +36,7 @@ def write_once(path: str, document: dict[str, Any]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
+
+
+def read_secrets(folder: str) -> dict[str, str]:
+    return dict((read(os.path.join(folder, SECRETS)) or {}).get("values", {}))

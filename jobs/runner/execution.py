@@ -15,6 +15,7 @@ from typing import Callable
 from jobs.runner import processes
 from jobs.runner.command import SYSTEM_PATH, Command
 from jobs.runner.host import Host, LaunchError
+from jobs.runner.masking import Masker
 
 POLL_SECONDS = 0.1
 KILLED = 128 + signal.SIGKILL
@@ -28,6 +29,7 @@ class Execution:
         self.exit_code: int | None = None
         self._kill_at: float | None = None
         self._heard = b""
+        self._masker = Masker(host.secrets.values())
         self._log = os.open(host.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)
@@ -76,6 +78,7 @@ class Execution:
         self._clear_strays()
         while self._output in self._sources and self._copy_output():
             pass
+        self._write(self._masker.finish())
         while self._control.fileno() in self._sources:
             self._listen()
         if self.started and self.exit_code is None:
@@ -89,10 +92,13 @@ class Execution:
             return False
         if not data:
             self._sources.remove(self._output)
+        self._write(self._masker.feed(data))
+        return bool(data)
+
+    def _write(self, data: bytes) -> None:
         # A full disk costs log lines, not the training run.
         with contextlib.suppress(OSError):
             os.write(self._log, data)
-        return bool(data)
 
     def _listen(self) -> None:
         try:

@@ -15,6 +15,7 @@ class LaunchError(Exception):
 
 class Host(Protocol):
     launch: dict[str, Any]
+    secrets: dict[str, str]
     index: int
     address: str  # Where the job's other tasks reach this one.
     isolation: str

@@ -4,6 +4,7 @@ FORMAT = 1
 
 LAUNCH = "launch.json"
 STOP = "stop.json"
+SECRETS = "secrets.json"  # The user's own. It is deleted when the attempt ends.
 OUTPUTS = "outputs"
 
 # In each task's folder.

@@ -19,6 +19,7 @@ class LocalHost:
         self.folder = folder
         self.index = index
         self.launch = documents.read(os.path.join(folder, layout.LAUNCH)) or {}
+        self.secrets = documents.read_secrets(folder)
         self.confinement: dict[str, Any] | None = self.launch["confinement"]
         self.isolation = "bubblewrap" if self.confinement else "unconfined"
         self.log = self._task_file(index, layout.LOG)

@@ -150,5 +150,6 @@ class _Readable(yaml.SafeDumper):
         return super().represent_scalar(tag, value, style)
 
 
-def dump_yaml(spec: JobSpec) -> str:
-    return yaml.dump(spec.as_data(), Dumper=_Readable, sort_keys=False, allow_unicode=True)
+def dump_yaml(spec: JobSpec | dict[str, Any]) -> str:
+    data = spec.as_data() if isinstance(spec, JobSpec) else spec
+    return yaml.dump(data, Dumper=_Readable, sort_keys=False, allow_unicode=True)

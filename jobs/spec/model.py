@@ -1,15 +1,19 @@
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from devices.plugins.base import GPU
 from jobs.spec.files import EITHER_FORM, FileEntry
 from jobs.spec.values import AnyCase, Mib, Name, Seconds, Section, Text, Whole
+from jobs.spec.variables import Sweep, VariableName, Variables
+
+T = TypeVar("T")
 
 WORKER = "worker"
 MAX_TASKS = 1024
+MAX_SWEEP_TASKS = 10_000
 
 
 def _script(text: str) -> str:
@@ -18,23 +22,6 @@ def _script(text: str) -> str:
     if not script:
         raise ValueError("Give the command to run, such as: python train.py")
     return script
-
-
-def check_variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
-        raise ValueError("A variable's name is letters, digits and _, and starts with no digit.")
-    if name.startswith("GPUYARD_") or name == "CUDA_VISIBLE_DEVICES":
-        raise ValueError("gpuyard sets this variable itself. Remove it.")
-    return name
-
-
-def _variable_value(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if value is None:
-        # YAML reads all of these as no value: `A: ~`, `A: null`, and the b of `{A: a,b}`.
-        raise ValueError('Give a value. Put it in quotes if it is "", "~", "null" or has a comma.')
-    return value
 
 
 def _resource_name(name: str) -> str:
@@ -63,13 +50,34 @@ def _web_address(url: str) -> str:
     return url
 
 
+def _tag(text: str) -> str:
+    if not re.fullmatch(r"[\w.:=/+-]{1,50}", tag := text.strip().removeprefix("#").lower()):
+        raise ValueError("A tag is one word of up to 50 letters, digits and . : = / + - _")
+    return tag
+
+
+def _as_list(value: object) -> object:
+    """One value, or several on a line, need no brackets."""
+    if isinstance(value, str):
+        return re.findall(r"[^\s,]+", value)
+    return [value] if isinstance(value, int) else value
+
+
+def _without_repeats(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _job_number(value: object) -> object:
+    return value.strip().removeprefix("#") if isinstance(value, str) else value
+
+
+Few = Annotated[
+    list[T], Field(max_length=50), BeforeValidator(_as_list), AfterValidator(_without_repeats)
+]
+JobId = Annotated[int, Field(ge=1, le=10**18), Whole, BeforeValidator(_job_number)]
 Script = Annotated[Text, Field(max_length=100_000), AfterValidator(_script)]
 Count = Annotated[int, Field(ge=0, le=100_000), Whole]
 Workers = Annotated[int, Field(ge=1, le=MAX_TASKS), Whole]
-Variables = dict[
-    Annotated[str, AfterValidator(check_variable_name)],
-    Annotated[Text, Field(max_length=32_000), BeforeValidator(_variable_value)],
-]
 
 
 class Resources(Section):
@@ -122,7 +130,13 @@ class JobSpec(Section):
     roles: dict[Annotated[str, AfterValidator(_role_name)], Role] = Field({}, max_length=20)
     files: list[Annotated[FileEntry, EITHER_FORM]] = Field([], max_length=200)
     env: Variables = Field({}, max_length=500)
+    secrets: Few[VariableName] = []
     environment: Name | None = None
+    sweep: Sweep | None = None
+    after: Few[JobId] = []
+    resume: JobId | None = None
+    tags: Few[Annotated[Text, AfterValidator(_tag)]] = []
+    notes: Annotated[Text, Field(max_length=10_000)] | None = None
     execution: Annotated[Literal["guaranteed", "opportunistic"], AnyCase] = "guaranteed"
     placement: Annotated[Literal["pack", "spread"], AnyCase] = "pack"
     time_limit: Seconds | None = None
@@ -177,6 +191,19 @@ class JobSpec(Section):
             raise ValueError("Every role is `background`, so the job would never end.")
         return self
 
+    @model_validator(mode="after")
+    def _sweep_and_secrets_make_sense(self) -> Self:
+        varied = {name for values in self.sweep.values() for name in values} if self.sweep else ()
+        if both := set(self.secrets) & {*self.env, *varied}:
+            raise ValueError(f"{min(both)} is both a secret and a variable. Keep one.")
+        if self.sweep and self.sweep.size * len(self.tasks()) > MAX_SWEEP_TASKS:
+            raise ValueError(f"A sweep has at most {MAX_SWEEP_TASKS:,} tasks in all of its jobs.")
+        return self
+
+    def with_values(self, values: dict[str, str]) -> "JobSpec":
+        """One job of its sweep."""
+        return self.model_copy(update={"sweep": None, "env": self.env | values})
+
     def _all_roles(self) -> dict[str, Role]:
         given = self.roles.get(WORKER, Role())
         inherited = {"workers", "resources"} - given.model_fields_set
@@ -210,4 +237,4 @@ class JobSpec(Section):
 
     def as_data(self) -> dict[str, Any]:
         """What the user set, in a form that reads back as the same spec."""
-        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)

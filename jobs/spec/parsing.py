@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.spec.files import FileEntry
 from jobs.spec.model import JobSpec, Resources, Role
+from jobs.spec.variables import Sweep
 
 MAX_ERRORS = 50
 NO_BREAK_SPACE = "This holds a no-break space, as text from a web page may. Type a plain space."
@@ -23,6 +24,10 @@ OTHER_WORDS = {
     "replicas": "workers",
     "vcores": "cpus",
     "ram": "memory",
+    "depends_on": "after",
+    "needs": "after",
+    "matrix": "sweep",
+    "description": "notes",
 }
 
 
@@ -90,6 +95,11 @@ def _explain_unknown_key(*location: str) -> str:
     match location:
         case ("files", *_):
             known = {name: name for name in FileEntry.model_fields}
+        case ("sweep", name):
+            keys = [field.alias or key for key, field in Sweep.model_fields.items()]
+            if name.isupper():
+                return f"Put the variables under `grid`, as in `grid: {{{name}: [1, 2]}}`."
+            known = dict(zip(keys, keys, strict=True))
         case (_,) | ("roles", _, _):
             # A key of `resources` often lands one level too high.
             known = {name: name for name in (Role if location[1:] else JobSpec).model_fields}

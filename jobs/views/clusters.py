@@ -19,7 +19,7 @@ ESSENTIALS = ["name", "yarn_urls", "webhdfs_urls"]
 FIELDS = [
     *ESSENTIALS,
     *("default_queue", "default_cpus", "default_memory_mib", "patience_seconds", "hadoop_user"),
-    *("python", "default_fs", "classpath"),
+    *("python", "default_fs", "classpath", "allows_secrets"),
 ]
 
 

@@ -11,7 +11,8 @@ from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
 from jobs.errors import Invalid
-from jobs.lifecycle.submission import cancel_job, set_priority
+from jobs.lifecycle.editing import set_priority
+from jobs.lifecycle.submission import cancel_job
 from jobs.links import resolve_links
 from jobs.models import Job, JobFile, Reason, Upload
 from jobs.models.team import manages

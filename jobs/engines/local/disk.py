@@ -35,10 +35,14 @@ class DiskStore:
             for entry in entries:
                 with suppress(NotFound, FileNotFoundError):
                     if entry.is_symlink():
-                        items.append(Item(entry.name, self.size(f"{path}/{entry.name}")))
+                        with self._open(f"{path}/{entry.name}", stat.S_IFREG) as file:
+                            info = os.fstat(file)
                     elif entry.is_dir() or entry.is_file():
-                        size = entry.stat(follow_symlinks=False).st_size
-                        items.append(Item(entry.name, size, entry.is_dir()))
+                        info = entry.stat(follow_symlinks=False)
+                    else:
+                        continue
+                    is_folder = stat.S_ISDIR(info.st_mode)
+                    items.append(Item(entry.name, info.st_size, is_folder, info.st_mtime))
         return items
 
     def _resolve(self, path: str) -> tuple[str, ...]:

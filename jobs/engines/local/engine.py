@@ -74,6 +74,10 @@ class LocalEngine:
         for shared in (outputs, self._cache(launch)):
             shared.mkdir(parents=True, exist_ok=True)
             self._hand_over(shared)
+        if launch.resumed:
+            launch.resumed.copy_outputs(outputs)
+            for path in everything_in(outputs):
+                self._hand_over(path)
         for index in range(len(launch.tasks)):
             scratch = root / layout.task_file(index, layout.SCRATCH)
             if self.confinement:
@@ -110,6 +114,8 @@ class LocalEngine:
                     str(root / layout.task_file(index, layout.SCRATCH) / MOUNTS)
                 )
                 task |= {key: placed[key] if placed else [] for key in ("mounts", "groups")}
+            if launch.secrets:
+                documents.write_once(str(root / layout.SECRETS), {"values": launch.secrets}, 0o600)
             documents.write_once(str(root / layout.LAUNCH), document)
             for index in range(len(launch.tasks)):
                 self._start_runner(root, index)
@@ -138,6 +144,7 @@ class LocalEngine:
             documents.write_once(str(marker), request)
 
     def tidy(self, folder: str) -> None:
+        (self._root(folder) / layout.SECRETS).unlink(missing_ok=True)
         for scratch in self._root(folder).glob(f"tasks/*/{layout.SCRATCH}"):
             remove_tree(scratch)
         if launch := self._launch(folder):  # Runners remove the rest, unless they were killed.

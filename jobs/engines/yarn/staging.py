@@ -10,8 +10,9 @@ from pathlib import Path
 
 import jobs.runner
 from devices.errors import NotFound
-from devices.yarn import AlreadyExists, LocalFile
+from devices.yarn import AlreadyExists, LocalFile, WebHdfs
 from jobs.engines.base import Launch, TaskLaunch
+from jobs.engines.folder import AttemptFolder
 from jobs.engines.yarn.appmaster import JAR
 from jobs.engines.yarn.appmaster.plan import JAR_NAME, PLAN_NAME, Plan, TaskPlan
 from jobs.engines.yarn.connection import Connection
@@ -19,6 +20,7 @@ from jobs.engines.yarn.files import Staged, local_file, stage_entry
 from jobs.engines.yarn.fit import yarn_name
 from jobs.localization.cache import Cache
 from jobs.runner import documents, layout
+from jobs.runner.yarn.names import stored_path
 
 STAGED = "staged"
 RUNNER_NAME = "runner.pyz"
@@ -40,6 +42,8 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         with suppress(NotFound, AlreadyExists):
             hdfs.rename(previous, f"{root}/{layout.OUTPUTS}")
     hdfs.mkdirs(f"{root}/{layout.OUTPUTS}")
+    if launch.resumed:
+        _copy_outputs(hdfs, launch.resumed, f"{root}/{layout.OUTPUTS}", cache)
 
     entries = [stage_entry(connection, entry, launch, cache) for entry in launch.files]
     place = {
@@ -56,6 +60,10 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         put(f"{STAGED}/{layout.SECRET}", secrets.token_hex(32).encode()),
         *(entry.file for entry in entries),
     ]
+    if launch.secrets:
+        files.append(
+            put(f"{STAGED}/{layout.SECRETS}", documents.encode({"values": launch.secrets}))
+        )
     python = "python3" if launch.image else connection.python
     plan = Plan(
         folder=connection.uri(root),
@@ -72,6 +80,17 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
     )
     put(f"{STAGED}/{JAR_NAME}", JAR.read_bytes())
     put(f"{STAGED}/{PLAN_NAME}", plan.render())
+
+
+def _copy_outputs(hdfs: WebHdfs, source: AttemptFolder, destination: str, cache: Cache) -> None:
+    """By way of this machine: WebHDFS cannot copy, and the source may not be in HDFS at all."""
+    with cache.draft() as draft:
+        source.copy_outputs(draft)
+        for path in filter(Path.is_file, draft.rglob("*")):
+            stored = f"{destination}/{stored_path(path.relative_to(draft).as_posix())}"
+            with path.open("rb") as file:
+                hdfs.create(stored, file, overwrite=True)
+            hdfs.set_modified(stored, path.stat().st_mtime_ns // 10**6)
 
 
 def master_files(connection: Connection, folder: str) -> list[LocalFile]:

@@ -64,7 +64,10 @@ class HdfsStore:
     def children(self, path: str) -> list[Item]:
         files = self._connection.hdfs.list(self._stored(path))
         files = [file for file in files if not file.name.endswith(LINK_SUFFIX)]
-        return [Item(real_path(file.name), file.size, file.is_directory) for file in files]
+        return [
+            Item(real_path(file.name), file.size, file.is_directory, file.modified_ms / 1000)
+            for file in files
+        ]
 
     def _saved(self, path: str, offset: int, length: int | None) -> Iterator[bytes]:
         return self._connection.hdfs.stream(self._stored(path), offset, length)

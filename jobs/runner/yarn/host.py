@@ -33,6 +33,7 @@ class YarnHost:
         self.index = int(os.environ["GPUYARD_TASK"])
         self.address = os.environ["NM_HOST"]
         self.launch = documents.read(layout.LAUNCH) or {}
+        self.secrets = documents.read_secrets(os.curdir)
         # What the NodeManager or the image has set: HADOOP_CONF_DIR, PATH, LD_LIBRARY_PATH.
         self.launch["inherited"] = {
             name: value for name, value in os.environ.items() if name not in PRIVATE_VARIABLES

@@ -12,8 +12,9 @@ from devices.inventory import poll_local
 from devices.models import Cluster, Device
 from jobs.errors import Invalid
 from jobs.lifecycle import local_waits, placement, states
+from jobs.lifecycle.editing import set_priority
 from jobs.lifecycle.outlook import outlook_of
-from jobs.lifecycle.submission import cancel_job, set_priority
+from jobs.lifecycle.submission import cancel_job
 from jobs.models import Allocation, Job, Limit, Task, Team
 from jobs.spec import parse_spec
 from tests.jobs.lifecycle.stepping import fresh, placed, prepared

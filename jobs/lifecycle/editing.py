@@ -1,0 +1,40 @@
+"""The parts of a job's spec that can be changed after it was submitted."""
+
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+
+from jobs.errors import Invalid
+from jobs.lifecycle import states
+from jobs.lifecycle.nudges import nudge_placement
+from jobs.models import Job, Tag
+from jobs.models.team import manages
+from jobs.spec import parse_spec
+
+
+def set_priority(job: Job, priority: object, *, by: User) -> None:
+    if not manages(by, job.team):
+        raise PermissionDenied("Only a lead of its team, or an admin, can change a job's priority.")
+    with states.changing(job.pk) as job:
+        if not job.takes_priority:
+            raise Invalid.of("priority", "Only a job that waits on this machine can be moved.")
+        spec = parse_spec(job.spec | {"priority": priority})
+        if spec.priority != job.priority:
+            Job.objects.filter(pk=job.pk).update(priority=spec.priority, spec=spec.as_data())
+            job.events.create(state=job.state, message=f"{by} set its priority to {spec.priority}.")
+            nudge_placement()
+
+
+def annotate_job(job: Job, changes: dict[str, Any], *, by: User) -> None:
+    """`changes` has `tags`, `notes` or both."""
+    if not job.can_be_cancelled_by(by):
+        raise PermissionDenied("Only its owner, their team's lead or an admin can edit a job.")
+    if others := changes.keys() - {"tags", "notes"}:
+        raise Invalid.of(str(min(others)), "Only `tags` and `notes` can be changed. Clone the job.")
+    with states.changing(job.pk) as job:
+        merged = job.spec | changes
+        spec = parse_spec({key: value for key, value in merged.items() if value not in ("", [])})
+        Job.objects.filter(pk=job.pk).update(spec=spec.as_data())
+        job.tags.all().delete()
+        Tag.objects.bulk_create(Tag(job=job, name=name) for name in spec.tags)

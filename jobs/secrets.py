@@ -1,0 +1,79 @@
+"""People's secrets: kept encrypted, and read back only for a launch."""
+
+import base64
+from collections.abc import Iterator, Sequence
+
+from cryptography.fernet import Fernet, InvalidToken
+from django.contrib.auth.models import User
+from django.utils.crypto import salted_hmac
+
+from devices.errors import Refused
+from devices.models import Cluster
+from jobs.errors import Invalid
+from jobs.models import Secret
+from jobs.runner.masking import SHORTEST
+from jobs.spec.variables import check_variable_name
+
+MAX_CHARACTERS = 32_000
+MAX_SECRETS = 100
+
+
+def _cipher() -> Fernet:
+    key = salted_hmac("gpuyard.secrets", "key", algorithm="sha256").digest()
+    return Fernet(base64.urlsafe_b64encode(key))
+
+
+def encrypt(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
+
+
+def decrypt(encrypted: str) -> str | None:
+    """None if the site's secret key has changed since."""
+    try:
+        return _cipher().decrypt(encrypted).decode()
+    except InvalidToken:
+        return None
+
+
+def set_secret(owner: User, name: str, value: str) -> Secret:
+    """Space at either end is dropped: it comes from pasting, and breaks tokens."""
+    name, value = name.strip(), value.replace("\r\n", "\n").strip()
+    try:
+        check_variable_name(name)
+    except ValueError as error:
+        raise Invalid.of("name", str(error)) from None
+    if max(map(len, value.split("\n"))) < SHORTEST or len(value) > MAX_CHARACTERS:
+        problem = f"Give from {SHORTEST} to {MAX_CHARACTERS:,} characters."
+        raise Invalid.of("value", f"{problem} A shorter one could not be masked in logs.")
+    if "\0" in value or value != value.encode(errors="replace").decode():
+        raise Invalid.of("value", "A variable can hold only text. Encode it, as with base64.")
+    if owner.secrets.exclude(name=name).count() >= MAX_SECRETS:
+        raise Invalid.of("name", f"You have {MAX_SECRETS} secrets, the most. Delete one.")
+    return owner.secrets.update_or_create({"encrypted": encrypt(value)}, name=name)[0]
+
+
+def secret_refusals(
+    names: Sequence[str], owner: User, cluster: Cluster
+) -> Iterator[tuple[str, str]]:
+    if names and not cluster.takes_secrets:
+        yield (
+            "secrets",
+            f"{cluster} has no authentication, so anyone who can reach it could read a secret. "
+            "An admin can allow secrets there anyway, in the cluster's settings.",
+        )
+    elif names and (missing := set(names) - set(owner.secrets.values_list("name", flat=True))):
+        name = min(missing)
+        advice = f"Add it on your account page, or with `gpuyard secret set {name}`."
+        yield "secrets", f"You have no secret named {name}. {advice}"
+
+
+def secrets_for(names: Sequence[str], owner: User, cluster: Cluster) -> dict[str, str]:
+    """Raises `Refused`: any of them may have been deleted since the job was submitted."""
+    for _, refusal in secret_refusals(names, owner, cluster):
+        raise Refused(refusal)
+    values = {}
+    for secret in owner.secrets.filter(name__in=names) if names else ():
+        if (value := decrypt(secret.encrypted)) is None:
+            raise Refused(f"The secret {secret} was stored under another site key. Set it again.")
+        values[secret.name] = value
+    return values
