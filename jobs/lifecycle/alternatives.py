@@ -28,16 +28,16 @@ class Alternatives:
         self._smaller = cache(self._smaller_than)
 
     def of(self, request: Request) -> str:
-        plan = self._plan
+        plan, own = self._plan, request.gpus
         assert request.demand
         if request == plan.blocked:  # A changed job would not have to pass its own reservation.
             after = plan.carried_out
             others = [other for other in after.requests if other.job != request.job]
-            plan = schedule(replace(after, requests=others))
+            plan, own = schedule(replace(after, requests=others)), 0
         changes = [
             next((words for words, demand in self._smaller(request.demand)
-                  if _starts(plan, request, demand)), None),
-            _shorter(plan, request),
+                  if _starts(plan, request, own, demand)), None),
+            _shorter(plan, request, own),
         ]  # fmt: skip
         if found := list(filter(None, changes)):
             return f"With {', or with '.join(found)}{',' * (len(found) - 1)} it would start now."
@@ -80,15 +80,17 @@ def _cuts(shape: Shape, free: Room) -> Iterator[tuple[str, Shape]]:
         yield f"`memory: {format_mib(mib)}`", changed(memory=mib)
 
 
-def _shorter(plan: Plan, request: Request) -> str | None:
+def _shorter(plan: Plan, request: Request, own: int) -> str | None:
     for seconds in reversed(TIME_LIMITS):
-        if seconds < request.time_limit and _starts(plan, request._replace(time_limit=seconds)):
+        if seconds < request.time_limit and _starts(
+            plan, request._replace(time_limit=seconds), own
+        ):
             return f"a `time_limit` of {format_seconds(seconds)}"
     return None
 
 
-def _starts(plan: Plan, request: Request, demand: Demand | None = None) -> bool:
+def _starts(plan: Plan, request: Request, own: int, demand: Demand | None = None) -> bool:
     if demand:
         gpus = sum(need.device_counts.get(GPU, 0) for need in demand.needs)
         request = request._replace(demand=demand, gpus=gpus)
-    return isinstance(plan.way_in(request), Room) and not plan.limit_on(request)
+    return isinstance(plan.way_in(request), Room) and not plan.limit_on(request, own)

@@ -33,7 +33,7 @@ class Line:
         self.whole = whole_machine(self.node)
         self.limits = limits_in_force()
         self.shapes: dict[Demand, Shape] = {}
-        self.told: dict[int, list[Any]] = {}  # Each job's reservation, sentence and state.
+        self.told: dict[int, list[Any]] = {}  # Each job's reservation, claim, sentence and state.
         now, machine = timezone.now(), working_machine(self.node)
         self.snapshot = Snapshot(
             now.timestamp(),
@@ -72,13 +72,14 @@ class Line:
         ready = Attempt.objects.filter(ended_at=None, launched_at=None).exclude(prepared_at=None)
         rows = Job.objects.filter(pk__in=ready.values("job")).values_list(
             *("pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic", "priority"),
-            *("time_limit_seconds", "grace_seconds", "reservation", "waiting", "state"),
+            *("time_limit_seconds", "grace_seconds", "reservation", "claimed", "waiting", "state"),
         )
         for pk, cluster, shape, team, user, gpus, lent, priority, limit, grace, *told in rows:
-            needs, terms = demand(shape) if cluster == here else None, (limit or NEVER, grace)
-            requests.append(
-                Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms, told[0])
+            needs, terms = (
+                demand(shape) if cluster == here else None,
+                (limit or NEVER, grace, told[0], told[1].splitlines()),
             )
+            requests.append(Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms))
             self.told[pk] = told
         return requests
 

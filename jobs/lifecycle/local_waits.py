@@ -1,6 +1,6 @@
 """Puts the scheduler's plan in words, for each job that it leaves waiting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from functools import cache, cached_property
 
@@ -57,8 +57,8 @@ class Waits:
     def _in_line(self, request: Request, position: int) -> Wait:
         plan, job = self._plan, request.job
         assert request.demand
-        if job in plan.reserved and request != plan.blocked:
-            why = f"Room is being made for it: it waits for {self._leavers(job)} to stop."
+        if claim := plan.claims.get(job):
+            why = f"Room is being made for it: it waits for {_jobs(claim.awaited)} to stop."
             return Wait(why, "", _moment(plan.reserved[job]), position)
         place = "Next in line" if position == 1 else f"{ordinal(position)} in line"
         lack = self._lack(request.demand, request.opportunistic)
@@ -88,8 +88,7 @@ class Waits:
     def _kept_for_others(self, request: Request) -> str:
         plan, blocked = self._plan, self._plan.blocked
         if request.opportunistic or not blocked or request == blocked:
-            claimants = [job for job in plan.reserved if not blocked or job != blocked.job]
-            return f"The room that it needs is being cleared for {_jobs(claimants)}."
+            return f"The room that it needs is being cleared for {_jobs(plan.claims)}."
         if plan.reserved[blocked.job] == NEVER:
             since = "which waits on a job with no time limit"
         elif request.time_limit == NEVER:
@@ -97,10 +96,6 @@ class Waits:
         else:
             since = "which is due to start before this job's time limit would end"
         return f"The free room is reserved for job {blocked.job}, {since}."
-
-    def _leavers(self, job: int) -> str:
-        stopping = [h.job for h in self._after.holders if h.ends_at <= self._after.now]
-        return _jobs([other for other in stopping if self._plan.preemptions.get(other, job) == job])
 
     def _without_limit(self, demand: Demand) -> str:
         wants_cards = any(need.device_counts for need in demand.needs)
@@ -122,7 +117,7 @@ class Waits:
         else:
             why = (
                 f"{capfirst(str(limit))} has a limit of {most} at once. "
-                f"Its jobs hold or have reserved {charged}, and this one needs {gpus}."
+                f"Its jobs hold or wait for {charged}, and this one needs {gpus}."
             )
         return Wait(why, self._alternatives.past_limit(demand) if demand else "", _moment(at))
 
@@ -153,7 +148,7 @@ def _far_back(ahead: int, opportunistic: bool) -> Wait:
     return Wait(f"At least {ahead:,} {kind} are ahead of it in line.")
 
 
-def _jobs(ids: Sequence[int]) -> str:
+def _jobs(ids: Collection[int]) -> str:
     names = [str(job) for job in sorted(ids)]
     names[4:] = [f"{len(names) - 4} more"] if names[5:] else names[4:]
     return f"job{'s' * (len(ids) > 1)} {get_text_list(names, 'and')}"

@@ -1,13 +1,13 @@
 """Runs the local scheduler, and carries out what it decides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from django.db import connection, transaction
 from django.utils import timezone
 
 from devices.locks import turn
 from devices.models import Device
-from jobs.engines.local.scheduler import NEVER, Card, Chooser, Demand, Plan, schedule
+from jobs.engines.local.scheduler import Card, Chooser, Demand, Plan, schedule
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import choice_of_plugin
 from jobs.lifecycle.line import Line
@@ -20,7 +20,7 @@ from jobs.usage import ledger
 # A start moves a hundred jobs up the line, and `bulk_update` would take longer than the pass.
 _TELL = (
     f"UPDATE {Job._meta.db_table} "
-    "SET waiting = %s, estimated_start = %s, queue_position = %s, reservation = %s "
+    "SET waiting = %s, estimated_start = %s, queue_position = %s, reservation = %s, claimed = %s "
     "WHERE id = %s AND ended_at IS NULL"
 )
 
@@ -74,36 +74,24 @@ def _launch(job: Job) -> bool:
         return False
     states.move(job, State.SCHEDULED)
     job.attempts.filter(ended_at=None).update(launched_at=timezone.now())
-    Job.objects.filter(pk=job.pk).update(reservation=None, **Wait("Starting.").fields())
+    Job.objects.filter(pk=job.pk).update(reservation=None, claimed="", **Wait("Starting.").fields())
     nudge_advance(job)
     return True
 
 
 def _tell(line: Line, plan: Plan) -> None:
-    for job_id in list(_within_limits(line, plan)):
-        with states.changing(job_id) as queued:
-            states.move(queued, State.SCHEDULED)
-            line.told[job_id] = []
     places, changes = {job: place for place, job in enumerate(plan.reserved)}, []
-    for job, wait in Waits(line, plan).of_all():
-        if [places.get(job), wait.text] != line.told[job][:2]:
-            estimate = connection.ops.adapt_datetimefield_value(wait.estimated_start)
-            changes.append((wait.text, estimate, wait.position, places.get(job), job))
+    for job_id, wait in Waits(line, plan).of_all():
+        # Time as `scheduled` is the demand for more cards, which time on a limit is not.
+        state = State.QUEUED if job_id in plan.held else State.SCHEDULED
+        place, claimed = places.get(job_id), "\n".join(plan.cards_claimed_by(job_id))
+        if [place, claimed, wait.text, state] == line.told[job_id]:
+            continue
+        if state != line.told[job_id][-1]:
+            with states.changing(job_id) as job:
+                states.move(job, state, waiting=wait.text)
+        estimate = connection.ops.adapt_datetimefield_value(wait.estimated_start)
+        changes.append((wait.text, estimate, wait.position, place, claimed, job_id))
     if changes:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.executemany(_TELL, changes)
-
-
-def _within_limits(line: Line, plan: Plan) -> Iterator[int]:
-    """Queued jobs that lack only room. Time in that state is the demand for more cards."""
-    charged, limits = plan.charged.copy(), line.snapshot.limits
-    for request in plan.waiting:
-        if request.opportunistic or request.job in plan.held:
-            continue
-        if request.job not in plan.reserved:  # Those are charged already.
-            if any(charged[a] + request.gpus > limits.get(a, NEVER) for a in request.accounts):
-                continue
-            for account in request.accounts:
-                charged[account] += request.gpus
-        if line.told[request.job][2] == State.QUEUED:
-            yield request.job

@@ -36,6 +36,7 @@ def move(job: Job, to: State, *, at: datetime | None = None, **fields: Any) -> b
         "reason": "",
         "message": "",
         "reservation": None,
+        "claimed": "",
         "idle_warned_at": None,
         **Wait().fields(),
     }

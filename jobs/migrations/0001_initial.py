@@ -245,6 +245,7 @@ class Migration(migrations.Migration):
                 ("estimated_start", models.DateTimeField(null=True)),
                 ("queue_position", models.PositiveIntegerField(null=True)),
                 ("reservation", models.PositiveIntegerField(null=True)),
+                ("claimed", models.TextField(blank=True)),
                 ("idle_warned_at", models.DateTimeField(null=True)),
                 ("stale_since", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),

@@ -90,6 +90,7 @@ class Job(models.Model):
     queue_position = models.PositiveIntegerField(null=True)
     # Set while room is kept for it on this machine. Such jobs go first, lowest first.
     reservation = models.PositiveIntegerField(null=True)
+    claimed = models.TextField(blank=True)  # The UUIDs of the cards being cleared for it, by line.
     idle_warned_at = models.DateTimeField(null=True)
     stale_since = models.DateTimeField(null=True)
     cancelled_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")

@@ -76,8 +76,8 @@ class HistoryRow(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Without the optional columns, so that a file that gains one is still the same jobs."""
-        start, end = self.start.timestamp(), self.end.timestamp()
+        """The same in a file that gains an optional column, or loses its seconds in Excel."""
+        start, end = self.start.timestamp() // 60, self.end.timestamp() // 60
         same = (self.job, self.user.lower(), float(self.gpus), start, end, self.repeat)
         # The time comes first so that a file in order of time writes to one end of the index.
         return f"{start:.0f}-{hashlib.blake2b(repr(same).encode(), digest_size=12).hexdigest()}"

@@ -51,7 +51,7 @@ class Preview(BaseModel):
     def notes(self) -> list[str]:
         counts = {
             "Imported before, and left as they are": self.known,
-            "Alike to an earlier row in job, user, GPUs and times, and counted too": self.repeats,
+            "Alike to an earlier row in job, user, GPUs and minutes, and counted too": self.repeats,
             "Perhaps an hour off, as clocks changed in that hour": self.doubtful_times,
         }
         return [f"{what}: {n:,} row{'s' * (n > 1)}." for what, n in counts.items() if n]

@@ -9,16 +9,17 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 REQUIRED = ("job", "user", "gpus", "start", "end")
-COLUMNS = (*REQUIRED, "team", "state", "model", "cluster")
-# Without spaces and punctuation. A column that has the plain name wins over these.
-OTHER_NAMES = {
-    "job": ("jobid", "jobname", "name"),
-    "user": ("username", "owner"),
-    "gpus": ("gpu", "gpucount", "numgpus"),
-    "start": ("starttime", "started", "startedat"),
-    "end": ("endtime", "ended", "endedat"),
-    "state": ("status",),
-    "model": ("gpumodel", "gputype"),
+# What each column may be called, without spaces and punctuation. The first that is there wins.
+NAMES = {
+    "job": ("job", "jobid", "jobname", "name"),
+    "user": ("user", "username", "owner"),
+    "gpus": ("gpus", "gpucount", "numgpus", "gpu"),
+    "start": ("start", "starttime", "started", "startedat"),
+    "end": ("end", "endtime", "ended", "endedat"),
+    "team": ("team",),
+    "state": ("state", "status"),
+    "model": ("gpumodel", "gputype", "model"),
+    "cluster": ("cluster",),
 }
 SEPARATORS = ",;\t|"
 TITLE_LINES = 50
@@ -37,10 +38,19 @@ def rows_of(path: Path) -> Iterator[tuple[int, dict[str, str] | None]]:
     lines = _lines(path)
     head = list(islice(lines, TITLE_LINES))
     titles, separator, places = _find_header(head)
-    reader = csv.reader(chain(head[titles:], lines), delimiter=separator, skipinitialspace=True)
-    header, line = next(reader), titles + 2
-    padding = [""] * len(header)
+    # sacct never quotes, so there a quotation mark is just part of a name.
+    is_plain = separator == "|" and '"' not in head[titles]
+    reader = csv.reader(
+        chain(head[titles:], lines),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,  # Or a quotation mark that is left open swallows the rows after it.
+    )
+    line = titles + 1
     try:
+        header, line = next(reader), line + 1
+        padding = [""] * len(header)
         for cells in reader:
             if "".join(cells[len(header) :]).strip():
                 yield line, None
@@ -93,7 +103,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, dict[str, int]]:
 
 def _places(names: list[str]) -> dict[str, int]:
     places = {}
-    for column in COLUMNS:
-        if known := [name for name in (column, *OTHER_NAMES.get(column, ())) if name in names]:
+    for column, spellings in NAMES.items():
+        if known := [name for name in spellings if name in names]:
             places[column] = names.index(known[0])
     return places

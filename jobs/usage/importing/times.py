@@ -11,8 +11,8 @@ DateOrder = Literal["dmy", "mdy"]
 
 MOMENT = re.compile(
     r"(?P<date>.{6,40}?)"
-    r"(?:(?:t|,? +|,? at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r" *(?:(?P<half>[ap])\.?m\.?)? *(?P<zone>[a-z]{1,5}|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?)?"
+    r"(?:t|,? +|,? at )(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?"
+    r" *(?:(?P<half>[ap])\.?m\.?)? *(?P<zone>[a-z]{1,5}|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?"
 )
 OFFSET = re.compile(r"(?:utc|gmt)?([+-])(\d\d?):?(\d\d)?")
 YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
@@ -45,23 +45,24 @@ class Times:
         if re.fullmatch(r"(\d{9,10})(\.\d+)?|\d{12,13}", text):
             seconds = float(text)
             return datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            return self._read_spelled(" ".join(text.lower().split()))
-        return moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
+        # Left to itself, `fromisoformat` takes 10.30 for a fraction of a second after ten.
+        if text[13:14] == ":":
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(text)
+                return moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
+        return self._read_spelled(" ".join(text.lower().split()))
 
     def _read_spelled(self, text: str) -> datetime:
         if re.fullmatch(r"\d{5}([.,]\d+)?", text):
-            raise ValueError("is a spreadsheet's count of days. Format the column as a date.")
+            raise ValueError("is a spreadsheet's count of days. Format it as a date and time.")
         if not (match := MOMENT.fullmatch(text)):
             raise ValueError(f"is not a date and time. {EXAMPLE}")
-        hour, second = int(match["hour"] or 0), float((match["second"] or "0").replace(",", "."))
+        hour, second = int(match["hour"]), float((match["second"] or "0").replace(",", "."))
         if match["half"] and hour <= 12:
             hour = hour % 12 + 12 * (match["half"] == "p")
-        if hour > 23 or int(match["minute"] or 0) > 59 or second >= 60:
+        if hour > 23 or int(match["minute"]) > 59 or second >= 60:
             raise ValueError("is no time of day.")
-        clock = time(hour, int(match["minute"] or 0))
+        clock = time(hour, int(match["minute"]))
         moment = datetime.combine(self._date(match["date"]), clock, self._zone)
         return self._in_zone(moment + timedelta(seconds=second), match["zone"])
 
@@ -84,6 +85,8 @@ class Times:
             year, month, day = map(int, match.groups())
         elif match := YEAR_LAST.fullmatch(text):
             day, month, year = int(match[1]), int(match[3]), int(match[4])
+            if match[2] == "-" and len(match[4]) == 2:
+                raise ValueError(f"could have its year first or last. {EXAMPLE}")
             year += 2000 * (len(match[4]) == 2)
             # Where dates have dots, the day comes first.
             order = self._order() or ("dmy" if match[2] == "." or day == month else None)

@@ -193,7 +193,7 @@ def test_a_job_waits_on_its_teams_limit_and_an_opportunistic_one_goes_past_it(ow
     large, small = placed(teammate, 2), placed(owner, 1)
 
     assert large.waiting == (
-        "Team vision has a limit of 2 GPUs at once. Its jobs hold or have reserved 1, and this "
+        "Team vision has a limit of 2 GPUs at once. Its jobs hold or wait for 1, and this "
         "one needs 2. As `opportunistic` it would start now."
     )
     assert small.waiting.startswith(f"Behind job {large.pk}, which waits for the limit of 2 GPUs")
@@ -221,7 +221,7 @@ def test_one_limit_covers_jobs_here_and_on_yarn(owner):
 
     end(here)
     assert there.latest_attempt().launched_at and not Allocation.objects.open()
-    assert "hold or have reserved 2" in placed(owner, 2).waiting
+    assert "hold or wait for 2" in placed(owner, 2).waiting
 
 
 def test_the_opportunistic_queue_is_bounded(owner, settings):
@@ -282,3 +282,23 @@ def test_jobs_past_a_limit_are_queued_and_those_that_lack_only_room_are_schedule
     placement.place_jobs()
 
     assert (fresh(jobs[2]).state, fresh(jobs[2]).queue_position) == ("scheduled", 2)
+
+
+def test_a_job_that_waits_for_room_is_queued_again_when_a_limit_comes_to_hold_it(owner, outsider):
+    placed(outsider, 4)
+    job = placed(owner, 2)
+    limit_team(1)
+
+    placement.place_jobs()
+
+    assert (job.state, fresh(job).state, fresh(job).reservation) == ("scheduled", "queued", None)
+
+
+def test_two_jobs_that_share_one_victim_both_name_it(owner):
+    victim = placed(owner, 4, **SPARE)
+    jobs = [prepared(owner, gpus=2) for _ in range(2)]
+
+    placement.place_jobs()
+
+    assert all(f"waits for job {victim.pk} to stop" in fresh(job).waiting for job in jobs)
+    assert len({uuid for job in jobs for uuid in fresh(job).claimed.split()}) == 4

@@ -137,7 +137,8 @@ def _assign(
     for resource, suitable, tasks in _like_tasks(needs, room):
         count, first = sum(tasks.values()), needs[min(tasks)]
         if not (pool := _pool([card for card in suitable if card not in taken], count)):
-            return _device_shortage(needs, room, resource, first)
+            easiest = min((needs[task] for task in tasks), key=lambda n: len(n.gpu_model or ""))
+            return _device_shortage(needs, room, resource, easiest)
         cards = chooser.choose(pool, count, first.placement, taken) if chooser else pool[:count]
         taken += cards
         for task, own in sorted(tasks.items(), key=lambda pair: -pair[1]):

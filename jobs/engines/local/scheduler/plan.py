@@ -35,10 +35,11 @@ class Plan:
         self.admitted: list[int] = []  # Jobs on other clusters that their limits let go.
         self.preemptions: dict[int, int] = {}  # For each victim, the job that it gives way to.
         self.reserved: dict[int, float] = {}  # In order, with when each could start.
+        self.claims: dict[int, Claim] = {}  # Those of them for which room is being cleared.
         self.blocked: Request | None = None  # The first for which no room can be made yet.
         self.waiting: list[Request] = []  # In order.
         self.held: dict[int, Held] = {}
-        self.charged = Counter(snapshot.held_elsewhere)  # Held or reserved, towards the limits.
+        self.charged = Counter(snapshot.held_elsewhere)  # By jobs that run or wait for room.
 
         self._chooser = chooser
         self._started: list[Holder] = []
@@ -51,7 +52,9 @@ class Plan:
         self._guaranteed = [holder for holder in staying if not holder.opportunistic]
         preemptible = [holder for holder in staying if holder.opportunistic]
         preemptible.sort(key=lambda holder: (-holder.started_at, -holder.job))
-        coming = [Release(h.gone_by, h.room) for h in snapshot.holders if h.ends_at <= now]
+        coming = [
+            Release(h.gone_by, h.room, (h.job,)) for h in snapshot.holders if h.ends_at <= now
+        ]
         self._update(Vacancies(snapshot.free, coming, preemptible))
 
     def rank(self, request: Request) -> tuple[bool, float, int, float, int]:
@@ -76,15 +79,21 @@ class Plan:
         else:
             self._start(request, request.demand, way)
 
-    def limit_on(self, request: Request) -> Held | None:
-        if request.opportunistic or not request.gpus:
+    def limit_on(self, request: Request, in_place_of: int = 0) -> Held | None:
+        """`in_place_of` is the GPUs of a waiting job that this one would replace."""
+        limits = self.snapshot.limits
+        if request.opportunistic or not (request.gpus and limits):
             return None
-        for account in request.accounts:
-            if (limit := self.snapshot.limits.get(account)) is not None:
-                if self.charged[account] + request.gpus > limit:
-                    return Held(account)
-                if account in self._first_held:
-                    return Held(account, self._first_held[account])
+        # The user's own first: a job that waits on that must not hold up the team.
+        accounts = [account for account in reversed(request.accounts) if account in limits]
+        for account in accounts:
+            if request.gpus > limits[account]:
+                return Held(account)
+        for account in accounts:
+            if self.charged[account] - in_place_of + request.gpus > limits[account]:
+                return Held(account)
+            if account in self._first_held:
+                return Held(account, self._first_held[account])
         return None
 
     def way_in(self, request: Request) -> Room | Claim | None:
@@ -92,6 +101,11 @@ class Plan:
         assert request.demand
         if request.opportunistic:
             return self._vacancies.free if self._fits_free(request.demand) else None
+        if request.claimed and not self.blocked:
+            # The reservation behind it was made on the understanding that it takes these.
+            within = self._vacancies.like(request.claimed)
+            if way := self._vacancies.way_in(request.demand, within, self.snapshot.now):
+                return way
         due = self.reserved[self.blocked.job] if self.blocked else NEVER
         if self.snapshot.now + request.time_limit <= due < NEVER:
             way = self._way_anywhere(request.demand)
@@ -103,6 +117,9 @@ class Plan:
         """One that does not fitted when it was submitted. It must not block the rest."""
         return not request.demand or bool(self._fits_machine(request.demand))
 
+    def cards_claimed_by(self, job: int) -> list[str]:
+        return [card.uuid for card in self.claims[job].share.cards] if job in self.claims else []
+
     @cached_property
     def carried_out(self) -> Snapshot:
         """The snapshot that follows, before any time has passed."""
@@ -112,8 +129,10 @@ class Plan:
             for holder in self.snapshot.holders
         ]
         requests = [
-            r if r.reservation == places.get(r.job) else r._replace(reservation=places.get(r.job))
-            for r in self.waiting
+            request._replace(reservation=places.get(job), claimed=self.cards_claimed_by(job))
+            if (job := request.job) in places or request.reservation is not None
+            else request
+            for request in self.waiting
         ]
         return replace(self.snapshot, holders=holders + self._started, requests=requests)
 
@@ -127,14 +146,17 @@ class Plan:
 
     def _wait(self, request: Request) -> None:
         self.waiting.append(request)
-        if not (self.blocked or request.opportunistic) and self.fits_machine(request):
+        if request.opportunistic or not self.fits_machine(request):
+            return
+        # Or teammates that pass it could have its part of the limit whenever its turn came.
+        self._charge(request)
+        if not self.blocked:
             self.blocked = request
-            self._charge(request)
             self._update(self._vacancies)
 
     def _claim(self, request: Request, claim: Claim) -> None:
         self.waiting.append(request)
-        self.reserved[request.job] = claim.ready_at
+        self.reserved[request.job], self.claims[request.job] = claim.ready_at, claim
         self.preemptions |= dict.fromkeys((victim.job for victim in claim.victims), request.job)
         self._take(request.started(claim.share, claim.ready_at), claim.leaves)
 
@@ -156,7 +178,7 @@ class Plan:
         self._update(vacancies)
 
     def _charge(self, job: Request | Holder) -> None:
-        for account in job.accounts:
+        for account in job.accounts if self.snapshot.limits else ():
             self.charged[account] += job.gpus
 
     def _update(self, vacancies: Vacancies) -> None:

@@ -52,7 +52,7 @@ def _spare_in_any_order(demand: Demand, reach: Room, holders: Sequence[Holder]) 
 
 
 def _size(room: Room) -> Hashable:
-    kinds = sorted((c.resource, c.model, c.plugin, bool(c.parent)) for c in room.cards)
+    kinds = sorted(card.kind for card in room.cards)
     return round(room.cpus, 6), room.memory_mib, tuple(kinds)
 
 

@@ -15,6 +15,11 @@ class Card(NamedTuple):
     plugin: str = ""
     parent: str = ""  # For a slice, its card.
 
+    @property
+    def kind(self) -> tuple[str, str, str, bool]:
+        """Cards of one kind suit the same jobs."""
+        return self.resource, self.model, self.plugin, bool(self.parent)
+
 
 @dataclass(frozen=True)
 class Room:

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     time_limit: float = NEVER
     grace: float = 0
     reservation: int | None = None  # Its place among the reservations of the last plan.
+    claimed: Sequence[str] = ()  # The cards that the last plan was clearing for it, by UUID.
 
     def started(self, room: Room, at: float) -> "Holder":
         gpus = 0 if self.opportunistic else self.gpus

@@ -1,7 +1,8 @@
 """The room that a job could have now, or within one grace period."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from .snapshot import Holder
 class Release(NamedTuple):
     at: float
     room: Room
+    jobs: tuple[int, ...]
 
 
 class Claim(NamedTuple):
@@ -21,6 +23,7 @@ class Claim(NamedTuple):
     ready_at: float
     share: Room
     victims: Sequence[Holder]
+    awaited: tuple[int, ...]  # The jobs that have to stop first.
     leaves: "Vacancies"
 
 
@@ -39,6 +42,16 @@ class Vacancies:
     def _unforced(self) -> Room:
         return sum((release.room for release in self.coming), NOTHING) + self.free
 
+    def like(self, uuids: Sequence[str]) -> Room:
+        """With only these cards, or free ones of the same kind in their place."""
+        named = [card for card in self.reach.cards if card.uuid in uuids]
+        wanted, cards = Counter(card.kind for card in named), []
+        for card in dict.fromkeys([*self.free.cards, *named]):
+            if wanted[card.kind] > 0:
+                wanted[card.kind] -= 1
+                cards.append(card)
+        return replace(self.reach, cards=tuple(cards))
+
     def way_in(self, demand: Demand, within: Room, now: float) -> Room | Claim | None:
         """The room in which a job may start now, or else the soonest way to make some.
 
@@ -49,17 +62,19 @@ class Vacancies:
         if demand.share_of(self.free & within):
             return self.free & within
         victims = self._victims(demand, within)
-        releases = [*self.coming, *(Release(now + v.grace, v.room) for v in victims)]
+        releases = [*self.coming, *(Release(now + v.grace, v.room, (v.job,)) for v in victims)]
         releases.sort(key=lambda release: release.at)
         room = self.free
-        for count, (at, released) in enumerate(releases, start=1):
+        for count, (at, released, _) in enumerate(releases, start=1):
             # Cards that it has to wait for go first, which leaves the free ones to others.
             room = released + room
             if share := demand.share_of(room & within):
                 free = self.free & (room - share)
-                coming = [Release(at, room - share - free), *releases[count:]]
+                useful = [r for r in releases[:count] if (r.room & share).cards] or releases[:count]
+                awaited = tuple(job for release in useful for job in release.jobs)
+                coming = [Release(at, room - share - free, awaited), *releases[count:]]
                 spared = [holder for holder in self.preemptible if holder not in victims]
-                return Claim(max(at, now), share, victims, Vacancies(free, coming, spared))
+                return Claim(max(at, now), share, victims, awaited, Vacancies(free, coming, spared))
         return None
 
     def _victims(self, demand: Demand, within: Room) -> list[Holder]:

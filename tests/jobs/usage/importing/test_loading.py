@@ -43,7 +43,7 @@ def test_the_helios_trace_adds_up_to_its_published_hours(db):
 def test_importing_again_or_an_overlapping_file_adds_only_what_is_new(file):
     assert "Imported 7 jobs" in run(file).output
     assert "Imported 0 jobs" in run(file).output
-    same_in_utc = "JOB;USER;GPUS;START;END\njob-0;Owner;2;2026-03-20T09:00Z;2026-03-20T10:00Z\n"
+    same_in_utc = "JOB;USER;GPUS;START;END\njob-0;Owner;2;2026-03-20T09:00:17Z;2026-03-20T10:00Z\n"
     file.write_text(same_in_utc + ROWS[0].replace("job-0", "other").replace(",", ";"))
 
     assert "Imported 1 job." in run(file).output

@@ -87,6 +87,10 @@ def test_a_shortage_counts_every_task_that_wants_those_cards():
     assert place([gpus(2, "A100"), gpus(1, "A100 80GB")], machine) == Shortage(GPU, 3, 2, "A100")
 
 
+def test_a_shortage_names_no_model_where_any_would_do_for_one_of_the_tasks():
+    assert place([gpus(1, "T4"), gpus(1)], machine_with("T4")).amounts() == ("2 GPUs", "1")
+
+
 def chooser_for(machine):
     return Chooser(simulated_topology([card.uuid for card in machine.cards]))
 

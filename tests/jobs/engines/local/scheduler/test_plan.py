@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from jobs.engines.local.scheduler import (
@@ -184,6 +186,36 @@ def test_a_job_above_a_lowered_limit_holds_up_nobody():
 def test_teammates_that_pass_a_reservation_leave_it_its_part_of_the_limit():
     plan = plan_for(holding(until(4, 100)), asks(1, 6), asks(2, 1), asks(3, 1), limits={VISION: 7})
     assert (list(plan.starts), list(plan.held)) == ([2], [3])
+
+
+def test_a_stream_of_teammates_does_not_keep_a_large_job_at_its_limit():
+    others = [Arrival(40 * n, asks(100 + n, 6, (SPEECH,), time_limit=100), 100) for n in range(40)]
+    small = [Arrival(20 * n + 2, asks(200 + n, 1, time_limit=45), 45) for n in range(200)]
+    large = Arrival(41, asks(1, 4, priority=1, time_limit=10), 10)
+    history = plans([*others, *small, large], EIGHT, limits={VISION: 4})
+    assert next(plan.snapshot.now for plan in history if 1 in plan.starts) == 200
+
+
+def test_a_teammate_whose_own_budget_is_spent_holds_up_nobody():
+    requests = [asks(1, 1, (VISION, BOB)), asks(2, 4), asks(3, 1, (VISION, BOB))]
+    plan = plan_for([], *requests, limits={VISION: 4, ALICE: 0})
+    assert (list(plan.starts), plan.held) == ([1, 3], {2: (ALICE, None)})
+
+
+def test_a_job_whose_hardware_has_gone_keeps_no_place_under_its_limit():
+    holders = holding((1, {"accounts": (VISION,)}))
+    assert list(plan_for(holders, asks(1, 9), asks(2, 1), limits={VISION: 9}).starts) == [2]
+
+
+def test_a_job_keeps_to_the_cards_being_cleared_for_it_so_the_reservation_behind_holds():
+    machine = machine_with(*["T4"] * 4, *["A100"] * 4)
+    holders = holding(until(4, 0, grace=30), until(4, 10), machine=machine)
+    first = plan_for(holders, asks(1, 4), asks(2, 4, model="A100"), machine=machine)
+    assert first.reserved == {1: 30, 2: 10}
+
+    later = schedule(replace(first.carried_out, now=10, holders=holders[:1]))
+
+    assert list(later.starts) == [2]
 
 
 def test_a_limit_is_shared_with_jobs_on_other_clusters():
