@@ -1,6 +1,6 @@
 """Holds a spec against what was last seen of a YARN cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from devices import yarn
 from devices.models import Cluster, Device, Node
@@ -29,12 +29,6 @@ def nodes_for(spec: JobSpec, cluster: Cluster) -> list[Node]:
     """Labelled nodes count for every job: the cluster may lend them out."""
     nodes = cluster.nodes.exclude(state__in=RETIRED)
     return [node for node in nodes if not spec.node_label or spec.node_label in node.labels]
-
-
-def shortage(spec: JobSpec, cluster: Cluster, tasks: Sequence[int] | None = None) -> str | None:
-    needs = needs_of(spec, cluster)
-    free = [node.free for node in nodes_for(spec, cluster) if node.state == "running"]
-    return fit.shortage(needs if tasks is None else [needs[index] for index in tasks], free)
 
 
 def yarn_refusals(spec: JobSpec, cluster: Cluster) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ def other(sandbox):
 
 @pytest.fixture
 def unlabelled(sandbox):
+    await_empty_cluster(sandbox)
     with sandbox.unlabelled():
         yield
 

@@ -106,8 +106,9 @@ class Sandbox:
     def start_node(self, node: int) -> None:
         """Bring a killed node back. Does nothing to one that is running."""
         if f"nodemanager-{node}" not in self._daemons:
+            launched_at = time.time()
             self._launch_node(node)
-            self._await_node(node)
+            self._await_node(node, launched_at)
 
     def kill_datanode(self) -> None:
         self._daemons.pop("datanode").stop()
@@ -143,10 +144,15 @@ class Sandbox:
 
     @contextlib.contextmanager
     def unlabelled(self) -> Iterator[None]:
-        """Multi-node placement has a choice only among nodes that have the same label."""
+        """Multi-node placement has a choice only among nodes that have the same label.
+
+        It restarts node 1: the scheduler takes a node for unlabelled only as that node joins.
+        """
         url = f"{self.resource_manager_url}/ws/v1/cluster/nodes/{self._node_id(1)}"
         _request("POST", f"{url}/replace-labels?user.name=yarn")
         try:
+            self.kill_node(1, containers=True)
+            self.start_node(1)
             yield
         finally:
             self._label_node(1)
@@ -237,13 +243,14 @@ class Sandbox:
 
         self._await("HDFS", is_writable)
 
-    def _await_node(self, node: int) -> None:
+    def _await_node(self, node: int, since: float = 0) -> None:
         node_id = self._node_id(node)
 
         def has_joined() -> bool:
             _request("GET", f"{self.node_url(node)}/ws/v1/node/info")
             url = f"{self.resource_manager_url}/ws/v1/cluster/nodes/{node_id}"
-            return bool(_request("GET", url)["node"]["state"] == "RUNNING")
+            listed = _request("GET", url)["node"]
+            return bool(listed["state"] == "RUNNING" and listed["lastHealthUpdate"] >= since * 1000)
 
         self._await(f"Node {node}", has_joined)
 
