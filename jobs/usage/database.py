@@ -1,7 +1,7 @@
 """What the ledger needs of SQLite and PostgreSQL that the ORM does not offer."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -18,13 +18,29 @@ def insert(
     """Several times as fast as `bulk_create`, and `then` can add to a row that is there."""
     table, names = model._meta.db_table, ", ".join(map(connection.ops.quote_name, columns))
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":  # psycopg is slow with many parameters.
-            records = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s)"
-            document = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
-            cursor.execute(f"INSERT INTO {table} ({names}) {records} {then}", [document])
+        if connection.vendor == "postgresql" and rows:
+            # A JSON list for each column, since psycopg is slow with many parameters.
+            types = {field.column: field.db_type(connection) or "" for field in model._meta.fields}
+            # A cast to varchar(N) would cut text short rather than refuse it.
+            casts = ", ".join(f'"{name}"::{types[name].partition("(")[0]}' for name in columns)
+            lists = ", ".join(["json_array_elements_text(%s)"] * len(columns))
+            records = f"SELECT {casts} FROM ROWS FROM ({lists}) AS given ({names})"
+            documents = [json.dumps(column) for column in zip(*rows, strict=True)]
+            cursor.execute(f"INSERT INTO {table} ({names}) {records} {then}", documents)
         else:
             values = ", ".join(["%s"] * len(columns))
             cursor.executemany(f"INSERT INTO {table} ({names}) VALUES ({values}) {then}", rows)
+
+
+def present(model: type[models.Model], column: str, values: Iterable[Any]) -> set[Any]:
+    """Those of the values that some row has. `__in` spends far longer on a long list."""
+    with connection.cursor() as cursor:
+        query, values = f'SELECT "{column}" FROM {model._meta.db_table} WHERE "{column}"', [*values]
+        if connection.vendor == "postgresql":
+            cursor.execute(f"{query} = ANY(%s)", [values])
+        else:
+            cursor.execute(f"{query} IN (SELECT value FROM json_each(%s))", [json.dumps(values)])
+        return {value for (value,) in cursor.fetchall()}
 
 
 def as_stored(moment: datetime) -> str:

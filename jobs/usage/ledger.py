@@ -15,7 +15,7 @@ from jobs.models import Allocation, Books, Job, Membership, Source, Task, Team
 from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage import rollups
-from jobs.usage.database import as_stored, insert
+from jobs.usage.database import as_stored, insert, present
 from jobs.usage.lines import Line, Names
 
 UNKNOWN_OUTCOME = "unknown"
@@ -84,7 +84,7 @@ class HistoryRow(NamedTuple):
 
 
 def already_imported(keys: Iterable[str]) -> set[str]:
-    return set(Allocation.objects.filter(key__in=keys).values_list("key", flat=True))
+    return present(Allocation, "key", keys)
 
 
 _HISTORY_COLUMNS = (

@@ -19,7 +19,7 @@ from django.utils import timezone
 from jobs.models import Allocation, Books, CapacityDay, Rollup, Source, Stamp, State
 from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
-from jobs.usage.database import insert, snapshot
+from jobs.usage.database import insert, present, snapshot
 from jobs.usage.days import split
 from jobs.usage.lines import FIELDS, Line, Names
 
@@ -84,7 +84,7 @@ class Sums:
 
     def write(self, sign: int = 1) -> None:
         stamps = self.stamps()
-        known = set(Stamp.objects.filter(pk__in=stamps).values_list("pk", flat=True))
+        known = present(Stamp, "id", stamps)
         new = [(pk, *names) for pk, names in stamps.items() if pk not in known]
         insert(Stamp, ("id", *Names._fields), new)
         rows = [
