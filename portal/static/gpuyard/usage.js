@@ -25,8 +25,8 @@ function draw() {
     {
       barmode: "stack",
       hovermode: "x unified",
-      // On a phone a long legend would leave no room for the bars; the table names the same things.
-      showlegend: series.length < 5 || innerWidth > 760,
+      // On a phone there is no room to repeat the key of the capacity picture.
+      showlegend: innerWidth > 760 || !document.querySelector(".terms"),
       margin: { l: 50, r: 16, t: 10, b: 36 },
       font: { family: page.fontFamily, size: 12, color: page.getPropertyValue("--quiet") },
       hoverlabel: { bgcolor: page.getPropertyValue("--panel"), bordercolor: line },
