@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+
+from django.utils import timezone
 
 from devices.errors import NotFound
 from jobs.engines.folder import AttemptFolder
@@ -12,6 +15,7 @@ from jobs.models import Job
 MAX_MATCHES = 200
 SEARCH_BYTES = 256 << 20
 CONTEXT_BYTES = 300
+JUST_ENDED = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,12 @@ def outputs_of(job: Job) -> AttemptFolder:
     engine = engine_for(job)
     latest, *earlier = (engine.folder(a.folder) for a in job.attempts.order_by("-number")[:2])
     return earlier[0] if earlier and not latest.has_outputs() else latest
+
+
+def answers_promptly(job: Job) -> bool:
+    """Whether a request can count on reading its folder: a cluster did answer when it ended."""
+    has_just_ended = job.ended_at is not None and timezone.now() - job.ended_at < JUST_ENDED
+    return job.cluster.is_local or (job.cluster.is_yarn and has_just_ended)
 
 
 def search_log(log: Log, text: str, offset: int) -> tuple[list[Match], int | None]:

@@ -4,6 +4,7 @@ from jobs import converters  # noqa: F401 (registers `hex`)
 from jobs.views import (
     accounting,
     clusters,
+    compare,
     devices,
     files,
     hardware,
@@ -26,6 +27,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/outputs/", job.outputs, name="job-outputs"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel-job"),
     path("jobs/<int:job_id>/priority/", job.priority, name="job-priority"),
+    path("compare/", compare.compare, name="compare"),
     path("queue/", queue.queue, name="queue"),
     path("files/", files.file_list, name="files"),
     path("files/<hex:id>/", files.file_page, name="file"),

@@ -15,14 +15,17 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
+from devices.errors import NotFound
 from jobs.access import visible_job
 from jobs.api.serializers import (
+    ArchiveQuerySerializer,
+    LogLineSerializer,
     LogQuerySerializer,
     LogSearchSerializer,
-    MatchSerializer,
     OutputSerializer,
     read_query,
 )
+from jobs.archive import zip_outputs
 from jobs.results import log_of, outputs_of, search_log
 
 OUTPUTS_PAGE = 1000
@@ -35,7 +38,7 @@ def _page_of(name: str, results: serializers.BaseSerializer[Any]) -> Any:
     )
 
 
-def _download(name: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
+def _download(name: str, size: int | None, chunks: Iterator[bytes]) -> StreamingHttpResponse:
     # Read the first chunk now, while a failure can still become an error response.
     first = next(chunks, b"")
     name = "".join(character if character.isprintable() else "_" for character in name)
@@ -43,7 +46,7 @@ def _download(name: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpRes
         chain([first], chunks),
         content_type="application/octet-stream",
         headers={
-            "Content-Length": str(size),
+            **({} if size is None else {"Content-Length": str(size)}),
             "Content-Disposition": content_disposition_header(True, name) or "attachment",
             "Cache-Control": "private, no-store",
         },
@@ -80,7 +83,7 @@ class LogView(APIView):
 class LogSearchView(APIView):
     @extend_schema(
         parameters=[LogSearchSerializer],
-        responses=_page_of("MatchList", MatchSerializer(many=True)),
+        responses=_page_of("MatchList", LogLineSerializer(many=True)),
     )
     def get(self, request: Request, job_id: int) -> Response:
         """The lines of a task's log that hold some text."""
@@ -117,3 +120,22 @@ class OutputView(APIView):
         """One output file."""
         size, chunks = outputs_of(visible_job(request, job_id)).open_output(path)
         return _download(path.rpartition("/")[2], size, chunks)
+
+
+class ArchiveView(APIView):
+    content_negotiation_class = _AnyAccept
+
+    @extend_schema(
+        parameters=[ArchiveQuerySerializer],
+        responses={(200, "application/zip"): OpenApiTypes.BINARY},
+    )
+    def get(self, request: Request, job_id: int) -> StreamingHttpResponse:
+        """All of the outputs, as one zip file."""
+        job, query = visible_job(request, job_id), read_query(ArchiveQuerySerializer, request)
+        outputs = outputs_of(job)
+        within = outputs.find_folder(query["folder"].removesuffix("/"))
+        if within and not outputs.listing(within):
+            raise NotFound(f"The outputs have no folder {query['folder']}, or it is empty.")
+        response = _download(f"job-{job.pk}-outputs.zip", None, zip_outputs(outputs, within))
+        response["Content-Type"] = "application/zip"
+        return response

@@ -1,9 +1,11 @@
 from typing import Any
 
+from django.db.models import prefetch_related_objects
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from jobs.models import Attempt, Event, Job, JobFile, Task, Upload
+from jobs.diagnosis.verdicts import diagnose_if_quick
+from jobs.models import Attempt, Diagnosis, Event, Job, JobFile, State, Task, Upload
 
 
 class TextOrNull(serializers.CharField):
@@ -59,6 +61,30 @@ class JobFileSerializer(serializers.ModelSerializer[JobFile]):
         ]
 
 
+class LogLineSerializer(serializers.Serializer[None]):
+    offset = serializers.IntegerField()
+    text = serializers.CharField()
+
+
+class DiagnosisSerializer(serializers.ModelSerializer[Diagnosis]):
+    rule = TextOrNull(help_text="Null when no rule matched; `lines` is then the log's end.")
+    lines = LogLineSerializer(many=True)
+
+    class Meta:
+        model = Diagnosis
+        fields = ["rule", "cause", "advice", "task", "attempt", "lines"]
+
+    def get_attribute(self, instance: Any) -> Any:
+        return super().get_attribute(instance) if instance.state == State.FAILED else None
+
+
+class JobListSerializer(serializers.ListSerializer[Job]):
+    def to_representation(self, data: Any) -> Any:
+        jobs = list(data)
+        prefetch_related_objects([job for job in jobs if job.state == State.FAILED], "diagnosis")
+        return super().to_representation(jobs)
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     url = serializers.HyperlinkedIdentityField("job", lookup_url_kwarg="job_id")
     owner = serializers.CharField()
@@ -69,13 +95,14 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     message = TextOrNull(help_text="The reason, as a sentence.")
     details = TextOrNull(help_text="The cluster's own words.")
     waiting = TextOrNull(help_text="Why it waits, until when, and what would start sooner.")
-    diagnosis = serializers.DictField(allow_null=True, help_text="Null: logs are not analysed.")
+    diagnosis = DiagnosisSerializer(allow_null=True, help_text="Why it failed; null unless it did.")
     attempts = AttemptSerializer(many=True)
     files = JobFileSerializer(many=True)
     events = EventSerializer(many=True)
 
     class Meta:
         model = Job
+        list_serializer_class = JobListSerializer
         fields = [
             *("id", "url", "name", "owner", "team", "cluster", "simulated", "gpus"),
             *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
@@ -83,6 +110,11 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             *("opportunistic", "priority", "queue_position", "estimated_start"),
             *("attempts", "events"),
         ]
+
+    def to_representation(self, instance: Job) -> dict[str, Any]:
+        if not self.parent:  # A list reads no logs.
+            diagnose_if_quick(instance)
+        return super().to_representation(instance)
 
 
 class PrioritySerializer(serializers.Serializer[None]):
@@ -123,9 +155,14 @@ class LogSearchSerializer(serializers.Serializer[None]):
     offset = serializers.IntegerField(default=0, min_value=0)
 
 
-class MatchSerializer(serializers.Serializer[None]):
-    offset = serializers.IntegerField()
-    text = serializers.CharField()
+class ArchiveQuerySerializer(serializers.Serializer[None]):
+    folder = serializers.CharField(
+        default="",
+        allow_blank=True,
+        max_length=4096,
+        trim_whitespace=False,
+        help_text="Only this folder.",
+    )
 
 
 class OutputSerializer(serializers.Serializer[None]):

@@ -3,7 +3,7 @@ from django.urls.converters import PathConverter
 from rest_framework.routers import SimpleRouter
 
 from jobs import converters  # noqa: F401 (registers `hex`)
-from jobs.api import files, inventory, jobs, limits, partial_files, results, usage
+from jobs.api import files, inventory, jobs, limits, metrics, partial_files, results, usage
 
 
 class FilePath(PathConverter):
@@ -22,6 +22,8 @@ urlpatterns = [
     path("jobs/<int:job_id>/log/search/", results.LogSearchView.as_view(), name="api-log-search"),
     path("jobs/<int:job_id>/outputs/", results.OutputListView.as_view(), name="api-outputs"),
     path("jobs/<int:job_id>/outputs/<file:path>", results.OutputView.as_view(), name="api-output"),
+    path("jobs/<int:job_id>/archive/", results.ArchiveView.as_view(), name="api-archive"),
+    path("jobs/<int:job_id>/metrics/", metrics.MetricsView.as_view(), name="api-metrics"),
     path("limits/", limits.LimitsView.as_view(), name="api-limits"),
     path("audit/", limits.AuditView.as_view(), name="api-audit"),
     path("files/", files.FilesView.as_view(), name="api-files"),

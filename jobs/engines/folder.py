@@ -71,10 +71,25 @@ class AttemptFolder:
     def has_outputs(self) -> bool:
         return bool(self._children(layout.OUTPUTS))
 
-    def outputs(self, after: str = "") -> Iterator[Item]:
+    def listing(self, folder: str) -> list[Item]:
+        """What is directly in a folder of the outputs, by name, with paths from their top."""
+        children = self._children(f"{layout.OUTPUTS}/{folder}".removesuffix("/"))
+        return [
+            replace(child, path=f"{folder}/{child.path}".removeprefix("/"))
+            for child in sorted(children, key=lambda child: child.path)
+        ]
+
+    def find_folder(self, printable: str) -> str:
+        """The path of a folder that a request names."""
+        if printable:
+            _check_path(printable)
+        path = _unprinted(printable)
+        return printable if path == printable or self.listing(printable) else path
+
+    def outputs(self, after: str = "", within: str = "") -> Iterator[Item]:
         """Files in order of their path's parts, from just past `after`."""
         cursor = after.split("/") if after else []
-        pending = [Item("", 0, is_folder=True)]
+        pending = [Item(within, 0, is_folder=True)]
         while pending:
             item = pending.pop()
             parts = item.path.split("/") if item.path else []
@@ -82,21 +97,26 @@ class AttemptFolder:
                 if parts > cursor:
                     yield item
             elif parts >= cursor[: len(parts)]:
-                children = self._children("/".join([layout.OUTPUTS, *parts]))
-                pending += [
-                    replace(child, path="/".join([*parts, child.path]))
-                    for child in sorted(children, key=lambda child: child.path, reverse=True)
-                ]
+                pending += reversed(self.listing(item.path))
+
+    def find_output(self, path: str) -> Item:
+        """The file that a request names."""
+        _check_path(path)
+        try:
+            return Item(path, self._store.size(f"{layout.OUTPUTS}/{path}"))
+        except NotFound:
+            path = _unprinted(path)
+            return Item(path, self._store.size(f"{layout.OUTPUTS}/{path}"))
 
     def open_output(self, path: str) -> tuple[int, Iterator[bytes]]:
-        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
-            raise NotFound(f"There is no output named {path}.")
-        try:
-            size = self._store.size(f"{layout.OUTPUTS}/{path}")
-        except NotFound:
-            path = PRINTED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
-            size = self._store.size(f"{layout.OUTPUTS}/{path}")
-        return size, self._store.read(f"{layout.OUTPUTS}/{path}", 0, size)
+        item = self.find_output(path)
+        return item.size, self._store.read(f"{layout.OUTPUTS}/{item.path}", 0, item.size)
+
+    def read_output(self, path: str, offset: int, length: int) -> bytes:
+        _check_path(path)
+        if length <= 0:
+            return b""
+        return b"".join(self._store.read(f"{layout.OUTPUTS}/{path}", offset, length))
 
     def copy_outputs(self, destination: Path) -> None:
         """With their times, since scripts resume from the newest file. Links become copies."""
@@ -112,3 +132,12 @@ class AttemptFolder:
             return self._store.children(path)
         except NotFound:
             return []
+
+
+def _check_path(path: str) -> None:
+    if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+        raise NotFound(f"There is no output named {path}.")
+
+
+def _unprinted(path: str) -> str:
+    return PRINTED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)

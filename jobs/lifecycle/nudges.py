@@ -39,6 +39,10 @@ def nudge_placement() -> None:
     _on_commit("jobs.place", FAST)
 
 
+def nudge_metrics(cluster_id: int) -> None:
+    _on_commit("jobs.follow_metrics", SLOW, cluster_id)
+
+
 def nudge_tidy(attempt: Attempt) -> None:
     _on_commit("jobs.tidy", SLOW, attempt.pk)
 

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
+from jobs.diagnosis.verdicts import diagnose
 from jobs.engines.base import Engine, Failure
 from jobs.engines.folder import AttemptFolder
 from jobs.files.fetching import fetch_files, groups_of, note_progress
@@ -19,12 +20,13 @@ from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
 from jobs.lifecycle.engines import engine_for
 from jobs.lifecycle.launches import handle_of, launch_of
-from jobs.lifecycle.nudges import nudge_advance, nudge_placement
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement, nudge_tidy
 from jobs.lifecycle.recording import record
 from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
+from jobs.metrics.reading import read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
 from jobs.results import outputs_of
@@ -144,6 +146,7 @@ def tidy(attempt_id: int) -> None:
         if not held:
             return
         try:
+            is_read = _read_results(job)
             engine_for(job).tidy(attempt.folder)
             if job.cluster.is_yarn and job.files.exists():
                 trim_hdfs_cache(job)
@@ -151,10 +154,27 @@ def tidy(attempt_id: int) -> None:
             return
         except (Refused, OSError) as error:
             log.warning("Could not tidy %s: %s", attempt.folder, error)
+        if not is_read:
+            return nudge_tidy(attempt)
         _stamp(attempt, tidied=True)
     discard_lock(f"files-{attempt.pk}")
     if job.ended_at:
         discard_lock(f"job-{job.pk}")
+        discard_lock(f"metrics-{job.pk}")
+
+
+def _read_results(job: Job) -> bool:
+    """False while there is more to read."""
+    if job.cluster.is_simulated:
+        return True
+    try:
+        diagnose(job)
+        return not (job.ended_at and job.started_at) or read_metrics(job)
+    except (Unreachable, DatabaseError):
+        raise
+    except Exception:  # Or the sweep would repeat the fault for ever, and never free the disk.
+        log.exception("The results of job %s could not be read", job.pk)
+        return True
 
 
 def _stamp(attempt: Attempt, **fields: datetime | str | bool) -> None:

@@ -4,6 +4,7 @@ from devices.models import Cluster
 from jobs.lifecycle.nudges import (
     nudge_advance,
     nudge_gates,
+    nudge_metrics,
     nudge_placement,
     nudge_prepare,
     nudge_tidy,
@@ -29,5 +30,7 @@ def sweep() -> None:
             prepared_at=None, job__held=False, job__cluster=cluster
         ).order_by("job")[:BATCH]:
             nudge_prepare(attempt.job)
+    for cluster_id in set(jobs.exclude(started_at=None).values_list("cluster", flat=True)):
+        nudge_metrics(cluster_id)
     for attempt in Attempt.objects.filter(tidied=False, ended_at__isnull=False)[:BATCH]:
         nudge_tidy(attempt)

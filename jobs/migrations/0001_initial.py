@@ -106,81 +106,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Environment",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("name", models.CharField(max_length=100, unique=True)),
-                ("path", models.CharField(max_length=1000, verbose_name="folder")),
-            ],
-            options={
-                "ordering": ["name"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Fetch",
-            fields=[
-                ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
-                ("digest", models.CharField(max_length=64)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="IdlePolicy",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("warn_after", models.DurationField()),
-                ("stop_after", models.DurationField(null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Price",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("model", models.CharField(max_length=200, unique=True)),
-                (
-                    "per_hour",
-                    models.DecimalField(
-                        decimal_places=4,
-                        max_digits=12,
-                        validators=[django.core.validators.MinValueValidator(0)],
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["model"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Variable",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("name", models.CharField(max_length=200, unique=True)),
-                ("value", models.CharField(blank=True, max_length=4000)),
-            ],
-            options={
-                "ordering": ["name"],
-            },
-        ),
-        migrations.CreateModel(
             name="Job",
             fields=[
                 (
@@ -280,6 +205,179 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="DiagnosisRule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.SlugField(unique=True)),
+                (
+                    "phrases",
+                    models.TextField(
+                        help_text="One on each line, as the log has it, in any case. * stands for any text.",
+                        max_length=2000,
+                    ),
+                ),
+                (
+                    "cause",
+                    models.CharField(
+                        help_text="{} becomes what the last * stood for.", max_length=300
+                    ),
+                ),
+                ("advice", models.CharField(max_length=1000, verbose_name="next step")),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Environment",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100, unique=True)),
+                ("path", models.CharField(max_length=1000, verbose_name="folder")),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Fetch",
+            fields=[
+                ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("digest", models.CharField(max_length=64)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="IdlePolicy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("warn_after", models.DurationField()),
+                ("stop_after", models.DurationField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Price",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model", models.CharField(max_length=200, unique=True)),
+                (
+                    "per_hour",
+                    models.DecimalField(
+                        decimal_places=4,
+                        max_digits=12,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["model"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Variable",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200, unique=True)),
+                ("value", models.CharField(blank=True, max_length=4000)),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Diagnosis",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="diagnosis",
+                        serialize=False,
+                        to="jobs.job",
+                    ),
+                ),
+                ("rule", models.CharField(blank=True, max_length=50)),
+                ("cause", models.TextField()),
+                ("advice", models.TextField()),
+                ("task", models.PositiveIntegerField()),
+                ("attempt", models.PositiveIntegerField()),
+                ("lines", models.JSONField(default=list)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.PositiveIntegerField()),
+                ("prepared_at", models.DateTimeField(null=True)),
+                ("launched_at", models.DateTimeField(null=True)),
+                ("accepted_at", models.DateTimeField(null=True)),
+                ("application", models.CharField(blank=True, db_index=True, max_length=100)),
+                ("ended_at", models.DateTimeField(null=True)),
+                (
+                    "reason",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("exit_code", "The command failed"),
+                            ("out_of_memory", "Out of memory"),
+                            ("time_limit", "Time limit reached"),
+                            ("preempted", "Preempted"),
+                            ("lost", "Lost"),
+                            ("localization", "Files could not be put in place"),
+                            ("launch", "Could not start"),
+                            ("cancelled", "Cancelled"),
+                            ("dependency", "The job that it follows did not succeed"),
+                            ("idle", "Left its GPUs idle"),
+                        ],
+                        max_length=30,
+                    ),
+                ),
+                ("tidied", models.BooleanField(default=False)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="attempts",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["number"],
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 (
@@ -339,7 +437,7 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Attempt",
+            name="HadoopUser",
             fields=[
                 (
                     "id",
@@ -347,43 +445,34 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("number", models.PositiveIntegerField()),
-                ("prepared_at", models.DateTimeField(null=True)),
-                ("launched_at", models.DateTimeField(null=True)),
-                ("accepted_at", models.DateTimeField(null=True)),
-                ("application", models.CharField(blank=True, db_index=True, max_length=100)),
-                ("ended_at", models.DateTimeField(null=True)),
                 (
-                    "reason",
+                    "name",
                     models.CharField(
-                        blank=True,
-                        choices=[
-                            ("exit_code", "The command failed"),
-                            ("out_of_memory", "Out of memory"),
-                            ("time_limit", "Time limit reached"),
-                            ("preempted", "Preempted"),
-                            ("lost", "Lost"),
-                            ("localization", "Files could not be put in place"),
-                            ("launch", "Could not start"),
-                            ("cancelled", "Cancelled"),
-                            ("dependency", "The job that it follows did not succeed"),
-                            ("idle", "Left its GPUs idle"),
-                        ],
-                        max_length=30,
+                        max_length=100,
+                        validators=[jobs.models.hadoop.check_hadoop_user],
+                        verbose_name="Hadoop user",
                     ),
                 ),
-                ("tidied", models.BooleanField(default=False)),
                 (
-                    "job",
+                    "cluster",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE,
-                        related_name="attempts",
-                        to="jobs.job",
+                        related_name="hadoop_users",
+                        to="devices.cluster",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                        verbose_name="person",
                     ),
                 ),
             ],
             options={
-                "ordering": ["number"],
+                "ordering": ["name"],
             },
         ),
         migrations.CreateModel(
@@ -434,6 +523,79 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["index"],
             },
+        ),
+        migrations.CreateModel(
+            name="Metric",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=400)),
+                ("last", models.FloatField(null=True)),
+                ("min", models.FloatField(null=True)),
+                ("max", models.FloatField(null=True)),
+                ("step", models.BigIntegerField(null=True)),
+                ("diverged", models.BooleanField(default=False)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="metrics",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="MetricFile",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("path", models.TextField()),
+                ("version", models.CharField(blank=True, max_length=60)),
+                ("offset", models.BigIntegerField(default=0)),
+                ("fingerprint", models.BigIntegerField(default=0)),
+                ("problem", models.TextField(blank=True)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="metric_files",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Curve",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("points", models.BinaryField()),
+                (
+                    "file",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="curves",
+                        to="jobs.metricfile",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="OutsideApplication",
@@ -1084,48 +1246,6 @@ class Migration(migrations.Migration):
                 "ordering": ["-id"],
             },
         ),
-        migrations.CreateModel(
-            name="HadoopUser",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "name",
-                    models.CharField(
-                        max_length=100,
-                        validators=[jobs.models.hadoop.check_hadoop_user],
-                        verbose_name="Hadoop user",
-                    ),
-                ),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="hadoop_users",
-                        to="devices.cluster",
-                    ),
-                ),
-                (
-                    "user",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to=settings.AUTH_USER_MODEL,
-                        verbose_name="person",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["name"],
-                "constraints": [
-                    models.UniqueConstraint(fields=("cluster", "user"), name="one_hadoop_user")
-                ],
-            },
-        ),
         migrations.AddIndex(
             model_name="attempt",
             index=models.Index(
@@ -1143,8 +1263,20 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("job", "number"), name="one_attempt"),
         ),
         migrations.AddConstraint(
+            model_name="hadoopuser",
+            constraint=models.UniqueConstraint(fields=("cluster", "user"), name="one_hadoop_user"),
+        ),
+        migrations.AddConstraint(
             model_name="jobfile",
             constraint=models.UniqueConstraint(fields=("job", "index"), name="one_entry"),
+        ),
+        migrations.AddConstraint(
+            model_name="metric",
+            constraint=models.UniqueConstraint(fields=("job", "name"), name="one_metric"),
+        ),
+        migrations.AddConstraint(
+            model_name="curve",
+            constraint=models.UniqueConstraint(fields=("file", "name"), name="one_curve"),
         ),
         migrations.AddConstraint(
             model_name="outsideapplication",

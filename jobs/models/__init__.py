@@ -1,6 +1,7 @@
 from jobs.models.aliases import Alias
 from jobs.models.audit import AuditEntry
 from jobs.models.capacity import Availability, CapacityDay
+from jobs.models.diagnosis import Diagnosis, DiagnosisRule
 from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.imports import HistoryImport
@@ -8,6 +9,7 @@ from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation, Source
 from jobs.models.library import Secret, Tag, Template
 from jobs.models.limits import IdlePolicy, Limit
+from jobs.models.metrics import Curve, Metric, MetricFile
 from jobs.models.prices import Price
 from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
@@ -23,6 +25,9 @@ __all__ = [
     "Availability",
     "Books",
     "CapacityDay",
+    "Curve",
+    "Diagnosis",
+    "DiagnosisRule",
     "Environment",
     "Event",
     "Fetch",
@@ -33,6 +38,8 @@ __all__ = [
     "JobFile",
     "Limit",
     "Membership",
+    "Metric",
+    "MetricFile",
     "OutsideApplication",
     "PartialUpload",
     "Price",

@@ -10,6 +10,7 @@ from django.views.decorators.http import require_POST
 from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
+from jobs.diagnosis.verdicts import awaits_diagnosis, diagnose_if_quick
 from jobs.errors import Invalid
 from jobs.lifecycle.editing import set_priority
 from jobs.lifecycle.submission import cancel_job
@@ -26,14 +27,20 @@ OUTPUTS_PAGE = 100
 
 def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
     job = visible_job(request, job_id)
+    diagnose_if_quick(job)
     attempts = list(job.attempts.prefetch_related("tasks"))
     tasks = list(attempts[-1].tasks.all())
     devices = Device.objects.in_bulk([u for t in tasks for u in t.devices], field_name="uuid")
+    diagnosis = getattr(job, "diagnosis", None)
     events = list(job.events.all())
     context: dict[str, Any] = {
         "job": job,
         "attempts": attempts,
         "attempt": attempts[-1],
+        "diagnosis": diagnosis,
+        "blamed": tasks[diagnosis.task] if diagnosis and len(tasks) > 1 else None,
+        "diagnosing": awaits_diagnosis(job) and not attempts[-1].tidied,
+        "charted": [{"id": job.pk, "name": job.name}],
         "tasks": [(task, [devices[u] for u in task.devices if u in devices]) for task in tasks],
         "unconfined": any(task.isolation == "unconfined" for task in tasks),
         "timeline": list(zip(events, [*(event.at for event in events[1:]), None], strict=True)),

@@ -5,13 +5,13 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.forms import CheckboxSelectMultiple, ModelForm, modelform_factory
+from django.forms import CheckboxSelectMultiple, ModelForm, Textarea, modelform_factory
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from devices.models import Cluster
 from jobs.access import signed_in_admin
-from jobs.models import Environment, ServerFolder, Variable
+from jobs.models import DiagnosisRule, Environment, ServerFolder, Variable
 
 
 class FolderForm(ModelForm):  # type: ignore[type-arg]
@@ -36,6 +36,11 @@ class FolderForm(ModelForm):  # type: ignore[type-arg]
 FORMS: "dict[str, type[ModelForm[Any]]]" = {
     "environment": modelform_factory(Environment, fields=["name", "path"]),
     "folder": FolderForm,
+    "rule": modelform_factory(
+        DiagnosisRule,
+        fields=["name", "phrases", "cause", "advice"],
+        widgets={"phrases": Textarea({"rows": 2, "placeholder": "no licence for * is free"})},
+    ),
     "variable": modelform_factory(Variable, fields=["name", "value"]),
 }
 

@@ -1,0 +1,53 @@
+"""Why a job failed, and the rules that admins add for finding out."""
+
+from django.core.exceptions import ValidationError
+from django.db import models
+
+from jobs.diagnosis.rules import Phrase, Rule
+from jobs.models.job import Job
+
+MAX_RULES = 100
+MAX_PHRASES = 10
+
+
+class Diagnosis(models.Model):
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="diagnosis")
+    rule = models.CharField(max_length=50, blank=True)
+    cause = models.TextField()
+    advice = models.TextField()
+    task = models.PositiveIntegerField()
+    attempt = models.PositiveIntegerField()
+    lines = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class DiagnosisRule(models.Model):
+    name = models.SlugField(max_length=50, unique=True)
+    phrases = models.TextField(
+        max_length=2000,
+        help_text="One on each line, as the log has it, in any case. * stands for any text.",
+    )
+    cause = models.CharField(max_length=300, help_text="{} becomes what the last * stood for.")
+    advice = models.CharField("next step", max_length=1000)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        try:
+            phrases = self.as_rule().phrases
+        except ValueError as error:
+            raise ValidationError({"phrases": str(error)}) from None
+        if len(phrases) > MAX_PHRASES:
+            raise ValidationError({"phrases": f"A rule takes at most {MAX_PHRASES} phrases."})
+        if DiagnosisRule.objects.exclude(pk=self.pk).count() >= MAX_RULES:
+            raise ValidationError({"name": f"There are {MAX_RULES} rules already. Remove one."})
+
+    def as_rule(self) -> Rule:
+        phrases = [Phrase(line.strip()) for line in self.phrases.splitlines() if line.strip()]
+        return Rule(self.name, self.cause, self.advice, phrases)

@@ -1,0 +1,54 @@
+"""Several runs side by side: their curves, and what differs in their specs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from jobs.access import signed_in
+from jobs.models import Job
+
+MAX_RUNS = 24
+
+
+def compare(request: HttpRequest) -> HttpResponse:
+    words = [word for text in request.GET.getlist("job") for word in text.replace(",", " ").split()]
+    wanted = list(dict.fromkeys(word.removeprefix("#") for word in words))
+    ids = [int(word) for word in wanted[:MAX_RUNS] if word.isdecimal() and len(word) < 19]
+    found = Job.objects.visible_to(signed_in(request)).select_related("cluster").in_bulk(ids)
+    jobs = [found[pk] for pk in dict.fromkeys(ids) if pk in found]
+    if ids and not jobs:
+        raise Http404
+    keys, rows = differences([job.spec for job in jobs])
+    context = {
+        "keys": keys,
+        "runs": [
+            (job, row, "&".join(f"job={other.pk}" for other in jobs if other != job))
+            for job, row in zip(jobs, rows, strict=True)
+        ],
+        "charted": [{"id": job.pk, "name": job.name} for job in jobs],
+        "unknown": [word for word in wanted[:MAX_RUNS] if word not in map(str, found)],
+        "left_out": len(wanted[MAX_RUNS:]),
+        "max_runs": MAX_RUNS,
+    }
+    return render(request, "jobs/compare.html", context)
+
+
+def differences(specs: list[dict[str, Any]]) -> tuple[list[str], list[list[str | None]]]:
+    """The keys in which specs differ, and each spec's values for them. Names always differ."""
+    flat = [dict(_flatten(spec, "")) for spec in specs]
+    keys = dict.fromkeys(key for spec in flat for key in spec if key != "name")
+    differing = [key for key in keys if len({spec.get(key) for spec in flat}) > 1]
+    return differing, [[spec.get(key) for key in differing] for spec in flat]
+
+
+def _flatten(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flatten(inner, f"{key}.{name}" if key else name)
+    elif isinstance(value, list) and (key == "files" or any(isinstance(v, dict) for v in value)):
+        for index, inner in enumerate(value):
+            yield from _flatten(inner, f"{key}[{index}]")
+    else:
+        yield key, ", ".join(map(str, value)) if isinstance(value, list) else str(value)

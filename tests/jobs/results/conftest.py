@@ -1,0 +1,1 @@
+from tests.jobs.api.conftest import api, api_as, folder, job, submit  # noqa: F401

@@ -1,0 +1,221 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary import Writer
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from jobs.engines.folder import AttemptFolder
+from jobs.lifecycle import placement, states, steps
+from jobs.metrics import formats, points, reading
+from jobs.models import State
+from tests.jobs.lifecycle.stepping import prepared, run_to_its_end
+
+
+@pytest.fixture
+def write(folder):
+    def append(content, path="metrics.jsonl", mode="ab"):
+        (file := folder / "outputs" / path).parent.mkdir(parents=True, exist_ok=True)
+        with file.open(mode) as opened:
+            opened.write(content if isinstance(content, bytes) else content.encode())
+
+    return append
+
+
+@pytest.fixture
+def read(api, job, folder):
+    def metrics(**query):
+        while not reading.read_metrics(job):
+            pass
+        answer = api.get(f"/api/v1/jobs/{job.pk}/metrics/", query).json()
+        metrics.problems = answer["problems"]
+        return {metric["name"]: metric for metric in answer["results"]}
+
+    return metrics
+
+
+def losses(*pairs):
+    return "".join(json.dumps({"step": step, "loss": loss}) + "\n" for step, loss in pairs)
+
+
+def curve(metric):
+    return list(zip(metric["steps"], metric["values"], strict=True))
+
+
+def summary(metric):
+    return [metric[key] for key in ("last", "min", "max", "step", "diverged")]
+
+
+def test_a_half_written_line_waits_for_its_end(write, read):
+    write(losses((1, 0.9)) + '{"step": 2, "loss": 0.1')
+    assert (curve(read()["loss"]), read.problems) == ([(1, 0.9)], [])
+    write("25}")
+    assert curve(read()["loss"]) == [(1, 0.9), (2, 0.125)]
+    write("\r\n" + losses((3, 0.5)))
+    assert (summary(read()["loss"]), read.problems) == ([0.5, 0.125, 0.9, 3, False], [])
+
+
+def test_nan_and_infinity_are_gaps_and_never_a_summary(write, read):
+    write(losses((1, 2), (2, -math.inf), (3, 1), (4, "NaN"), (5, 10**400)) + '{"bad": NaN}')
+    metrics = read()
+    assert metrics["loss"]["values"] == [2, None, 1, None, None]
+    assert summary(metrics["loss"]) == [1, 1, 2, 3, True]
+    assert summary(metrics["bad"]) == [None, None, None, None, True]
+
+
+def test_numbers_are_taken_from_any_depth_and_count_their_own_steps(write, read):
+    write('\ufeff{"val": {"acc": 0.5}, "ok": true, "run": "a", "x": null, "y": [1]}\n\n' * 2)
+    assert {name: curve(m) for name, m in read().items()} == {"val/acc": [(0, 0.5), (1, 0.5)]}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    ["step,loss", "[1]", '{"step": 1.5, "loss": 9}', "[" * 9999, "x" * (3 << 20), "\0\udcff"],
+    ids=lambda bad: ascii(bad[:9]),
+)
+def test_a_bad_line_is_left_out_and_named(write, read, bad):
+    write((losses((1, 3)) + bad + "\n" + losses((2, 4))).encode(errors="surrogateescape"))
+    assert curve(read()["loss"]) == [(1, 3), (2, 4)]
+    assert read.problems[0].startswith("metrics.jsonl: Lines are left out")
+
+
+def test_a_resumed_run_replaces_the_steps_that_it_repeats(write, read):
+    write(losses((1, 5), (2, 4), (3, 0.1), (4, 99)))
+    read()
+    write(losses((3, 3)))
+    assert curve(read()["loss"]) == [(1, 5), (2, 4), (3, 3)]
+    assert summary(read()["loss"]) == [3, 3, 5, 3, False]
+
+
+def test_a_file_that_is_written_anew_or_removed_is_forgotten(write, read, folder):
+    write('{"old": 1}\n')
+    read()
+    write(losses((1, 2), (2, 1)), mode="wb")
+    assert {name: curve(m) for name, m in read().items()} == {"loss": [(1, 2), (2, 1)]}
+    (folder / "outputs/metrics.jsonl").unlink()
+    assert read() == {}
+
+
+def test_files_that_share_a_name_keep_their_own_curves(write, read):
+    for loss, path in enumerate(["metrics.jsonl", "eval/metrics-1.jsonl", "samples.jsonl"]):
+        write(losses((1, loss)), path)
+    other = "loss (eval/metrics-1.jsonl)"
+    assert {name: m["values"] for name, m in read().items()} == {"loss": [0], other: [1]}
+    assert {name: m["values"] for name, m in read(name=other).items()} == {other: [1]}
+
+
+def test_a_long_curve_keeps_its_spikes_and_only_new_bytes_are_read(write, read, monkeypatch):
+    odd = {12_345: 50.0, 33_333: -7.0, 40_001: math.nan}
+    write(losses(*((step, odd.get(step, 1 / (1 + step))) for step in range(60_000))))
+    found = dict(curve(read(points=100)["loss"]))
+    assert len(found) <= 100
+    assert [found[step] for step in (0, *odd, 59_999)] == [1, 50, -7, None, 1 / 60_000]
+
+    sizes, real = [], AttemptFolder.read_output
+
+    def counted(*arguments):
+        sizes.append(len(data := real(*arguments)))
+        return data
+
+    monkeypatch.setattr(AttemptFolder, "read_output", counted)
+    write(losses((60_000, 0.25)))
+    assert summary(read()["loss"]) == [0.25, -7, 50, 60_000, False]
+    assert sum(sizes) < 5000
+
+
+@given(st.dictionaries(st.integers(-50, 5000), st.floats(), min_size=1), st.integers(10, 40))
+def test_thinning_keeps_what_a_summary_needs(values, limit):
+    def needs(curve):
+        finite = [point for point in curve if math.isfinite(point[1])]
+        numbers = sorted(value for _, value in finite)
+        return curve[0][0], curve[-1][0], finite[-1:], numbers[:1], numbers[-1:], finite == curve
+
+    full = sorted(values.items())
+    thinned = points.thin(full, limit)
+    assert len(thinned) <= limit and needs(thinned) == needs(full)
+
+
+def test_curves_beyond_the_limits_are_left_out_and_that_is_said(write, read, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_CURVES", 2)
+    write(json.dumps({"\0": 1, "\ud800": 1, "x" * 201: 1, "a": 1, "b": 1, "c": 1}))
+    assert list(read()) == ["a", "b"]
+    assert "Some metrics are left out" in read.problems[0]
+
+
+def write_events(folder, *pairs):
+    """As PyTorch's SummaryWriter does, with an image that is larger than a piece."""
+    writer = EventFileWriter(str(folder))
+    image = Summary.Value(tag="i", image=Summary.Image(encoded_image_string=bytes(2 << 20)))
+    for step, loss in pairs:
+        for value in (image, Summary.Value(tag="loss", simple_value=loss)):
+            writer.add_event(Event(step=step, summary=Summary(value=[value])))
+    writer.close()
+
+
+def test_tensorboards_files_make_one_run_of_each_folder(folder, read):
+    write_events(folder / "outputs/train", (1, 4), (2, 3), (3, 99))
+    (first,) = (folder / "outputs/train").iterdir()
+    first.rename(first.with_name("events.out.tfevents.1000000000.host"))
+    write_events(folder / "outputs/train", (3, 2), (4, math.nan))
+    writer = Writer(str(folder / "outputs/validation"))
+    writer.add_scalar("loss", 0.5, step=4)
+    writer.close()
+    assert {name: curve(metric) for name, metric in read().items()} == {
+        "loss": [(1, 4), (2, 3), (3, 2), (4, None)],
+        "loss (validation)": [(4, 0.5)],
+    }
+
+
+def test_an_event_file_is_read_as_it_grows_and_up_to_damage(tmp_path, write, read):
+    write_events(tmp_path / "run", (1, 4), (2, 3))
+    data = next((tmp_path / "run").iterdir()).read_bytes()
+    for part, values in ((data[:-1_000_000], [4]), (data[-1_000_000:-9], [4]), (data[-9:], [4, 3])):
+        write(part, "events.out.tfevents.1")
+        assert (read()["loss"]["values"], read.problems) == (values, [])
+    write(b"\xff" * 99, "events.out.tfevents.1")
+    assert read()["loss"]["values"] == [4, 3] and "damaged" in read.problems[0]
+
+
+def test_without_the_extra_it_is_asked_for_and_later_used(folder, read, monkeypatch):
+    write_events(folder / "outputs", (1, 4))
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "find_spec", lambda name: None)
+        assert read() == {} and "gpuyard[tensorboard]" in read.problems[0]
+    assert (list(read()), read.problems) == (["loss"], [])
+
+
+def test_workers_keep_a_running_jobs_metrics_with_nobody_looking(job, write):
+    states.move(job, State.RUNNING)
+    write(losses((7, 0.5)))
+    reading.follow_metrics(job.cluster_id)
+    assert list(job.metrics.values_list("name", "last", "step")) == [("loss", 0.5, 7)]
+
+
+def test_an_ended_jobs_metrics_are_read_to_the_end(api, owner):
+    job = prepared(owner, """echo '{"loss": 0.5}' > metrics.jsonl""")
+    placement.place_jobs()
+    steps.tidy(run_to_its_end(job).latest_attempt().pk)
+    assert job.metrics.get().last == 0.5
+    assert api.get(f"/api/v1/jobs/{job.pk}/metrics/").json()["final"]
+
+
+@pytest.mark.parametrize("query", ["points=3", "points=4001", "points=x", "name=a&" * 51])
+def test_a_bad_query_is_refused(api, job, query):
+    assert api.get(f"/api/v1/jobs/{job.pk}/metrics/?{query}").status_code == 400
+
+
+def test_comparing_shows_only_what_differs_and_only_visible_runs(client, submit, owner, outsider):
+    runs = [submit(name=f"run-{n}", env={"LR": f"0.{n}", "SEED": "1"}) for n in range(12)]
+    runs.append(submit(env={"LR": "<b>", "SEED": "1"}, retries=2))
+    hidden = submit(outsider, name="secret-plan")
+    client.force_login(owner)
+    page = client.get("/compare/", {"job": [*(job.pk for job in runs), hidden.pk, "x", 10**30]})
+    assert page.context["keys"] == ["env.LR", "retries"]
+    assert [run[1] for run in page.context["runs"]][-2:] == [["0.11", None], ["<b>", "2"]]
+    assert "secret-plan" not in page.text and "<b>" not in page.text
+    assert client.get("/compare/", {"job": hidden.pk}).status_code == 404
+    assert client.get("/compare/").status_code == 200
