@@ -3,7 +3,7 @@ from datetime import date
 import django_filters
 from django.db.models import Exists, OuterRef, Q
 
-from jobs.models import Allocation, Job, State
+from jobs.models import Allocation, Job, State, Tag
 from jobs.models.job import WAITING_STATES, JobQuerySet
 from jobs.spec import GPU
 from jobs.usage.forms import FIRST_DAY, LAST_DAY, DayField
@@ -30,6 +30,8 @@ class JobFilter(django_filters.FilterSet):
     user = django_filters.CharFilter("owner__username", lookup_expr="iexact", label="User")
     team = django_filters.CharFilter("team__name", lookup_expr="iexact", label="Team")
     cluster = django_filters.CharFilter("cluster__name", lookup_expr="iexact", label="Cluster")
+    tag = django_filters.CharFilter(method="tagged", label="Tag")
+    sweep = django_filters.NumberFilter("sweep", label="Sweep", min_value=1, decimal_places=0)
     gpus_from = DayFilter(method="held_gpus", label="Held GPUs on or after")
     gpus_to = DayFilter(method="held_gpus", label="Held GPUs on or before")
 
@@ -40,9 +42,13 @@ class JobFilter(django_filters.FilterSet):
     def search(self, jobs: JobQuerySet, name: str, text: str) -> JobQuerySet:
         matches = Q(name__icontains=text) | Q(owner__username__iexact=text)
         number = text.removeprefix("#")
+        matches |= Q(pk__in=Tag.objects.filter(name=number.lower()).values("job"))
         if number.isascii() and number.isdigit():
             matches |= Q(pk=int(number))
         return jobs.filter(matches)
+
+    def tagged(self, jobs: JobQuerySet, name: str, tag: str) -> JobQuerySet:
+        return jobs.filter(tags__name=tag.lower().removeprefix("#"))
 
     def in_state(self, jobs: JobQuerySet, name: str, state: str) -> JobQuerySet:
         if state == "active":

@@ -49,7 +49,7 @@ def set_secret(owner: User, name: str, value: str) -> Secret:
         raise Invalid.of("value", "A variable can hold only text. Encode it, as with base64.")
     if owner.secrets.exclude(name=name).count() >= MAX_SECRETS:
         raise Invalid.of("name", f"You have {MAX_SECRETS} secrets, the most. Delete one.")
-    return owner.secrets.update_or_create({"encrypted": encrypt(value)}, name=name)[0]
+    return owner.secrets.update_or_create(defaults={"encrypted": encrypt(value)}, name=name)[0]
 
 
 def secret_refusals(

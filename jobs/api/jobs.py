@@ -11,16 +11,17 @@ from jobs.api.errors import require_length
 from jobs.api.paging import NewestFirst
 from jobs.api.parsers import SPEC_PARSERS
 from jobs.api.serializers import (
+    AnnotationSerializer,
     JobSerializer,
     PrioritySerializer,
     SubmitQuerySerializer,
     read_query,
 )
-from jobs.errors import WHOLE_SPEC
+from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
-from jobs.lifecycle.editing import set_priority
-from jobs.lifecycle.submission import cancel_job, submit_job
+from jobs.lifecycle.editing import annotate_job, set_priority
+from jobs.lifecycle.submission import cancel_job, rerun_job, submit_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
 from jobs.spec import JobSpec, parse_spec
@@ -38,7 +39,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
 
     def get_queryset(self) -> JobQuerySet:
         jobs = Job.objects.visible_to(signed_in(self.request))
-        return jobs.select_related("owner", "team", "cluster").prefetch_related(
+        return jobs.select_related("owner", "team", "cluster", "sweep").prefetch_related(
             "attempts__tasks", "events", "files"
         )
 
@@ -48,7 +49,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         parameters=[SubmitQuerySerializer],
     )
     def create(self, request: Request) -> Response:
-        """Submit a job, as JSON or YAML."""
+        """Submit a job, as JSON or YAML. For a `sweep`, the answer is its first job."""
         require_length(request, WHOLE_SPEC)
         spec = parse_spec(request.data)
         if read_query(SubmitQuerySerializer, request)["dry_run"]:
@@ -71,4 +72,19 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         job, body = self.get_object(), PrioritySerializer(data=request.data)
         body.is_valid(raise_exception=True)
         set_priority(job, body.validated_data["priority"], by=signed_in(request))
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=None, responses={201: JobSerializer})
+    @action(detail=True, methods=["post"])
+    def rerun(self, request: Request, **kwargs: Any) -> Response:
+        """Submit its spec again, as a new job of yours."""
+        job = rerun_job(self.get_object(), by=signed_in(request))
+        return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=AnnotationSerializer)
+    def partial_update(self, request: Request, **kwargs: Any) -> Response:
+        """Replace a job's tags, its notes or both."""
+        if not isinstance(request.data, dict):
+            raise Invalid.of(WHOLE_SPEC, "Send `tags`, `notes` or both.")
+        annotate_job(self.get_object(), request.data, by=signed_in(request))
         return Response(self.get_serializer(self.get_object()).data)

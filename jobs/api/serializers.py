@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from jobs.diagnosis.verdicts import diagnose_if_quick
-from jobs.models import Attempt, Diagnosis, Event, Job, JobFile, State, Task, Upload
+from jobs.models import Attempt, Diagnosis, Event, Job, JobFile, State, Sweep, Task, Upload
 
 
 class TextOrNull(serializers.CharField):
@@ -85,6 +85,11 @@ class JobListSerializer(serializers.ListSerializer[Job]):
         return super().to_representation(jobs)
 
 
+class SweepLinkSerializer(serializers.Serializer[Sweep]):
+    id = serializers.IntegerField()
+    url = serializers.HyperlinkedIdentityField("sweep", lookup_url_kwarg="sweep_id")
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     url = serializers.HyperlinkedIdentityField("job", lookup_url_kwarg="job_id")
     owner = serializers.CharField()
@@ -96,6 +101,9 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     details = TextOrNull(help_text="The cluster's own words.")
     waiting = TextOrNull(help_text="Why it waits, until when, and what would start sooner.")
     diagnosis = DiagnosisSerializer(allow_null=True, help_text="Why it failed; null unless it did.")
+    sweep = SweepLinkSerializer(allow_null=True)
+    tags = serializers.ListField(source="spec.tags", child=serializers.CharField(), default=list)
+    notes = serializers.CharField(source="spec.notes", allow_null=True)
     attempts = AttemptSerializer(many=True)
     files = JobFileSerializer(many=True)
     events = EventSerializer(many=True)
@@ -108,6 +116,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             *("state", "reason", "message", "details", "exit_code", "waiting", "diagnosis"),
             *("stale_since", "created_at", "started_at", "ended_at", "spec", "files"),
             *("opportunistic", "priority", "queue_position", "estimated_start"),
+            *("sweep", "tags", "notes"),
             *("attempts", "events"),
         ]
 
@@ -115,6 +124,11 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         if not self.parent:  # A list reads no logs.
             diagnose_if_quick(instance)
         return super().to_representation(instance)
+
+
+class AnnotationSerializer(serializers.Serializer[None]):
+    tags = serializers.ListField(child=serializers.CharField(), required=False)
+    notes = serializers.CharField(required=False, allow_blank=True)
 
 
 class PrioritySerializer(serializers.Serializer[None]):

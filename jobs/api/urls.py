@@ -3,7 +3,18 @@ from django.urls.converters import PathConverter
 from rest_framework.routers import SimpleRouter
 
 from jobs import converters  # noqa: F401 (registers `hex`)
-from jobs.api import files, inventory, jobs, limits, metrics, partial_files, results, usage
+from jobs.api import (
+    files,
+    inventory,
+    jobs,
+    limits,
+    metrics,
+    partial_files,
+    results,
+    secrets,
+    sweeps,
+    usage,
+)
 
 
 class FilePath(PathConverter):
@@ -13,6 +24,8 @@ class FilePath(PathConverter):
 register_converter(FilePath, "file")
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet, basename="api-job")
+router.register("sweeps", sweeps.SweepViewSet, basename="api-sweep")
+router.register("secrets", secrets.SecretViewSet, basename="api-secret")
 router.register("nodes", inventory.NodeViewSet, basename="api-node")
 router.register("devices", inventory.DeviceViewSet, basename="api-device")
 

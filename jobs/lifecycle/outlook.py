@@ -12,10 +12,12 @@ from devices.models import Cluster
 from jobs.engines.local.scheduler import Snapshot, schedule
 from jobs.lifecycle import yarn_fit
 from jobs.lifecycle.admission import admit, open_clusters
+from jobs.lifecycle.gates import why_held
 from jobs.lifecycle.line import Line, holders_on
 from jobs.lifecycle.local_waits import Waits
 from jobs.lifecycle.machine import local_node, whole_machine, working_machine
 from jobs.lifecycle.yarn_outlook import yarn_outlook
+from jobs.models import Job
 from jobs.spec import GPU, JobSpec
 from jobs.spec.values import format_seconds
 
@@ -74,6 +76,8 @@ def _local_offer(name: str) -> Offer:
 
 def outlook_of(owner: User, spec: JobSpec) -> Outlook:
     admission = admit(owner, spec)
+    if Job.objects.unfinished().filter(pk__in=spec.after).exists():
+        return Outlook(False, f"It would wait. {why_held(spec)}")
     line = Line()
     request = line.join(spec, owner, admission.team, admission.cluster)
     plan = schedule(line.snapshot)

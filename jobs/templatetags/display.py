@@ -4,12 +4,13 @@ import re
 from datetime import datetime
 
 from django import template
+from django.contrib.auth.models import User
 from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
 
 from jobs.lifecycle.waiting import clock
-from jobs.models import State
+from jobs.models import Job, State
 
 register = template.Library()
 register.filter(clock)
@@ -80,6 +81,16 @@ def hours(value: float) -> str:
     if 0 < value < 0.0001:
         return "<0.0001"
     return f"{value:,.{1 if value >= 10 or not value else 2 if value >= 0.1 else 4}f}"
+
+
+@register.filter
+def figure(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:.5g}"
+
+
+@register.filter
+def editable_by(job: Job, user: User) -> bool:
+    return job.can_be_cancelled_by(user)
 
 
 @register.filter

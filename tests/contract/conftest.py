@@ -21,4 +21,5 @@ def api(engine_name, request, tmp_path_factory):
     else:
         portal = Portal(folder, GPUYARD_SIMULATED_GPUS="8", GPUYARD_LOCAL_CPUS="16")
     with portal as running:
+        running.shell("from devices.models import *; Cluster.objects.update(allows_secrets=True)")
         yield running.add_user("alice", "--team", "vision")

@@ -13,7 +13,7 @@ const rules = JSON.parse(document.getElementById("upload-rules").textContent);
 const LEFT_OUT = new Set([".git", ".venv", "__pycache__", "node_modules"]);
 
 const rows = [];
-let submitWhenDone = false;
+let submitWhenDone = null; // The button that was pressed while files were still going up.
 
 const archiveSuffix = (name) => rules.archives.find((end) => name.toLowerCase().endsWith(end));
 const failed = () => rows.some((row) => row.problem);
@@ -31,8 +31,7 @@ function sync() {
   form.elements.attached.value = JSON.stringify(done, ["uri", "name", "detail", "target", "mode"]);
   form.dispatchEvent(new Event("input"));
   if (!submitWhenDone || uploading()) return;
-  submitWhenDone = false;
-  form.requestSubmit();
+  form.requestSubmit(submitWhenDone);
 }
 
 function show(row) {
@@ -76,7 +75,7 @@ function removeRow(row) {
   row.element.remove();
   rows.splice(rows.indexOf(row), 1);
   note.textContent = "";
-  submitWhenDone = false;
+  submitWhenDone = null;
   sync();
 }
 
@@ -231,18 +230,23 @@ document.getElementById("earlier")?.addEventListener("change", ({ target: list }
 });
 
 form.addEventListener("submit", (event) => {
-  submitWhenDone = false;
+  submitWhenDone = null;
   addAddress(); // One that was typed and never added.
-  submitWhenDone = uploading();
+  if (uploading()) submitWhenDone = event.submitter ?? submit;
   note.textContent = "";
-  if (submitWhenDone) note.textContent = "It will be submitted when the upload is done.";
+  if (submitWhenDone) note.textContent = `It will be ${submitWhenDone === submit ? "submitted" : "done"} when the upload is done.`;
   else if (failed()) note.textContent = "A file did not upload. Drop it again, or remove it.";
   else submit.disabled = true;
   if (note.textContent) event.preventDefault();
 });
 form.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  else if (event.key === "Enter" && event.target.id === "template-name") {
+    event.preventDefault();
+    document.getElementById("save").click();
+  }
 });
+document.querySelector("[data-switch]").addEventListener("click", () => document.getElementById("switch").click());
 addEventListener("pageshow", () => (submit.disabled = false));
 
 JSON.parse(form.elements.attached.value || "[]").forEach(addRow);

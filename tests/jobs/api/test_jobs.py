@@ -5,6 +5,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from jobs.lifecycle import steps
 from jobs.lifecycle.placement import place_jobs
 from jobs.models import Allocation, Job
 
@@ -16,7 +17,8 @@ def post(api, spec, query="", kind="json"):
 
 
 def start(*jobs):
-    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state="scheduled")
+    for job in jobs:
+        steps.prepare(job.pk)
     place_jobs()
 
 

@@ -1,0 +1,52 @@
+"""Variables as lines of text, and back."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jobs.errors import Invalid
+
+
+def read_variables(text: str) -> dict[str, str]:
+    """As in a .env file: `export`, comments and quotes round a value are understood."""
+    variables = {}
+    for name, value in _lines(text, "env", "NAME=value"):
+        quoted = re.fullmatch(r"""(["'])(.*)\1""", value)
+        variables[name] = quoted[2] if quoted else value
+    return variables
+
+
+def read_grid(text: str) -> dict[str, list[str]]:
+    lines = _lines(text, "sweep.grid", "NAME=one, another")
+    cells = (
+        (name, next(csv.reader([values], skipinitialspace=True), [])) for name, values in lines
+    )
+    return {name: [value.strip() for value in values if value.strip()] for name, values in cells}
+
+
+def write_variables(variables: dict[str, Any]) -> str:
+    return "\n".join(f"{name}={value}" for name, value in variables.items())
+
+
+def write_grid(grid: dict[str, Any]) -> str:
+    def cell(value: object) -> str:
+        csv.writer(text := io.StringIO(), lineterminator="").writerow([value])
+        return text.getvalue()
+
+    listed = {name: values for name, values in grid.items() if isinstance(values, list)}
+    return write_variables({name: ", ".join(map(cell, values)) for name, values in listed.items()})
+
+
+def _lines(text: str, key: str, form: str) -> Iterator[tuple[str, str]]:
+    seen = set()
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if not line or line.startswith("#"):
+            continue
+        name, equals, value = map(str.strip, line.removeprefix("export ").partition("="))
+        if not equals or name in seen:
+            problem = f"{name} is given twice" if equals else f"write {form}"
+            raise Invalid.of(key, f"Line {number}: {problem}.")
+        seen.add(name)
+        yield name, value

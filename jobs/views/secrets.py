@@ -1,0 +1,26 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.debug import sensitive_post_parameters
+
+from jobs.access import signed_in
+from jobs.errors import Invalid
+from jobs.secrets import set_secret
+
+
+@sensitive_post_parameters("value")
+def secrets(request: HttpRequest) -> HttpResponse:
+    user, name, problems = signed_in(request), request.POST.get("name", ""), {}
+    if doomed := request.POST.get("delete"):
+        user.secrets.filter(name=doomed.replace("\0", "")).delete()
+        return redirect("secrets")
+    if request.method == "POST":
+        try:
+            secret = set_secret(user, name, request.POST.get("value", ""))
+        except Invalid as refusal:
+            problems = refusal.messages
+        else:
+            messages.success(request, f"Saved. A job gets it with secrets: [{secret}].")
+            return redirect("secrets")
+    context = {"secrets": user.secrets.defer("encrypted"), "name": name, "problems": problems}
+    return render(request, "jobs/secrets.html", context, status=400 if problems else 200)

@@ -1,0 +1,50 @@
+import pytest
+
+from jobs.models import Job
+from tests.jobs.lifecycle.stepping import fresh, prepared
+
+pytestmark = pytest.mark.usefixtures("machine")
+
+
+def patch(client, job, **changes):
+    return client.patch(f"/api/v1/jobs/{job.pk}/", changes, content_type="application/json")
+
+
+def test_tags_and_notes_are_edited_and_found(client, owner, teammate):
+    job, _ = prepared(owner, tags=["Old"]), prepared(owner)
+    client.force_login(teammate)
+    assert patch(client, job, notes="x").status_code == 403
+    client.force_login(owner)
+    assert "command" in patch(client, job, command="other").json()
+
+    client.post(f"/jobs/{job.pk}/notes/", {"tags": "#Paper, v2 paper", "notes": "<b>diverged"})
+    edited = patch(client, job, tags=["paper", "v3"]).json()
+
+    assert (edited["tags"], edited["notes"]) == (["paper", "v3"], "<b>diverged")
+    for query, count in (({"tag": "PAPER"}, 1), ({"q": "#v3"}, 1), ({"tag": "old"}, 0)):
+        assert len(client.get("/api/v1/jobs/", query).json()["results"]) == count
+    assert patch(client, job, tags=[], notes="").json()["spec"].keys() == {"command", "resources"}
+
+
+def test_cancelling_many_passes_over_those_that_are_not_the_users(
+    client, owner, teammate, outsider
+):
+    jobs = [prepared(user) for user in (owner, teammate, outsider, owner)]
+    client.force_login(owner)
+
+    data = {"action": "cancel", "job": [job.pk for job in jobs], "next": "https://example.org/"}
+    page = client.post("/jobs/act/", data, follow=True)
+
+    assert [fresh(job).state == "cancelled" for job in jobs] == [True, False, False, True]
+    assert "Cancelled 2 jobs. Refused: 1." in page.text
+
+
+def test_rerunning_many_makes_jobs_of_ones_own(client, owner, teammate):
+    jobs = [prepared(owner, name=name) for name in "ab"]
+    client.force_login(teammate)
+
+    client.post("/jobs/act/", {"action": "rerun", "job": [job.pk for job in jobs]})
+
+    assert [job.spec for job in Job.objects.filter(owner=teammate).order_by("id")] == [
+        job.spec for job in jobs
+    ]
