@@ -4,6 +4,7 @@ It runs as `python train.py` or as `torchrun train.py`, with no addresses or ran
 """
 
 import hashlib
+import json
 import os
 from pathlib import Path
 
@@ -18,6 +19,7 @@ distributed.init_process_group("nccl" if use_gpu else "gloo")
 rank = distributed.get_rank()
 print(f"rank {rank} of {distributed.get_world_size()} on {device}")
 
+outputs = Path(os.environ["GPUYARD_OUTPUT_DIR"])
 torch.manual_seed(rank)
 network = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1))
 model = torch.nn.parallel.DistributedDataParallel(network.to(device))
@@ -28,12 +30,14 @@ for step in range(1, 301):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
+    if rank == 0:
+        with (outputs / "metrics.jsonl").open("a") as metrics:
+            print(json.dumps({"step": step, "loss": loss.item()}), file=metrics)
     if step % 50 == 0:
         print(f"step {step} loss {loss.item():.4f}")
 
 weights = torch.nn.utils.parameters_to_vector(network.parameters()).tolist()
 digest = hashlib.sha256(repr(weights).encode()).hexdigest()
-outputs = Path(os.environ["GPUYARD_OUTPUT_DIR"])
 (outputs / f"weights-{rank}.sha256").write_text(digest)
 if rank == 0:
     torch.save(network.state_dict(), outputs / "model.pt")

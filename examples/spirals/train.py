@@ -2,6 +2,7 @@
 
 It shows the habits of a good job: results go to GPUYARD_OUTPUT_DIR, and since that folder carries
 over to the next attempt, a checkpoint there lets a retry go on where this one stopped.
+Each line that it adds to metrics.jsonl becomes a point of the curves on the job's page.
 """
 
 import json
@@ -13,6 +14,7 @@ from pathlib import Path
 EPOCHS = int(os.environ.get("EPOCHS", "60"))
 HIDDEN = 32
 MODEL = Path(os.environ.get("GPUYARD_OUTPUT_DIR", "."), "model.json")
+METRICS = MODEL.with_name("metrics.jsonl")
 
 Point = tuple[float, float, int]
 Weights = list[list[float]]  # For each hidden unit: from x, from y, bias, and to the output.
@@ -66,6 +68,9 @@ def main() -> None:
         loss = sum(learn(weights, point, rate) for point in train) / len(train)
         right = sum(round(predict(weights, x, y)[0]) == label for x, y, label in test)
         state = {"epoch": epoch, "accuracy": right / len(test), "weights": weights}
+        with METRICS.open("a") as metrics:
+            point = {"step": epoch, "loss": loss, "accuracy": state["accuracy"]}
+            print(json.dumps(point), file=metrics)
         save(state)
         bar = "━" * (30 * epoch // EPOCHS)
         print(

@@ -77,6 +77,7 @@ class AttemptFolder:
         return [
             replace(child, path=f"{folder}/{child.path}".removeprefix("/"))
             for child in sorted(children, key=lambda child: child.path)
+            if child.path  # HDFS lists a file as a nameless child of itself.
         ]
 
     def find_folder(self, printable: str) -> str:

@@ -28,6 +28,7 @@ def compare(request: HttpRequest) -> HttpResponse:
             for job, row in zip(jobs, rows, strict=True)
         ],
         "charted": [{"id": job.pk, "name": job.name} for job in jobs],
+        "unfinished": any(not job.ended_at for job in jobs),
         "unknown": [word for word in wanted[:MAX_RUNS] if word not in map(str, found)],
         "left_out": len(wanted[MAX_RUNS:]),
         "max_runs": MAX_RUNS,

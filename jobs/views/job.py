@@ -1,4 +1,3 @@
-from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -7,7 +6,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.access import signed_in, visible_job
 from jobs.diagnosis.verdicts import awaits_diagnosis, diagnose_if_quick
@@ -18,11 +16,8 @@ from jobs.links import resolve_links
 from jobs.models import Job, JobFile, Reason, Upload
 from jobs.models.team import manages
 from jobs.models.upload import upload_id
-from jobs.results import outputs_of
 from jobs.spec import dump_yaml
 from jobs.usage.report import gpu_hours_of
-
-OUTPUTS_PAGE = 100
 
 
 def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
@@ -59,21 +54,6 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
 def _files(job: Job) -> list[tuple[JobFile, Upload | None]]:
     uploads: dict[UUID | None, Upload] = {upload.pk: upload for upload in job.uploads.all()}
     return [(file, uploads.get(upload_id(file.source))) for file in job.files.all()]
-
-
-def outputs(request: HttpRequest, job_id: int) -> HttpResponse:
-    """Loaded apart from the page, which a slow cluster must not hold up."""
-    job = visible_job(request, job_id)
-    after = request.GET.get("after", "")
-    context: dict[str, Any] = {"job": job, "after": after}
-    try:
-        items = list(islice(outputs_of(job).outputs(after), OUTPUTS_PAGE + 1))
-    except (Unreachable, Refused) as error:
-        context["problem"] = str(error)
-    else:
-        context["outputs"] = items[:OUTPUTS_PAGE]
-        context["more"] = items[OUTPUTS_PAGE:] and items[OUTPUTS_PAGE - 1].printable
-    return render(request, "jobs/_outputs.html", context)
 
 
 @require_POST

@@ -3,6 +3,7 @@
 import { Terminal, withoutControls } from "./terminal.js";
 
 const WINDOW_BYTES = 256 * 1024;
+const CONTEXT_BYTES = 4 * 1024;
 const POLL_MS = 1000;
 const FINAL = ["succeeded", "failed", "cancelled"];
 
@@ -18,8 +19,8 @@ function address(base, extra) {
   return `${base}?${new URLSearchParams(query)}`;
 }
 
-async function fetchLog(offset) {
-  const response = await fetch(address(panel.dataset.url, { offset, limit: WINDOW_BYTES }));
+async function fetchLog(offset, limit) {
+  const response = await fetch(address(panel.dataset.url, { offset, limit }));
   if (!response.ok) throw new Error((await response.json()).detail);
   const header = (name) => Number(response.headers.get(name));
   return {
@@ -43,6 +44,15 @@ function append(view, { bytes, offset, size, ended }) {
   if (part("follow").checked) scrollToEnd();
 }
 
+/** Draw a chunk as far as the marked line, to learn which that is. Returns the rest. */
+function markLine(view, chunk, marked) {
+  const cut = Math.min(marked - chunk.offset, chunk.bytes.length);
+  append(view, { ...chunk, bytes: chunk.bytes.subarray(0, cut) });
+  view.terminal.write(" \b"); // A line comes to exist with its first character.
+  part("lines").lastElementChild.classList.add("found");
+  return { ...chunk, offset: chunk.offset + cut, bytes: chunk.bytes.subarray(cut) };
+}
+
 let lastScrollTop = 0;
 function scrollToEnd() {
   part("view").scrollTop = part("view").scrollHeight;
@@ -50,21 +60,23 @@ function scrollToEnd() {
 }
 
 /** Show the log from `offset`, or its tail, and keep adding to it while that makes sense. */
-async function show(offset = -WINDOW_BYTES, whenDrawn = () => {}) {
+async function show(offset = -WINDOW_BYTES, whenDrawn = () => {}, marked = undefined) {
   const view = (shown = { end: offset, decoder: new TextDecoder() });
   part("download").href = address(panel.dataset.url);
   while (view === shown) {
     try {
       const isBehind = view.end < view.size;
       if (!view.terminal || (!document.hidden && (!isBehind || part("follow").checked))) {
-        const chunk = await fetchLog(view.end);
+        // A whole window of short lines would push a marked line off the page.
+        const limit = marked !== undefined && !view.terminal ? 3 * CONTEXT_BYTES : WINDOW_BYTES;
+        const chunk = await fetchLog(view.end, limit);
         if (view !== shown) return;
         const left = chunk.size - chunk.offset - chunk.bytes.length;
         // A job can print faster than a page can draw; following means its newest lines.
         if (part("follow").checked && view.terminal && left > 4 * WINDOW_BYTES) return show();
         const isFirst = !view.terminal;
         view.terminal ??= new Terminal(part("lines"));
-        append(view, chunk);
+        append(view, isFirst && marked !== undefined ? markLine(view, chunk, marked) : chunk);
         if (isFirst) whenDrawn();
         if (left > 0 && part("follow").checked) continue;
         if (chunk.ended) return;
@@ -76,22 +88,33 @@ async function show(offset = -WINDOW_BYTES, whenDrawn = () => {}) {
   }
 }
 
-function browse(offset, whenDrawn) {
+function browse(offset, whenDrawn, marked) {
   part("follow").checked = false;
-  show(Math.max(offset, 0), whenDrawn);
+  show(Math.max(offset, 0), whenDrawn, marked);
 }
 
-function showInContext({ offset, text }) {
+/** Show the line that starts at a byte of the log, among its neighbours. */
+function showLine(offset) {
   part("search").value = "";
   search();
-  // Drawn from a little before the match, to find its line among few.
-  browse(offset - 1000, () => {
-    const wanted = withoutControls(text).trim();
-    const line = [...part("lines").children].find((each) => each.textContent.includes(wanted));
-    line?.classList.add("found");
+  const centre = () => {
+    const line = part("lines").querySelector(".found");
     part("view").scrollTop = line ? line.offsetTop - part("view").clientHeight / 2 : 0;
     part("view").focus({ preventScroll: true });
-  });
+  };
+  browse(offset - CONTEXT_BYTES, centre, offset);
+}
+
+/** An address that ends in #log-ATTEMPT-TASK-OFFSET leads to a line. */
+function followLink(hash) {
+  const [, attempt, task, offset] = hash.match(/^#log-(\d+)-(\d+)-(\d+)$/) ?? [];
+  const offers = (name, value) => [...part(name).options].some((option) => option.value === value);
+  if (!offers("attempt", attempt) || !offers("task", task)) return;
+  chosenByHand = true;
+  part("attempt").value = attempt;
+  part("task").value = task;
+  showLine(Number(offset));
+  panel.scrollIntoView({ block: "start" });
 }
 
 function matchButton(match, query) {
@@ -102,7 +125,7 @@ function matchButton(match, query) {
   });
   const button = Object.assign(document.createElement("button"), { className: "match" });
   button.append(text.slice(0, at), mark, text.slice(at + query.length));
-  button.addEventListener("click", () => showInContext(match));
+  button.addEventListener("click", () => showLine(match.offset));
   return button;
 }
 
@@ -175,5 +198,7 @@ if (panel) {
   part("earlier").addEventListener("click", () => browse(shown.start - WINDOW_BYTES + 200, scrollToEnd));
   part("later").addEventListener("click", () => browse(shown.end - 200, () => (part("view").scrollTop = 0)));
   document.addEventListener("htmx:afterSettle", followTheJob);
+  document.addEventListener("click", ({ target }) => followLink(target.closest("a")?.getAttribute("href") ?? ""));
   followTheJob();
+  followLink(location.hash);
 }
