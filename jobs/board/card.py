@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from devices.models import Device
 from devices.plugins.base import Process
 from jobs.board.slots import Holder, JobName, Slot, sees_outsiders
-from jobs.models import Allocation, Job
+from jobs.models import Allocation, Job, Source
 
 PAGE = 25
 
@@ -36,8 +36,10 @@ def holds_of(device: Device, viewer: User, before: int | None = None) -> tuple[l
     holds = []
     for line in lines[:PAGE]:
         job = names.get(line.job_id)
-        holder = Holder(line.user_name, line.team_name, line.started_at, job, line.application)
-        is_named = not line.ended_at or (line.pk,) in visible
+        is_outside = line.source == Source.OUTSIDE and (line.pk,) in visible
+        work = "Used from outside" if is_outside else line.application
+        holder = Holder(line.user_name, line.team_name, line.started_at, job, work)
+        is_named = not (line.ended_at or line.source == Source.OUTSIDE) or (line.pk,) in visible
         outcome, on_slice = line.outcome if job else "", line.device_id != device.pk
         holds.append(
             Hold(

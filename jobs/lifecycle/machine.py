@@ -28,6 +28,10 @@ class Shape(BaseModel, frozen=True):
         return Demand([need for count, need in needs for _ in range(count)])
 
 
+def stored_shape(spec: JobSpec) -> str:
+    return Shape.of(spec).model_dump_json(exclude_defaults=True)
+
+
 def local_node() -> Node:
     return Node.objects.get(cluster__engine=Cluster.Engine.LOCAL)
 

@@ -10,7 +10,7 @@ from django.utils.text import Truncator
 from jobs.lifecycle import states
 from jobs.lifecycle.admission import Admission, admit
 from jobs.lifecycle.gates import why_held
-from jobs.lifecycle.machine import Shape
+from jobs.lifecycle.machine import stored_shape
 from jobs.lifecycle.nudges import nudge_advance
 from jobs.models import Job, JobFile, State, Sweep, Tag
 from jobs.spec import JobSpec
@@ -53,7 +53,7 @@ def _create(owner: User, spec: JobSpec, admission: Admission, sweep: Sweep | Non
         sweep=sweep,
         held=bool(spec.after or (sweep and sweep.terms.parallel)),
         gpus=spec.gpus,
-        shape=Shape.of(spec).model_dump_json(exclude_defaults=True),
+        shape=stored_shape(spec),
         opportunistic=spec.execution == "opportunistic",
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,

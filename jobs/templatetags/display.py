@@ -10,12 +10,12 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
 
 from jobs.lifecycle.waiting import clock
-from jobs.models import Job, State
+from jobs.models import Job, Reason, State
 
 register = template.Library()
 register.filter(clock)
 
-ICONS = {
+ICONS: dict[str, str] = {
     State.QUEUED: "clock",
     State.LOCALIZING: "arrow-down-tray",
     State.SCHEDULED: "clock",
@@ -24,12 +24,13 @@ ICONS = {
     State.SUCCEEDED: "check-circle",
     State.FAILED: "x-circle",
     State.CANCELLED: "no-symbol",
+    Reason.PREEMPTED: "pause-circle",  # An attempt's outcome in the ledger, and never a job's.
 }
 
 
 @register.inclusion_tag("jobs/_state.html")
 def state(value: str) -> dict[str, str]:
-    return {"state": value, "icon": ICONS[State(value)]}
+    return {"state": value, "icon": ICONS[value]}
 
 
 @register.filter

@@ -19,6 +19,7 @@ from jobs.usage.rollups import GROWN_AFTER, not_rolled_up
 
 # Readings that come and go count as none, until they have had this long to settle.
 SETTLING = timedelta(minutes=5)
+BETWEEN_READINGS = timedelta(seconds=40)  # At most, while all is well.
 BUSY, IDLE, UNMEASURED = (1, 0), (0, 1), (0, 0)
 
 Marks = list[list[float]]
@@ -45,6 +46,10 @@ def record_activity(look: Look, books: Books) -> None:
                 marks = mark(marks, at, share)
         elif not ended_at or (source, outcome) == (Source.OUTSIDE, State.RUNNING):
             marks = _follow(marks, devices.get(device_id), started_at, look)
+        elif device_id in devices and (read_at := devices[device_id].read_at):
+            # It may have ended before its card's silence had lasted long enough to be noticed.
+            is_unread = ended_at - read_at > BETWEEN_READINGS
+            marks = mark(marks, read_at, UNMEASURED) if is_unread else marks
         if marks != before:
             changed[json.dumps(marks)].append(pk)
     if changed:

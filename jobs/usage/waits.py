@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import accumulate
 
 from django.db.models import OuterRef, Q, Subquery
 
 from jobs.engines.local.scheduler.rooms import is_model
+from jobs.lifecycle.machine import Shape
 from jobs.models import Event, Job, State
 from jobs.usage.capacity import capacity_report, whole_site
 from jobs.usage.report import tally
@@ -83,11 +85,11 @@ def waits(scope: Scope) -> list[Wait]:
             spans[job_id].append((state, max(at, start), until))
 
     found = []
-    for pk, name, user, gpus, resources, engine, has_stand_ins in jobs.values_list(
-        *("pk", "name", "owner__username", "gpus", "spec__resources"),
+    for pk, name, user, gpus, shape, engine, has_stand_ins in jobs.values_list(
+        *("pk", "name", "owner__username", "gpus", "shape"),
         *("cluster__engine", "cluster__has_simulated_devices"),
     ):
-        model = (resources or {}).get("gpu_model") or ANY_MODEL
+        model = _model_in(shape)
         if pk in spans and model in scope.only.get("model", [model]):
             wait = Wait(pk, name, user, model, gpus, has_stand_ins or engine == "simulated", [])
             for state, since, until in spans[pk]:
@@ -99,6 +101,13 @@ def waits(scope: Scope) -> list[Wait]:
                     wait.queued_seconds += (until - since).total_seconds()
             found.append(wait)
     return sorted(found, key=lambda wait: (-wait.unmet_gpu_hours, -wait.job_id))
+
+
+@lru_cache(maxsize=1000)
+def _model_in(shape: str) -> str:
+    """That of the first role to name one."""
+    asked = (resources.gpu_model for _, resources in Shape.model_validate_json(shape).runs)
+    return next(filter(None, asked), ANY_MODEL)
 
 
 @dataclass(frozen=True)

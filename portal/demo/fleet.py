@@ -15,7 +15,9 @@ from django.utils import timezone
 
 from devices.models import Change, Cluster, Device
 from jobs.lifecycle import states
+from jobs.lifecycle.machine import stored_shape
 from jobs.models import Allocation, Attempt, Event, Job, Limit, Reason, State, Task, Team
+from jobs.spec import parse_spec
 from jobs.usage import ledger
 from jobs.usage.budgets import standing_of
 from portal.accounts.services import add_user
@@ -135,6 +137,7 @@ def _save(cluster: Cluster, runs: list[Run], now: datetime) -> None:
             cluster=cluster,
             name=plan.name,
             spec=spec,
+            shape=stored_shape(parse_spec(spec)),
             gpus=gpus,
             state=state,
             created_at=run.started_at - plan.wait,

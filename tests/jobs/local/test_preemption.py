@@ -32,7 +32,7 @@ def spare(api, command, **spec):
     return job
 
 
-def test_a_preempted_job_saves_its_work_and_resumes_without_spending_a_retry(api):
+def test_a_preempted_job_saves_its_work_and_resumes_without_spending_a_retry(api, portal):
     job = spare(api, CHECKPOINTING, env={"CODE": "3"}, retries=1)
 
     urgent = api.wait(api.submit("true", resources={"gpus": 1}), "succeeded")
@@ -42,6 +42,8 @@ def test_a_preempted_job_saves_its_work_and_resumes_without_spending_a_retry(api
     assert reasons == ["preempted", "exit_code", "exit_code"]
     assert api.log(job, attempt=2) == "resumed from step 7\n"
     assert found["attempts"][0]["ended_at"] <= urgent["started_at"]
+    (card, *_) = api.get("devices/").json()["results"]
+    assert "Preempted" in portal.session("alice").get(f"{portal.url}/devices/{card['id']}/").text
     rows = api.get("usage/", group_by="state").json()["rows"]
     assert {row["key"] for row in rows} >= {"preempted", "failed"}
 

@@ -9,7 +9,9 @@ from devices.inventory import record_cards
 from devices.models import Cluster, Node
 from devices.plugins.base import Card, Process, Reading
 from jobs.lifecycle import states
+from jobs.lifecycle.machine import stored_shape
 from jobs.models import Allocation, Job, State, Team
+from jobs.spec import parse_spec
 from jobs.usage import ledger
 from jobs.usage.bookkeeping import keep_books
 
@@ -60,7 +62,13 @@ class Yard:
         spec = {"command": "true", "resources": {"gpus": gpus, **resources}}
         team = Team.objects.of(owner).first()
         job = Job.objects.create(
-            owner=owner, team=team, cluster=self.cluster, name=name, spec=spec, gpus=gpus
+            owner=owner,
+            team=team,
+            cluster=self.cluster,
+            name=name,
+            spec=spec,
+            gpus=gpus,
+            shape=stored_shape(parse_spec(spec)),
         )
         states.begin_attempt(job, 1)
         states.move(job, State.SCHEDULED)

@@ -73,6 +73,15 @@ def test_missing_readings_are_never_idle(yard, owner, fault):
     assert minutes() == [0, 10, 21]
 
 
+def test_a_job_that_ends_just_after_its_driver_fell_silent_was_not_idle_meanwhile(yard, owner):
+    job = yard.hold(owner, 0)
+    yard.run(11)
+    yard.run(1, cards_answer=False)
+    yard.end(job)
+    yard.run(1, cards_answer=False)
+    assert minutes() == [0, 10, 2]
+
+
 def test_a_job_gone_with_its_host_leaves_the_rest_unobserved(yard, owner):
     job = yard.hold(owner, 0)
     yard.run(60)
