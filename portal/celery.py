@@ -31,6 +31,8 @@ schedule = {
     "resume-imports": _every(30, "jobs.resume_imports", "slow"),
     "trim-cache": _every(60, "jobs.trim_cache", "slow"),
     "expire-uploads": _every(600, "jobs.expire_uploads", "slow"),
+    "notify": _every(5, "portal.notify", "slow"),
+    "check-conditions": _every(60, "portal.check_conditions", "slow"),
     "heartbeat-fast": _every(10, "portal.heartbeat", "fast", "fast"),
     "heartbeat-slow": _every(10, "portal.heartbeat", "slow", "slow"),
 }

@@ -1,5 +1,6 @@
 from django.contrib.auth.models import User
 from django.db import models
+from django.utils import timezone
 
 from jobs.models import Team
 
@@ -25,3 +26,70 @@ class Invitation(models.Model):
     @property
     def is_first_admin(self) -> bool:
         return self.is_admin and not self.created_by_id
+
+
+class Topic(models.TextChoices):
+    FAILED = "failed", "My job fails, or someone else cancels it"
+    SUCCEEDED = "succeeded", "My job succeeds"
+    IDLE = "idle", "My job leaves its GPUs idle"
+    BUDGET = "budget", "My budget, or that of a team I lead, is nearly spent"
+    DEVICE = "device", "A card under my job turns unhealthy or goes missing"
+
+
+class Channel(models.Model):
+    """Somewhere that a person wants to be told."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="channels")
+    label = models.CharField(max_length=400)  # All that is ever shown of its address.
+    encrypted = models.TextField()
+    topics = models.JSONField(default=list)
+    sent_at = models.DateTimeField(null=True)
+    # Since the last message that got through.
+    failures = models.PositiveIntegerField(default=0)
+    failure = models.TextField(blank=True)
+    failed_at = models.DateTimeField(null=True)
+    retry_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class Notification(models.Model):
+    """The outbox. A row stays once it is sent, so that its `key` keeps a repeat out."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        SENT = "sent"
+        GIVEN_UP = "given_up", "Given up"
+
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="notifications")
+    key = models.CharField(max_length=100)
+    topic = models.CharField(max_length=20, choices=Topic)
+    title = models.TextField()
+    body = models.TextField()
+    path = models.CharField(max_length=1000)
+    state = models.CharField(max_length=20, choices=State, default=State.WAITING, db_index=True)
+    tries = models.PositiveIntegerField(default=0)
+    failure = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["channel", "key"], name="told_once")]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class Bookmark(models.Model):
+    """How far a table of events has been read."""
+
+    table = models.CharField(max_length=100, primary_key=True)
+    last = models.BigIntegerField()
+    # [id, Unix time] for each lower id that had no row when reading passed it.
+    gaps = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"{self.table} to {self.last}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -16,6 +16,11 @@ from jobs.runner.isolation import REQUIRABLE
 from jobs.runner.layout import CONFINED_ROOT
 
 T = TypeVar("T")
+
+# Narrower than the standard: apprise would read a comma, a colon or a space as syntax of its own.
+MAIL_ADDRESS = re.compile(r"[A-Za-z0-9][\w.+=-]{0,63}@[A-Za-z0-9][A-Za-z0-9.-]{1,250}", re.ASCII)
+# apprise's name for each, and its usual port.
+SMTP_SCHEMES = {"smtp": ("insecure", 25), "smtp+starttls": ("starttls", 587), "smtps": ("ssl", 465)}
 
 
 def read(name: str, parse: Callable[[str], T], default: str) -> T:
@@ -88,6 +93,30 @@ def origin(text: str) -> str:
 def redis_url(text: str) -> str:
     if text and urlsplit(text).scheme not in ("redis", "rediss", "redis+socket"):
         raise ValueError("Give an address such as redis://HOST:6379/0.")
+    return text
+
+
+def smtp_server(text: str) -> dict[str, Any] | None:
+    if not text:
+        return None
+    advice = "Give an address such as smtp+starttls://USER:PASSWORD@HOST:587, percent-encoded."
+    try:
+        parts = urlsplit(text)
+        mode, usual_port = SMTP_SCHEMES[parts.scheme]
+        port = parts.port or usual_port
+    except (KeyError, ValueError):  # Its own words could quote the password.
+        raise ValueError(advice) from None
+    if not parts.hostname or parts.path.strip("/") or parts.query or parts.fragment:
+        raise ValueError(advice)
+    if parts.password and mode == "insecure":
+        raise ValueError("smtp:// would send the password unencrypted. Use smtp+starttls://.")
+    login = {"user": unquote(parts.username or ""), "password": unquote(parts.password or "")}
+    return {"host": parts.hostname, "port": port, "secure_mode": mode, **login}
+
+
+def sender(is_needed: bool, text: str) -> str:
+    if (text or is_needed) and not MAIL_ADDRESS.fullmatch(text):
+        raise ValueError("Give the address that mail comes from, such as gpuyard@example.org.")
     return text
 
 

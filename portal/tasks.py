@@ -4,6 +4,7 @@ from django.conf import settings
 from devices.locks import lock
 from portal.demo.fleet import catch_up
 from portal.home import Home
+from portal.notifications import conditions, events, outbox
 
 
 @shared_task(name="portal.heartbeat")
@@ -16,3 +17,20 @@ def demo() -> None:
     with lock("demo", wait=False) as held:
         if held and settings.DEMO:
             catch_up()
+
+
+@shared_task(name="portal.notify")
+def notify() -> None:
+    with lock("read-events", wait=False) as held:
+        if held:
+            events.post_news()
+    with lock("deliver", wait=False) as held:
+        if held:
+            outbox.deliver()
+
+
+@shared_task(name="portal.check_conditions")
+def check_conditions() -> None:
+    conditions.post_idle_jobs()
+    conditions.post_budgets()
+    outbox.forget_old()

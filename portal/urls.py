@@ -6,6 +6,7 @@ from portal import views
 from portal.accounts import people
 from portal.accounts import views as accounts
 from portal.accounts.services import has_admin
+from portal.notifications import views as notifications
 
 sign_in = LoginView.as_view(
     template_name="portal/sign_in.html", extra_context={"has_admin": has_admin}
@@ -18,11 +19,14 @@ urlpatterns = [
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("join/<str:token>/", accounts.invitation, name="invitation"),
     path("account/", accounts.account, name="account"),
+    path("account/notifications/", notifications.overview, name="notifications"),
+    path("account/notifications/<int:channel_id>/", notifications.change, name="channel"),
     path("people/", people.people, name="people"),
     path("people/<int:user_id>/", people.person, name="person"),
     path("invitations/<int:invitation_id>/withdraw/", people.withdraw_invitation, name="withdraw"),
     path("", include("jobs.urls")),
     path("api/v1/", include("jobs.api.urls")),
+    path("api/v1/me/", accounts.MeView.as_view()),
     path("api/v1/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/v1/docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
 ]

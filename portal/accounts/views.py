@@ -5,10 +5,12 @@ from django.contrib import messages
 from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from knox.models import AuthToken
+from rest_framework import generics, serializers
 
 from jobs.access import signed_in
 from portal.accounts import services
@@ -49,4 +51,18 @@ def account(request: HttpRequest) -> HttpResponse:
         messages.success(request, "Your password is changed.")
         return redirect("account")
     context = {"tokens": tokens, "new_token": new_token, "password_form": password_form}
-    return render(request, "portal/account.html", context)
+    failing = {"failing_channels": user.channels.exclude(failures=0).count()}
+    return render(request, "portal/account.html", context | failing)
+
+
+class MeSerializer(serializers.Serializer[User]):
+    name = serializers.CharField(source="username")
+
+
+class MeView(generics.RetrieveAPIView[User]):
+    """Whose token this is."""
+
+    serializer_class = MeSerializer
+
+    def get_object(self) -> User:
+        return signed_in(self.request)

@@ -1,0 +1,1 @@
+"""`events` and `conditions` fill the `outbox`, which hands each message to a `courier`."""

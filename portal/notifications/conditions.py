@@ -1,0 +1,57 @@
+"""Notifications of what leaves no event behind, and has to be looked for."""
+
+from collections import defaultdict
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.urls import reverse
+
+from devices.states import IDLE_AFTER, idle_since
+from jobs.models import Allocation, IdlePolicy, Job, Limit, State
+from jobs.usage.budgets import standing_of
+from jobs.usage.idle_policy import in_words
+from portal.models import Channel, Topic
+from portal.notifications.events import tell_of_idle_job
+from portal.notifications.outbox import channels_of, post
+
+NEARLY_SPENT = 0.9
+
+
+def post_idle_jobs() -> None:
+    if IdlePolicy.objects.exists():  # Then its warnings are events.
+        return
+    running = Job.objects.unfinished().started_here().filter(state=State.RUNNING)
+    lines = Allocation.objects.open().filter(
+        job__in=running.filter(owner__in=Channel.objects.values("owner"))
+    )
+    verdicts = defaultdict(list)
+    for line in lines.select_related("device", "task"):
+        is_idle = line.device and line.task and idle_since(line.device, line.task.started_at)
+        verdicts[line.job_id].append(is_idle)
+    message = f"Its GPUs have done no work for {in_words(IDLE_AFTER)}. Cancel it if it is stuck."
+    for job in running.filter(pk__in=[pk for pk, idle in verdicts.items() if all(idle)]):
+        tell_of_idle_job(job, f"attempt-{job.latest_attempt().number}", message)
+
+
+def post_budgets() -> None:
+    if settings.DEMO:  # Its budgets are spent by simulated jobs.
+        return
+    for limit in Limit.objects.exclude(monthly_gpu_hours=None).select_related("team", "user"):
+        leads = User.objects.filter(memberships__team=limit.team, memberships__is_lead=True)
+        people = [limit.user] if limit.user else list(leads)
+        if channels_of(people, [Topic.BUDGET]):
+            _tell_of_budget(limit, people)
+
+
+def _tell_of_budget(limit: Limit, people: list[User]) -> None:
+    standing, budget = standing_of(limit), limit.monthly_gpu_hours or 0
+    if not standing.gpu_hours or standing.gpu_hours < NEARLY_SPENT * budget:
+        return
+    lines = [f"Used in {standing.month:%B}: {standing.gpu_hours:,.1f} of {budget:,.12g} GPU-hours."]
+    if standing.runs_out_on and not standing.is_spent:
+        lines.append(f"At the recent pace it runs out on {standing.runs_out_on}.")
+    if limit.enforced:
+        lines.append("Once it is spent, guaranteed jobs wait for next month.")
+    title = f"The budget of {limit} is {'spent' if standing.is_spent else 'nearly spent'}"
+    key = f"budget-{limit.pk}-{standing.month:%Y-%m}"
+    post(people, [Topic.BUDGET], key, title, lines, reverse("limits"))

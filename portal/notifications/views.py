@@ -1,0 +1,80 @@
+"""One's own channels, and what was sent to them."""
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils.crypto import get_random_string
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from devices.locks import lock
+from jobs.access import signed_in
+from portal.models import Channel, Notification, Topic
+from portal.notifications.forms import ChannelForm
+from portal.notifications.outbox import record_outcome
+from portal.notifications.sending import send
+
+RECENT = 20
+
+
+@never_cache
+def overview(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    form = ChannelForm(user, request.POST if request.method == "POST" else None)
+    with lock(f"channels-{user.pk}", wait=form.is_bound):  # A double click adds one, not two.
+        if form.is_valid():
+            messages.success(request, f"Added {form.save()}. Send a test to see that it works.")
+            return redirect("notifications")
+    recent = Notification.objects.filter(channel__owner=user).select_related("channel")
+    context = {
+        "form": form,
+        "channels": user.channels.all(),
+        "topics": _topics_for(user),
+        "recent": recent.order_by("-pk")[:RECENT],
+        "sends_mail": bool(settings.SMTP_SERVER),
+    }
+    return render(request, "portal/notifications.html", context, status=400 if form.errors else 200)
+
+
+def _topics_for(user: User) -> list[tuple[str, str]]:
+    labels = dict(Topic.choices)
+    if user.is_superuser:
+        labels[Topic.DEVICE] = "Any card turns unhealthy or goes missing"
+    return list(labels.items())
+
+
+@require_POST
+def change(request: HttpRequest, channel_id: int) -> HttpResponse:
+    channel = get_object_or_404(signed_in(request).channels, pk=channel_id)
+    if "test" in request.POST:
+        _send_test(request, channel)
+    elif "remove" in request.POST:
+        channel.delete()
+        messages.success(request, f"Removed {channel}.")
+    else:
+        channel.topics = [each for each in Topic.values if each in request.POST.getlist("topics")]
+        channel.save(update_fields=["topics"])
+        messages.success(request, f"Saved what {channel} is told.")
+    return redirect("notifications")
+
+
+def _send_test(request: HttpRequest, channel: Channel) -> None:
+    test = Notification(
+        key=f"test-{get_random_string(12)}",
+        topic="test",
+        title="A test from gpuyard",
+        body=f"Notifications for {channel.owner} will arrive here.",
+        path=reverse("notifications"),
+    )
+    # One at a time for each person, since a silent receiver holds a thread of the web server.
+    with lock(f"test-channel-{channel.owner_id}", wait=False) as held:
+        if not held:
+            return messages.warning(request, "Your last test is still under way.")
+        record_outcome(channel, failure := send(channel, test))
+    if failure:
+        messages.error(request, f"The test did not reach {channel}. {failure}")
+    else:
+        messages.success(request, f"Sent a test to {channel}.")
