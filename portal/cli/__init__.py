@@ -1,44 +1,81 @@
-"""The `gpuyard` command. Django is loaded only by the commands that need it."""
+"""The `gpuyard` command. Each command loads only its own module, and Django only if it needs it."""
+
+from importlib import import_module
 
 import click
 
-from portal.cli import (
-    client,
-    cluster,
-    devices,
-    doctor,
-    history,
-    limits,
-    operator,
-    probe,
-    submarine,
-    up,
-    usage,
-)
+# For each command, its module here and its name there.
+SECTIONS = {
+    "Starting jobs": {
+        "login": "login.login",
+        "run": "submitting.run",
+        "submit": "submitting.submit",
+        "rerun": "submitting.rerun",
+        "secret": "secret.secret",
+        "submarine": "submarine.submarine",
+    },
+    "Following jobs": {
+        "jobs": "client.jobs",
+        "status": "client.status",
+        "logs": "client.logs",
+        "wait": "client.wait",
+        "metrics": "metrics.metrics",
+        "sweep": "sweeps.sweep",
+        "outputs": "outputs.outputs",
+        "download": "outputs.download",
+        "cancel": "client.cancel",
+        "tag": "client.tag",
+        "priority": "client.priority",
+    },
+    "More": {
+        "devices": "devices.devices",
+        "usage": "usage.usage",
+        "completion": "completion.completion",
+        "logout": "login.logout",
+    },
+    "For operators": {
+        "up": "up.up",
+        "prepare": "operator.prepare",
+        "user": "operator.user",
+        "token": "operator.token",
+        "environment": "operator.environment",
+        "folder": "operator.folder",
+        "cluster": "cluster.cluster",
+        "limit": "limits.limit",
+        "probe": "probe.probe",
+        "doctor": "doctor.doctor",
+        "import": "history.import_history",
+        "rollups": "usage.rollups",
+        "manage": "operator.manage",
+    },
+}
+PLACES = {name: place for section in SECTIONS.values() for name, place in section.items()}
 
 
-@click.group(
-    commands=[
-        up.up,
-        cluster.cluster,
-        devices.devices,
-        doctor.doctor,
-        history.import_history,
-        limits.limit,
-        probe.probe,
-        usage.usage,
-        usage.rollups,
-        *operator.COMMANDS,
-        *client.COMMANDS,
-    ]
-)
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*PLACES, *self.commands})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a name that is mistyped, click needs them all to suggest one.
+        for name in [cmd_name] if cmd_name in PLACES else PLACES:
+            module, attribute = PLACES[name].split(".")
+            self.add_command(getattr(import_module(f"portal.cli.{module}"), attribute), name)
+        return super().get_command(ctx, cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            rows = [(c.name or "", c.get_short_help_str(64)) for c in commands if not c.hidden]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+@click.group(cls=LazyGroup)
 @click.version_option(package_name="gpuyard")
 def main() -> None:
     """A portal for training jobs and GPU inventory.
 
-    Operators' commands act on the state folder GPUYARD_HOME. The commands for jobs talk to the
-    portal at GPUYARD_URL, with the token in GPUYARD_TOKEN.
+    The commands for jobs talk to the portal that you log in to, or to GPUYARD_URL with
+    GPUYARD_TOKEN. Operators' commands act on the state folder GPUYARD_HOME.
     """
-
-
-main.add_command(submarine.submarine)

@@ -1,17 +1,23 @@
 """The client commands' way to the REST API."""
 
-import os
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
 
 import click
-import requests
+
+from portal.cli.credentials import Credentials, current
+from portal.cli.terminal import printable
+
+if TYPE_CHECKING:
+    import requests
 
 LOOPBACK = "localhost,127.0.0.1,::1"
+CHUNK_BYTES = 1 << 20
 
 
 class Unanswered(click.ClickException):
-    """The portal is down, or restarting."""
+    """The portal is down or restarting, or a cluster behind it is silent."""
 
 
 class Missing(click.ClickException):
@@ -20,56 +26,93 @@ class Missing(click.ClickException):
 
 class Refused(click.ClickException):
     def __init__(self, messages: dict[str, list[str]]) -> None:
-        super().__init__("\n".join(f"{key}: {text}" for key in messages for text in messages[key]))
+        lines = (printable(f"{key}: {text}") for key in messages for text in messages[key])
+        super().__init__("\n".join(lines))
         self.messages = messages
 
 
 def call(method: str, route: str, **options: Any) -> Any:
     """`route` is relative to /api/v1/. Returns the parsed answer."""
-    base = (os.environ.get("GPUYARD_URL", "").strip() or "http://127.0.0.1:8000").rstrip("/")
-    response = _send(method, base, route, **options)
+    response = request(method, route, **options)
+    return None if response.status_code == 204 else _parse(response)
+
+
+def every(route: str, **query: Any) -> Iterator[Any]:
+    """The results of each page of a list."""
+    page = call("GET", route, params=query)
+    yield from page["results"]
+    while page["next"]:
+        # Only its query: behind a proxy, the host in `next` need not be one that we can reach.
+        page = call("GET", route, params=parse_qsl(urlsplit(page["next"]).query))
+        yield from page["results"]
+
+
+def chunks(route: str) -> Iterator[bytes]:
+    with request("GET", route, stream=True) as response:
+        try:
+            yield from response.iter_content(CHUNK_BYTES)
+        except OSError:
+            raise Unanswered("The download was cut off. Run this again.") from None
+
+
+def request(
+    method: str, route: str, *, to: Credentials | None = None, **options: Any
+) -> "requests.Response":
+    """Returns only an answer that tells of success."""
+    response = _send(method, to := to or current(), route, **options)
     if response.is_redirect:
-        target = urlsplit(response.headers["Location"])._replace(query="").geturl()
-        raise click.ClickException(f"{base} redirects to {target}. Check GPUYARD_URL.")
-    try:
-        answer = response.json()
-    except requests.JSONDecodeError:
-        if response.status_code >= 500:
-            raise Unanswered(f"{base} answered {response.status_code}. Try again.") from None
-        problem = f"{base} answered {response.status_code}, and not as gpuyard does."
-        raise click.ClickException(f"{problem} Check GPUYARD_URL.") from None
+        target = printable(urlsplit(response.headers["Location"])._replace(query="").geturl())
+        raise click.ClickException(f"{to.url} redirects to {target}. Check the portal's address.")
+    if response.ok:
+        return response
+    answer = _parse(response)
     if response.status_code == 401:
-        raise click.ClickException("The portal does not accept GPUYARD_TOKEN.")
-    if response.status_code == 404:
-        raise Missing(_explain(answer))
-    if not response.ok:
-        if isinstance(answer, dict) and all(isinstance(texts, list) for texts in answer.values()):
-            raise Refused(answer)
-        raise click.ClickException(_explain(answer))
-    return answer
+        advice = f"Make a new one at {to.url}/account/."
+        raise click.ClickException(f"The portal does not accept {to.source}. {advice}")
+    if isinstance(answer, dict) and all(isinstance(texts, list) for texts in answer.values()):
+        raise Refused(answer)
+    kinds = {404: Missing, **dict.fromkeys((502, 503, 504), Unanswered)}
+    raise kinds.get(response.status_code, click.ClickException)(printable(_explain(answer)))
 
 
-def _send(method: str, base: str, route: str, **options: Any) -> requests.Response:
-    if not base.lower().startswith(("http://", "https://")):
-        raise click.ClickException("GPUYARD_URL has to start with http:// or https://.")
-    token = os.environ.get("GPUYARD_TOKEN", "").strip()
-    if not (token.isascii() and token.isalnum()):
+def _parse(response: "requests.Response") -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        answered = f"{response.url.partition('/api/v1/')[0]} answered {response.status_code}"
+        if response.status_code >= 500:
+            raise Unanswered(f"{answered}. Try again.") from None
+        problem = f"{answered}, and not as gpuyard does."
+        raise click.ClickException(f"{problem} Check the portal's address.") from None
+
+
+def check_url(url: str) -> None:
+    if not url.lower().startswith(("http://", "https://")):
+        raise click.ClickException("The portal's address has to start with http:// or https://.")
+
+
+def _send(method: str, to: Credentials, route: str, **options: Any) -> "requests.Response":
+    import requests  # Half of the time that a command takes to start, and --help has no need.
+
+    check_url(to.url)
+    if not (to.token.isascii() and to.token.isalnum()):
         raise click.ClickException(
-            f"Set GPUYARD_TOKEN to an API token. You can make one at {base}/account/."
+            f"Set GPUYARD_TOKEN to an API token, or run `gpuyard login {to.url}`. "
+            f"You can make one at {to.url}/account/."
         )
 
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {token}"
+        request.headers["Authorization"] = f"Bearer {to.token}"
         return request
 
     try:
-        if urlsplit(base).hostname in LOOPBACK.split(","):
+        if urlsplit(to.url).hostname in LOOPBACK.split(","):
             options["proxies"] = {"no_proxy": LOOPBACK}  # A proxy's loopback is not ours.
         # As `auth`, since requests lets ~/.netrc replace a plain header. A redirect would turn
         # a POST into a GET.
         return requests.request(
             method,
-            f"{base}/api/v1/{route}",
+            f"{to.url}/api/v1/{route}",
             auth=sign,
             allow_redirects=False,
             timeout=options.pop("timeout", 60),
@@ -77,11 +120,11 @@ def _send(method: str, base: str, route: str, **options: Any) -> requests.Respon
         )
     except requests.exceptions.SSLError:
         raise click.ClickException(
-            f"No secure connection to {base}. If its certificate is from your own authority, "
+            f"No secure connection to {to.url}. If its certificate is from your own authority, "
             "name that in REQUESTS_CA_BUNDLE."
         ) from None
     except (requests.RequestException, ValueError):
-        raise Unanswered(f"No answer from {base}. Is it up, and is GPUYARD_URL right?") from None
+        raise Unanswered(f"No answer from {to.url}. Is it up, and is that its address?") from None
 
 
 def _explain(answer: Any) -> str:

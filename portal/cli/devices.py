@@ -1,12 +1,11 @@
 """`gpuyard devices`: the board, in a terminal."""
 
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import click
 
-from portal.cli.client import _print_json, json_option, printable
-from portal.cli.connection import call
+from portal.cli.connection import every
+from portal.cli.terminal import json_option, print_json, print_table
 
 UNKNOWN = "not reported"
 
@@ -19,23 +18,16 @@ UNKNOWN = "not reported"
 @json_option
 def devices(as_json: bool, **filters: Any) -> None:
     """List every device, and who holds it."""
-    answer = call("GET", "devices/", params={**filters, "limit": 1000})
-    cards = answer["results"]
-    while answer["next"]:
-        # Only its query: behind a proxy, the host in `next` need not be one that we can reach.
-        answer = call("GET", "devices/", params=parse_qsl(urlsplit(answer["next"]).query))
-        cards += answer["results"]
+    cards = list(every("devices/", **filters, limit=1000))
     if as_json:
-        return _print_json(cards)
+        return print_json(cards)
     if not cards:
         return click.echo("No device matches." if any(filters.values()) else "No devices.")
     rows = [["Node", "#", "Model", "State", "Use", "Memory", "Holder", "Notes"]]
     for card in cards:
         rows.append(_row(card, "" if card["index"] is None else str(card["index"])))
         rows += [_row(part, "slice") for part in card["slices"]]
-    # Not a table that wraps: one line a device can be searched with grep, and 4,000 are quick.
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    print_table(rows)
 
 
 def _row(device: dict[str, Any], number: str) -> list[str]:
@@ -47,7 +39,7 @@ def _row(device: dict[str, Any], number: str) -> list[str]:
         device["simulated"] and "simulated",
     ]
     memory = "/".join(f"{round(mib / 1024, 1):g}" for mib in (used, total) if mib is not None)
-    cells = [
+    return [
         f"{device['cluster']}/{device['node']}",
         number,
         device["model"],
@@ -57,4 +49,3 @@ def _row(device: dict[str, Any], number: str) -> list[str]:
         device["holder"]["user"] if device["holder"] else "",
         "; ".join(filter(None, notes)),
     ]
-    return [printable(cell) for cell in cells]

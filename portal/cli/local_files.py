@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,9 @@ from pydantic import ValidationError
 from jobs.localization.archives import is_archive
 from jobs.spec import FileEntry
 from portal.cli.connection import Refused, call
+from portal.cli.file_errors import explaining
 from portal.cli.packing import file_chunks, list_folder, tar_chunks
-from portal.cli.uploading import Content, reading, storable_name, upload
+from portal.cli.uploading import Content, storable_name, upload
 
 ON_THE_SERVER = re.compile(r"/|[a-z][\w+.-]*://", re.IGNORECASE)
 
@@ -29,6 +31,14 @@ def local_entries(spec: Any) -> dict[int, FileEntry]:
             if not ON_THE_SERVER.match(entry.source):
                 found[index] = entry
     return found
+
+
+def targets_of(files: Iterable[Any]) -> set[str]:
+    targets = set()
+    for written in files:
+        with suppress(ValidationError):
+            targets.add(FileEntry.model_validate(written).target)
+    return targets
 
 
 def submit_with_files(
@@ -67,10 +77,11 @@ def _find(entry: FileEntry, base: Path, gitignore: bool) -> tuple[Content, dict[
     """What to upload, and the entry that then puts it where the user asked."""
     path, data = base / os.path.expanduser(entry.source), _as_data(entry)
     name = os.path.basename(os.path.abspath(path))
-    with reading(path):
+    with explaining(path):
         if path.is_dir():
             listing = list_folder(path, gitignore=gitignore)
-            _tell_ignored(entry.source, [p.relative_to(listing.folder) for p in listing.ignored])
+            _tell_left_out(f"{entry.source} by .gitignore", listing.ignored, listing.folder)
+            _tell_left_out(f"{entry.source} as a venv", listing.environments, listing.folder)
             # For this target the portal strips a lone top folder, so give it one to strip.
             read = partial(tar_chunks, listing, "contents" if entry.target == "." else "")
             return Content(path, f"{storable_name(name)[:200]}.tar", read), data | {"unpack": True}
@@ -86,8 +97,8 @@ def _find(entry: FileEntry, base: Path, gitignore: bool) -> tuple[Content, dict[
     return Content(path, storable_name(name), read_file), data
 
 
-def _tell_ignored(source: str, ignored: list[Path]) -> None:
-    if ignored:
-        some = ", ".join(storable_name(path.as_posix()) for path in ignored[:5])
-        more = f" and {len(ignored) - 5:,} more" * (len(ignored) > 5)
-        click.echo(f"Left out of {source} by .gitignore: {some}{more}", err=True)
+def _tell_left_out(why: str, paths: list[Path], folder: Path) -> None:
+    if paths:
+        some = ", ".join(storable_name(path.relative_to(folder).as_posix()) for path in paths[:5])
+        more = f" and {len(paths) - 5:,} more" * (len(paths) > 5)
+        click.echo(f"Left out of {why}: {some}{more}", err=True)

@@ -105,6 +105,3 @@ def add_folder(path: str, readers: tuple[str, ...], writers: tuple[str, ...]) ->
         listed.readers.set(filter(None, map(teams.get, readers)))
         listed.writers.set(filter(None, map(teams.get, writers)))
         click.echo(f"Jobs can now list `{listed}:./data` in their files.")
-
-
-COMMANDS = [user, token, environment, folder, manage, prepare]

@@ -25,6 +25,7 @@ class Listing:
     folder: Path
     paths: list[Path] = field(default_factory=list)
     ignored: list[Path] = field(default_factory=list)
+    environments: list[Path] = field(default_factory=list)
 
 
 def list_folder(folder: Path, *, gitignore: bool) -> Listing:
@@ -43,6 +44,10 @@ def list_folder(folder: Path, *, gitignore: bool) -> Listing:
                 listing.ignored.append(path)
                 continue
             if stat.S_ISDIR(mode):
+                # A virtual environment is large, and works only where it was made.
+                if gitignore and (path / "pyvenv.cfg").is_file():
+                    listing.environments.append(path)
+                    continue
                 waiting.append((path, rules))
             elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
                 raise click.ClickException(f"{path} is a socket, pipe or device. Move it away.")

@@ -13,7 +13,7 @@ import click
 import platformdirs
 
 from devices.plugins.base import Card
-from portal.cli.client import json_option
+from portal.cli.terminal import json_option
 from portal.home import Home, UnusableHome
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qs, urlsplit
 
 import click
 
 from jobs.errors import Invalid
-from portal.cli.client import follow, json_option, printable, show_job
-from portal.cli.connection import call
+from portal.cli.connection import every
+from portal.cli.describing import show_job
+from portal.cli.submitting import follow
+from portal.cli.terminal import json_option, printable
 
 if TYPE_CHECKING:
     from jobs.submarine.flags import Request
@@ -97,12 +98,7 @@ def show(name: str, as_json: bool) -> None:
 
 
 def _newest_named(name: str) -> Any:
-    query = {"q": name}
-    while True:
-        page = call("GET", "jobs/", params=query)
-        for found in page["results"]:
-            if found["name"] == name:
-                return found
-        if not page["next"]:
-            raise click.ClickException(f"There is no job named {name} that you may see.")
-        query["cursor"] = parse_qs(urlsplit(page["next"]).query)["cursor"][0]
+    for found in every("jobs/", q=name):
+        if found["name"] == name:
+            return found
+    raise click.ClickException(f"There is no job named {name} that you may see.")

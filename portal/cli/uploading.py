@@ -5,7 +5,6 @@ import html
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +12,9 @@ from urllib.parse import quote
 import click
 
 from portal.cli.connection import Refused, Unanswered, call
+from portal.cli.file_errors import explaining
 from portal.cli.packing import Changed
+from portal.cli.terminal import progress_bar
 
 # The portal hashes and syncs a file before it answers.
 ANSWER_SECONDS = 900
@@ -29,16 +30,8 @@ class Content:
 
     def chunks(self) -> Iterator[bytes]:
         # requests would report an OSError from here as a fault of the network.
-        with reading(self.path):
+        with explaining(self.path):
             yield from self.read()
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise click.ClickException(f"{error.filename or path}: {error.strerror}.") from None
 
 
 def storable_name(name: str) -> str:
@@ -57,20 +50,19 @@ def upload(content: Content) -> str:
         click.echo(f"{content.name} is on the portal already.", err=True)
         return str(known[0]["uri"])
     click.echo(f"Uploading {content.name} ({size:,} bytes).", err=True)
-    form = _Form(content, size, digest.digest())
     try:
-        if size > PIECE_BYTES:
-            return _in_pieces(content, size, digest.hexdigest())
-        headers = {"Content-Type": form.content_type}
-        return str(
-            call("POST", "files/", data=form, headers=headers, timeout=ANSWER_SECONDS)["uri"]
-        )
+        with progress_bar(size) as show:
+            if size > PIECE_BYTES:
+                return _in_pieces(content, size, digest.hexdigest(), show)
+            form = _Form(content, size, digest.digest(), show)
+            sending = {"data": form, "headers": {"Content-Type": form.content_type}}
+            return str(call("POST", "files/", **sending, timeout=ANSWER_SECONDS)["uri"])
     except Refused as refusal:
         texts = [text for texts in refusal.messages.values() for text in texts]
         raise Refused({f"{content.path} ({size:,} bytes)": texts}) from None
 
 
-def _in_pieces(content: Content, size: int, sha256: str) -> str:
+def _in_pieces(content: Content, size: int, sha256: str, show: Callable[[int], None]) -> str:
     """Carries on after a dropped connection, and from where an earlier command stopped."""
     file = {"name": content.name, "size": size, "sha256": sha256}
     route = f"files/partial/{call('POST', 'files/partial/', json=file)['id']}/"
@@ -84,6 +76,7 @@ def _in_pieces(content: Content, size: int, sha256: str) -> str:
                 at = {"offset": state["offset"]}
                 state = call("PATCH", route, params=at, data=piece, timeout=ANSWER_SECONDS)
                 pauses = iter(PAUSES_SECONDS)
+                show(state["offset"])
             if not state["uri"]:
                 raise Changed(content.path)
             return str(state["uri"])
@@ -109,8 +102,10 @@ def _pieces(content: Content, skip: int) -> Iterator[bytes]:
 class _Form:
     """A multipart body whose length is known, which requests therefore streams unchunked."""
 
-    def __init__(self, content: Content, size: int, digest: bytes) -> None:
-        self.content, self.size, self.digest = content, size, digest
+    def __init__(
+        self, content: Content, size: int, digest: bytes, show: Callable[[int], None]
+    ) -> None:
+        self.content, self.size, self.digest, self.show = content, size, digest, show
         boundary = secrets.token_hex(16)
         self.content_type = f"multipart/form-data; boundary={boundary}"
         name = quote(html.escape(content.name, quote=False))  # Django undoes HTML's escapes.
@@ -129,6 +124,7 @@ class _Form:
             if (left := left - len(chunk)) < 0:
                 break
             yield chunk
+            self.show(self.size - left)
         # Without its tail the request is incomplete, and the portal keeps nothing.
         if digest.digest() != self.digest:
             raise Changed(self.content.path)

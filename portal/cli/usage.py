@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from portal.cli.client import _print_json, json_option, printable
 from portal.cli.connection import call
 from portal.cli.site import site
+from portal.cli.terminal import json_option, print_json, printable
 
 COLUMNS = {
     "GPU-hours": "gpu_hours",
@@ -44,12 +44,12 @@ def usage(as_json: bool, waste: bool, first: str | None, **query: Any) -> None:
     if waste:
         jobs = call("GET", "usage/jobs/", params={**query, "measure": "wasted"})["results"]
         if as_json:
-            return _print_json(jobs)
+            return print_json(jobs)
         rows = [{**job, "key": _describe(job)} for job in jobs]
         return click.echo(_table("Job", rows) if rows else "Nothing was idle or lost.")
     report = call("GET", "usage/", params=query)
     if as_json:
-        return _print_json(report)
+        return print_json(report)
     days = f"{report['first_day']} to {report['last_day']}"
     if not report["rows"]:
         return click.echo(f"No GPU was held from {days}.")

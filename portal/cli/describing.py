@@ -1,0 +1,56 @@
+"""A job, in words."""
+
+from typing import Any
+
+import click
+
+from portal.cli.terminal import print_json, printable, say
+
+
+def summary(job: dict[str, Any]) -> str:
+    return printable(f"Job {job['id']}, {job['name']}: {state_of(job)}. {why(job)}".strip())
+
+
+def state_of(job: dict[str, Any]) -> str:
+    return f"{job['state']}{' (simulated)' * job['simulated']}"
+
+
+def why(job: dict[str, Any]) -> str:
+    return str(job["waiting"] or job["message"] or "")
+
+
+def show_job(job: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return print_json(job)
+    click.echo(summary(job))
+    attempt = job["attempts"][-1]
+    for task in attempt["tasks"]:
+        facts = [task["node"], task["isolation"], *task["devices"]]
+        if task["exit_code"] is not None:
+            facts.append(f"exit code {task['exit_code']}")
+        name = f"Attempt {attempt['number']}, {task['role']} {task['rank']}"
+        say(f"  {name}: {', '.join(filter(None, facts)) or 'not placed'}")
+    extras = {
+        "Sweep": job["sweep"] and job["sweep"]["id"],
+        "Variables": " ".join(
+            f"{name}={text}" for name, text in job["spec"].get("env", {}).items()
+        ),
+        "Tags": " ".join(job["tags"]),
+        "Notes": job["notes"],
+    }
+    for label, text in extras.items():
+        if text:
+            say(f"  {label}: {text}")
+    show_diagnosis(job, err=False)
+    say(job["url"])
+
+
+def show_diagnosis(job: dict[str, Any], *, err: bool) -> None:
+    if not (found := job["diagnosis"]):
+        return
+    click.secho(f"\n{printable(found['cause'])}", bold=True, err=err)
+    for line in found["lines"]:
+        say(f"  | {line['text']}", err=err)
+    say(found["advice"], err=err)
+    if found["task"]:
+        say(f"The whole log: gpuyard logs {job['id']} --task {found['task']}", err=err)

@@ -1,0 +1,110 @@
+"""`gpuyard outputs` and `download`."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from portal.cli.connection import chunks, every
+from portal.cli.file_errors import explaining
+from portal.cli.ids import call_job, job_argument
+from portal.cli.terminal import json_option, print_json, print_table, printable, progress_bar, say
+
+DEFAULT_FOLDER = Path("gpuyard-outputs")
+
+
+@click.command()
+@job_argument
+@click.argument("patterns", metavar="[PATH]...", nargs=-1)
+@json_option
+def outputs(job_id: int, patterns: tuple[str, ...], as_json: bool) -> None:
+    """List a job's outputs, also while it runs."""
+    files = _listing(job_id, patterns)
+    if as_json:
+        return print_json(files)
+    if not files:
+        return click.echo(_none(job_id))
+    print_table([("Bytes", "Path"), *((f"{file['size']:,}", file["path"]) for file in files)])
+
+
+@click.command()
+@job_argument
+@click.argument("patterns", metavar="[PATH]...", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help=f"The folder to put them in.  [default: {DEFAULT_FOLDER}/ID]",
+)
+@click.option("--force", is_flag=True, help="Replace files that --output has already.")
+def download(job_id: int, patterns: tuple[str, ...], output: Path | None, force: bool) -> None:
+    """Fetch a job's outputs.
+
+    Each PATH is a file, a folder, or a pattern such as '*.pt'. Without one, all are fetched.
+    """
+    if not (files := _listing(job_id, patterns)):
+        return click.echo(_none(job_id))
+    folder = output or DEFAULT_FOLDER / str(job_id)
+    with explaining(folder):
+        for file in files:
+            target = place_in(folder, file["path"])
+            if output and not force and os.path.lexists(target):
+                raise click.ClickException(f"{printable(str(target))} exists. Add --force.")
+        if not (output or DEFAULT_FOLDER.exists()):
+            DEFAULT_FOLDER.mkdir()
+            # Or the next `gpuyard run` in this folder would upload them again.
+            (DEFAULT_FOLDER / ".gitignore").write_text("*\n")
+        done = 0
+        with progress_bar(sum(file["size"] for file in files)) as show:
+            for file in files:
+                content = chunks(f"jobs/{job_id}/outputs/{quote(file['path'])}")
+                for size in _saving(content, place_in(folder, file["path"])):
+                    show(done := done + size)
+    what = files[0]["path"] if len(files) == 1 else f"{len(files):,} files"
+    say(f"Saved {what} ({done:,} bytes) in {folder}")
+
+
+def _none(job_id: int) -> str:
+    return f"Job {job_id} has no outputs. They are what it writes to $GPUYARD_OUTPUT_DIR."
+
+
+def _listing(job_id: int, patterns: tuple[str, ...]) -> list[dict[str, Any]]:
+    call_job("GET", job_id)
+    files = list(every(f"jobs/{job_id}/outputs/"))
+    for pattern in patterns:
+        if not any(_matches(file["path"], pattern) for file in files):
+            raise click.ClickException(
+                f"No output matches {pattern}. See: gpuyard outputs {job_id}"
+            )
+    return [f for f in files if not patterns or any(_matches(f["path"], p) for p in patterns)]
+
+
+def _matches(path: str, pattern: str) -> bool:
+    pattern = pattern.removeprefix("./").rstrip("/")
+    return f"{path}/".startswith(f"{pattern}/") or fnmatchcase(path, pattern)
+
+
+def place_in(folder: Path, path: str) -> Path:
+    """Neither a name nor a link that is in `folder` already may lead out of it."""
+    target = folder / path
+    is_plain = "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+    if not (is_plain and target.parent.resolve().is_relative_to(folder.resolve())):
+        raise click.ClickException(f"The output {printable(path)} would land outside {folder}.")
+    return target
+
+
+def _saving(content: Iterable[bytes], target: Path) -> Iterator[int]:
+    """Whole or not at all. The rename replaces a link, where opening would follow it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".gpuyard-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            yield from map(file.write, content)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,86 @@
+"""The options with which `run`, `submit` and `rerun` set a spec's keys. The portal checks them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from portal.cli.ids import JOB
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+# By the key that each is under, unless that is the top.
+NESTED = {
+    "resources": ("gpus", "gpu_model", "cpus", "memory"),
+    "sweep": ("grid", "metric", "goal", "parallel"),
+}
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in word for word in words):
+        raise click.BadParameter(f"Write it as {param.metavar}.")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _grid(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, Any]:
+    if len(pairs := _pairs(ctx, param, words)) < len(words):
+        raise click.BadParameter("Give each variable once, with commas between its values.")
+    return {name: values.split(",") for name, values in pairs.items()}
+
+
+def _repeated(*names: str, **terms: Any) -> Any:
+    return click.option(*names, multiple=True, **terms)
+
+
+OPTIONS = [
+    click.option("--name"),
+    click.option("--gpus", metavar="N", help="For each worker, as are the next three."),
+    click.option("--gpu-model"),
+    click.option("--cpus", metavar="N"),
+    click.option("--memory", metavar="SIZE", help="Such as 16G."),
+    click.option("--workers", metavar="N"),
+    click.option("--environment", metavar="NAME", help="A conda or venv folder of the site's."),
+    _repeated("-e", "--env", metavar="NAME=VALUE", callback=_pairs),
+    _repeated("--secret", "secrets", metavar="NAME"),
+    _repeated("--file", "files", metavar="SOURCE:TARGET"),
+    _repeated("--tag", "tags"),
+    _repeated("--sweep", "grid", metavar="NAME=A,B,C", callback=_grid, help="A job for each."),
+    click.option("--metric", help="What a sweep is ranked by."),
+    click.option("--goal", type=click.Choice(["min", "max"])),
+    click.option("--parallel", metavar="N", help="How many jobs of a sweep run at once."),
+    _repeated("--after", type=JOB, help="Start once this job has succeeded."),
+    click.option("--resume", type=JOB, help="Start with this job's outputs."),
+    click.option("--time-limit", metavar="TIME", help="Such as 12h."),
+    click.option("--retries", metavar="N"),
+    click.option("--execution", type=click.Choice(["guaranteed", "opportunistic"])),
+    click.option("--team"),
+    click.option("--cluster"),
+    click.option("--queue"),
+]
+
+
+def spec_options(command: Command) -> Command:
+    for option in reversed(OPTIONS):
+        command = option(command)
+    return command
+
+
+def as_spec(options: dict[str, Any]) -> dict[str, Any]:
+    """Only what was given."""
+    spec = {name: value for name, value in options.items() if value not in (None, (), {})}
+    for key, names in NESTED.items():
+        if inner := {name: spec.pop(name) for name in names if name in spec}:
+            spec[key] = inner
+    return spec
+
+
+def merged(spec: Any, changes: Any) -> Any:
+    """Options that can be repeated add to what the spec has. The rest replace it."""
+    if isinstance(changes, dict):
+        spec = {} if spec is None else spec
+        if not isinstance(spec, dict):
+            return spec  # For the portal to refuse.
+        return spec | {key: merged(spec.get(key), value) for key, value in changes.items()}
+    if isinstance(changes, tuple):
+        return [*(spec if isinstance(spec, list) else [spec] * (spec is not None)), *changes]
+    return changes

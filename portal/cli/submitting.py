@@ -1,0 +1,123 @@
+"""`gpuyard submit`, `run` and `rerun`."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from jobs.errors import Invalid
+from portal.cli.following import wait_for_job
+from portal.cli.ids import call_job, job_argument
+from portal.cli.spec_options import Command, as_spec, merged, spec_options
+from portal.cli.sweeps import wait_for_sweep
+from portal.cli.terminal import json_option, print_json, printable, say
+
+# A spec's command has its carriage returns made into line feeds, and holds only Unicode.
+UNWRITABLE = re.compile("[\r\udc80-\udcff]")
+
+
+def _submits(command: Command) -> Command:
+    wait = click.option("-w", "--wait", is_flag=True, help="Follow it, and exit with its code.")
+    dry_run = click.option("--dry-run", is_flag=True, help="Only check it, and print its spec.")
+    return wait(dry_run(json_option(spec_options(command))))
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@_submits
+def submit(file: IO[bytes], wait: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Submit the job in a YAML or JSON file.
+
+    A FILE of - is standard input. A source in `files` that is a path relative to FILE is uploaded
+    first. Options win over FILE.
+    """
+    # Imported here, as pydantic would slow every other command's start.
+    from jobs.spec.documents import MAX_BYTES, load_json, load_yaml
+
+    path = Path(getattr(file, "name", "-"))
+    text = file.read(MAX_BYTES + 1)
+    try:
+        spec = load_json(text) if path.suffix.lower() == ".json" else load_yaml(text)
+    except Invalid as refusal:
+        raise click.ClickException(printable(str(refusal))) from None
+    base = path.parent if path.is_file() else Path()  # A pipe has no files beside it.
+    _send(merged(spec, as_spec(options)), base, wait=wait, dry_run=dry_run, as_json=as_json)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="[--] COMMAND...", nargs=-1, required=True)
+@click.option("--shell", is_flag=True, help="Let the job's bash read COMMAND, and expand $NAME.")
+@_submits
+def run(
+    words: tuple[str, ...], shell: bool, wait: bool, dry_run: bool, as_json: bool, **options: Any
+) -> None:
+    """Run a command in a copy of this folder.
+
+    \b
+    gpuyard run --gpus 1 --wait -- python train.py --epochs 3
+    gpuyard run --sweep LR=0.1,0.01 --shell 'python train.py --lr $LR'
+    """
+    if Path.home().resolve().is_relative_to(Path.cwd()):
+        raise click.ClickException(
+            "This would upload your whole home folder, keys included. Go to the project's folder."
+        )
+    if not shell and len(words) == 1 and " " in words[0] and not os.path.exists(words[0]):
+        raise click.UsageError("That is one word with spaces in it. Unquote it, or add --shell.")
+    varied = "|".join(map(re.escape, [*options["grid"], *options["env"], "GPUYARD_OUTPUT_DIR"]))
+    if not shell and "-c" not in words and re.search(rf"\$\{{?({varied})\b", " ".join(words)):
+        say("Note: arguments arrive as typed. Add --shell to have $NAME expanded.", err=True)
+    command = " ".join(words if shell else map(_quote, words))
+    spec = merged({"command": command, "files": [".:."]}, as_spec(options))
+    _send(spec, Path(), wait=wait, dry_run=dry_run, as_json=as_json)
+
+
+def _quote(word: str) -> str:
+    # shlex puts any word that holds such a character in single quotes.
+    return UNWRITABLE.sub(lambda odd: rf"'$'\x{ord(odd[0]) & 0xFF:02x}''", shlex.quote(word))
+
+
+@click.command()
+@job_argument
+@_submits
+def rerun(job_id: int, wait: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Submit a job again, with its files, and any changes.
+
+    A --file replaces what had its target, so `--file .:.` takes this folder's present code.
+    """
+    if not (changes := as_spec(options)) and not dry_run:
+        return follow(call_job("POST", job_id, "rerun/"), wait=wait, as_json=as_json)
+    spec = call_job("GET", job_id)["spec"]
+    for key in ("after", "notes"):  # They were about that run.
+        spec.pop(key, None)
+    from portal.cli.local_files import local_entries, targets_of
+
+    # Someone else may have written it, so it must not name files on this computer.
+    if local_entries(spec):
+        raise click.ClickException(f"Job {job_id} has a file that is not on the portal.")
+    if replaced := targets_of(options["files"]):
+        spec["files"] = [old for old in spec.get("files", []) if not targets_of([old]) & replaced]
+    _send(merged(spec, changes), Path(), wait=wait, dry_run=dry_run, as_json=as_json)
+
+
+def _send(spec: Any, base: Path, *, wait: bool, dry_run: bool, as_json: bool) -> None:
+    from portal.cli.local_files import submit_with_files
+
+    answer = submit_with_files(spec, base, gitignore=True, dry_run=dry_run)
+    if dry_run:
+        return print_json(answer)
+    follow(answer, wait=wait, as_json=as_json)
+
+
+def follow(job: dict[str, Any], *, wait: bool, as_json: bool) -> None:
+    """Tell of a job that was just submitted, or of the sweep that it is the first of."""
+    if as_json and not wait:
+        return print_json(job)
+    kind, made = ("sweep", job["sweep"]) if job["sweep"] else ("job", job)
+    say(f"Submitted {kind} {made['id']}: {made['url']}", err=as_json)
+    if wait and job["sweep"]:
+        wait_for_sweep(made["id"], {}, as_json=as_json)
+    elif wait:
+        wait_for_job(job["id"], 1, as_json=as_json)
