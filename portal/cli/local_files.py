@@ -2,43 +2,47 @@
 
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
 from jobs.localization.archives import is_archive
-from jobs.spec import FileEntry
 from portal.cli.connection import Refused, call
 from portal.cli.file_errors import explaining
+from portal.cli.outputs import DEFAULT_FOLDER
 from portal.cli.packing import file_chunks, list_folder, tar_chunks
 from portal.cli.uploading import Content, storable_name, upload
 
 ON_THE_SERVER = re.compile(r"/|[a-z][\w+.-]*://", re.IGNORECASE)
+Entry = dict[str, Any]  # The long form, with only what was written.
 
 
-def local_entries(spec: Any) -> dict[int, FileEntry]:
-    """By their place in `files`. Whatever is malformed is left for the portal to explain."""
+def _read(written: Any) -> Entry:
+    """Empty if it is malformed, which is left for the portal to explain."""
+    if written == ".:.":  # All that most runs have, and pydantic would double their start.
+        return {"source": ".", "target": "."}
+    from pydantic import ValidationError
+
+    from jobs.spec import FileEntry
+
+    try:
+        entry = FileEntry.model_validate(written)
+    except ValidationError:
+        return {}
+    return entry.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+def target_of(written: Any) -> str:
+    return str(_read(written).get("target", "."))
+
+
+def local_entries(spec: Any) -> dict[int, Entry]:
+    """By their place in `files`."""
     files = spec.get("files") if isinstance(spec, dict) else None
-    found = {}
-    for index, written in enumerate(files if isinstance(files, list) else []):
-        with suppress(ValidationError):
-            entry = FileEntry.model_validate(written)
-            if not ON_THE_SERVER.match(entry.source):
-                found[index] = entry
-    return found
-
-
-def targets_of(files: Iterable[Any]) -> set[str]:
-    targets = set()
-    for written in files:
-        with suppress(ValidationError):
-            targets.add(FileEntry.model_validate(written).target)
-    return targets
+    entries = enumerate(map(_read, files if isinstance(files, list) else []))
+    return {n: entry for n, entry in entries if entry and not ON_THE_SERVER.match(entry["source"])}
 
 
 def submit_with_files(
@@ -51,16 +55,12 @@ def submit_with_files(
     understood = _check_without(spec, set(local))
     if dry_run:
         for index, entry in local.items():
-            understood.setdefault("files", []).insert(index, _as_data(entry))
+            understood.setdefault("files", []).insert(index, entry)
         return understood
     files = list(spec["files"])
     for index, (content, entry_data) in found.items():
         files[index] = entry_data | {"source": upload(content)}
     return call("POST", "jobs/", json=spec | {"files": files})
-
-
-def _as_data(entry: FileEntry) -> dict[str, Any]:
-    return entry.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
 def _check_without(spec: dict[str, Any], local: set[int]) -> Any:
@@ -73,17 +73,19 @@ def _check_without(spec: dict[str, Any], local: set[int]) -> Any:
         raise Refused({renumber(key): texts for key, texts in refusal.messages.items()}) from None
 
 
-def _find(entry: FileEntry, base: Path, gitignore: bool) -> tuple[Content, dict[str, Any]]:
+def _find(entry: Entry, base: Path, gitignore: bool) -> tuple[Content, Entry]:
     """What to upload, and the entry that then puts it where the user asked."""
-    path, data = base / os.path.expanduser(entry.source), _as_data(entry)
+    source, target = entry["source"], entry.get("target", ".")
+    path, data = base / os.path.expanduser(source), dict(entry)
     name = os.path.basename(os.path.abspath(path))
     with explaining(path):
         if path.is_dir():
             listing = list_folder(path, gitignore=gitignore)
-            _tell_left_out(f"{entry.source} by .gitignore", listing.ignored, listing.folder)
-            _tell_left_out(f"{entry.source} as a venv", listing.environments, listing.folder)
+            ignored = [each for each in listing.ignored if each.parent.name != DEFAULT_FOLDER.name]
+            _tell_left_out(f"{source} by .gitignore", ignored, listing.folder)
+            _tell_left_out(f"{source} as a venv", listing.environments, listing.folder)
             # For this target the portal strips a lone top folder, so give it one to strip.
-            read = partial(tar_chunks, listing, "contents" if entry.target == "." else "")
+            read = partial(tar_chunks, listing, "contents" if target == "." else "")
             return Content(path, f"{storable_name(name)[:200]}.tar", read), data | {"unpack": True}
         if not path.is_file():
             raise click.ClickException(
@@ -91,7 +93,7 @@ def _find(entry: FileEntry, base: Path, gitignore: bool) -> tuple[Content, dict[
                 "Correct the path."
             )
         read_file = partial(file_chunks, path, path.stat().st_size)
-    keeps_name = entry.target == "." and not (entry.unpack and is_archive(name))
+    keeps_name = target == "." and not (entry.get("unpack", True) and is_archive(name))
     if keeps_name and storable_name(name) != name:
         data["target"] = name
     return Content(path, storable_name(name), read_file), data

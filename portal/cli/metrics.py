@@ -35,7 +35,8 @@ def metrics(job_id: int, names: tuple[str, ...], as_json: bool) -> None:
 def _row(metric: dict[str, Any]) -> tuple[object, ...]:
     last = "NaN" if metric["last"] is None else number(metric["last"])
     curve = sparkline(metric["steps"], metric["values"])
-    return metric["name"], curve, last, number(metric["min"]), number(metric["max"]), metric["step"]
+    step = "-" if metric["step"] is None else metric["step"]
+    return metric["name"], curve, last, number(metric["min"]), number(metric["max"]), step
 
 
 def sparkline(steps: list[int], values: list[float | None]) -> str:

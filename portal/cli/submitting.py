@@ -10,7 +10,7 @@ import click
 
 from jobs.errors import Invalid
 from portal.cli.following import wait_for_job
-from portal.cli.ids import call_job, job_argument
+from portal.cli.ids import call_job, call_sweep, job_argument
 from portal.cli.spec_options import Command, as_spec, merged, spec_options
 from portal.cli.sweeps import wait_for_sweep
 from portal.cli.terminal import json_option, print_json, printable, say
@@ -88,17 +88,21 @@ def rerun(job_id: int, wait: bool, dry_run: bool, as_json: bool, **options: Any)
     A --file replaces what had its target, so `--file .:.` takes this folder's present code.
     """
     if not (changes := as_spec(options)) and not dry_run:
-        return follow(call_job("POST", job_id, "rerun/"), wait=wait, as_json=as_json)
-    spec = call_job("GET", job_id)["spec"]
+        again = call_job("POST", job_id, "rerun/")
+        return follow(again, wait=wait, as_json=as_json, alone=True)
+    job = call_job("GET", job_id)
+    spec = job["spec"]
+    if job["sweep"] and {"env", "sweep"} & set(changes):  # Its name has the old values in it.
+        spec["name"] = call_sweep("GET", job["sweep"]["id"])["name"]
     for key in ("after", "notes"):  # They were about that run.
         spec.pop(key, None)
-    from portal.cli.local_files import local_entries, targets_of
+    from portal.cli.local_files import local_entries, target_of
 
     # Someone else may have written it, so it must not name files on this computer.
     if local_entries(spec):
         raise click.ClickException(f"Job {job_id} has a file that is not on the portal.")
-    if replaced := targets_of(options["files"]):
-        spec["files"] = [old for old in spec.get("files", []) if not targets_of([old]) & replaced]
+    if replaced := set(map(target_of, options["files"])):
+        spec["files"] = [old for old in spec.get("files", []) if target_of(old) not in replaced]
     _send(merged(spec, changes), Path(), wait=wait, dry_run=dry_run, as_json=as_json)
 
 
@@ -111,13 +115,13 @@ def _send(spec: Any, base: Path, *, wait: bool, dry_run: bool, as_json: bool) ->
     follow(answer, wait=wait, as_json=as_json)
 
 
-def follow(job: dict[str, Any], *, wait: bool, as_json: bool) -> None:
+def follow(job: dict[str, Any], *, wait: bool, as_json: bool, alone: bool = False) -> None:
     """Tell of a job that was just submitted, or of the sweep that it is the first of."""
     if as_json and not wait:
         return print_json(job)
-    kind, made = ("sweep", job["sweep"]) if job["sweep"] else ("job", job)
+    kind, made = ("sweep", job["sweep"]) if job["sweep"] and not alone else ("job", job)
     say(f"Submitted {kind} {made['id']}: {made['url']}", err=as_json)
-    if wait and job["sweep"]:
+    if wait and kind == "sweep":
         wait_for_sweep(made["id"], {}, as_json=as_json)
     elif wait:
         wait_for_job(job["id"], 1, as_json=as_json)

@@ -25,13 +25,16 @@ VALUE_COLUMNS = 40
 
 @click.command()
 @click.argument("sweep_id", metavar="ID", type=SWEEP)
-@click.option("--metric", help="Rank by this one instead.")
+@click.option("--metric", help="Rank by this one instead, with --goal.")
 @click.option("--goal", type=click.Choice(["min", "max"]))
 @click.option("--best", is_flag=True, help="Print only the id of the best job that succeeded.")
 @click.option("-w", "--wait", is_flag=True, help="Follow its jobs to their end first.")
 @json_option
 def sweep(sweep_id: int, best: bool, wait: bool, as_json: bool, **ranking: str | None) -> None:
     """Show a sweep's jobs, best first."""
+    if ranking["metric"] and not ranking["goal"]:
+        # The sweep's own goal may be the opposite one, and would put the worst job first.
+        raise click.UsageError("With --metric, say which way is better: --goal min or --goal max.")
     if wait and not best:
         return wait_for_sweep(sweep_id, ranking, as_json=as_json)
     table = _follow(sweep_id, ranking) if wait else call_sweep("GET", sweep_id, params=ranking)
@@ -58,7 +61,7 @@ def _show(table: dict[str, Any], as_json: bool) -> None:
     say(f"Sweep {table['id']}, {table['name']}: {table['url']}")
     print_table(rows)
     if table["metrics"] and table["metric"] not in table["metrics"]:
-        say(f"Rank it with --metric and one of: {', '.join(table['metrics'])}", err=True)
+        say(f"Rank it with --goal, and as --metric one of: {', '.join(table['metrics'])}", err=True)
 
 
 def wait_for_sweep(sweep_id: int, ranking: dict[str, str | None], *, as_json: bool) -> None:

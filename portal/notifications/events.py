@@ -1,5 +1,6 @@
 """Turns what happened to jobs and devices into notifications."""
 
+import logging
 from collections import Counter, defaultdict
 from datetime import timedelta
 
@@ -21,6 +22,8 @@ from portal.notifications.outbox import post
 # A job often dies of a card's fault before the next poll sees the fault.
 HELD_LATELY = timedelta(seconds=30)
 LISTED = 10
+
+log = logging.getLogger(__name__)
 
 
 def start_reading() -> None:
@@ -63,7 +66,10 @@ def _topic_of(job: Job) -> Topic | None:
 
 
 def _why(job: Job) -> list[str]:
-    diagnose_if_quick(job)
+    try:
+        diagnose_if_quick(job)
+    except Exception:  # Or one job's log would hold up everyone's messages, for ever.
+        log.exception("Job %s could not be diagnosed", job.pk)
     found = Diagnosis.objects.filter(job=job).exclude(rule="").first()
     return list(dict.fromkeys([job.message, *([found.cause, found.advice] if found else [])]))
 

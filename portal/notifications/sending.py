@@ -17,7 +17,7 @@ from portal.options import MAIL_ADDRESS
 TIMEOUT_SECONDS = 30
 PASSED_ON = ("PYTHON", "SSL_CERT_", "LD_LIBRARY_PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def check(address: str) -> tuple[str, str]:
@@ -61,5 +61,5 @@ def _ask_courier(address: str, message: dict[str, str] | None) -> dict[str, str]
     except subprocess.TimeoutExpired:
         return {"failure": f"There was no answer within {TIMEOUT_SECONDS} seconds."}
     except (subprocess.CalledProcessError, OSError, ValueError) as error:
-        logger.error("The courier failed: %s %s", error, getattr(error, "stderr", b"")[-2000:])
+        log.error("The courier failed: %s %s", error, getattr(error, "stderr", b"")[-2000:])
         return {"failure": "The portal could not send it. Its log tells an admin why."}

@@ -12,7 +12,14 @@ from pathlib import Path
 from tests.running_portal import Portal
 
 ROUNDS = 21
-COMMANDS = ("--help", "status 1", "jobs", "logs 1", "run --dry-run true")
+COMMANDS = (
+    "--help",
+    "status 1",
+    "jobs",
+    "logs 1",
+    "run --dry-run true",
+    "submit job.yaml --dry-run",
+)
 
 
 def cpu_seconds():
@@ -30,12 +37,13 @@ def main():
         api = portal.add_user("benchmark")
         api.succeed("echo done")
         (project := Path(folder, "project")).mkdir()
+        (project / "job.yaml").write_text("command: ls")
         options = {"env": portal.variables | {"GPUYARD_TOKEN": api.token}, "cwd": project}
         for command in COMMANDS:
             words = [Path(sys.executable).with_name("gpuyard"), *command.split()]
             wall, cpu = zip(*(measure(words, **options) for _ in range(ROUNDS)), strict=True)
             medians = f"{statistics.median(wall):4.0f} ms, {statistics.median(cpu):4.0f} ms of CPU"
-            print(f"gpuyard {command:20} {medians}; quickest {min(wall):.0f} ms")
+            print(f"gpuyard {command:26} {medians}; quickest {min(wall):.0f} ms")
         print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} CPUs")
 
 

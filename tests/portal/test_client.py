@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -112,6 +113,7 @@ def test_wait_says_why_a_job_waits_and_follows_it_through_preemption(portal, api
     with subprocess.Popen(
         words, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as ran:
+        (deadline := threading.Timer(180, ran.kill)).start()
         try:
             assert any("scheduled" in line and "GPU" in line for line in ran.stdout)
             portal.release(first)
@@ -120,6 +122,7 @@ def test_wait_says_why_a_job_waits_and_follows_it_through_preemption(portal, api
             rest = ran.stdout.read()
             assert "It will resume" in rest and "attempt 2\n" in rest and ran.wait(60) == 0
         finally:
+            deadline.cancel()
             ran.kill()
 
 
@@ -149,7 +152,7 @@ def test_download_fetches_what_is_asked_and_replaces_nothing_unasked(api, tmp_pa
     assert "No output matches" in cli("download last nothing", code=1).stderr
 
     assert "Saved 3 files" in cli("download last").stdout
-    assert "gpuyard-outputs" in cli("run --dry-run true").stderr  # As left out.
+    assert cli("run -w find . -name b.pt").stdout.splitlines()[1:] == ["./some/b.pt"]
 
 
 def test_rerun_keeps_the_files_and_takes_changes():
@@ -182,6 +185,9 @@ def test_a_sweep_is_followed_to_its_table_and_exits_as_its_first_failure():
     assert cli("sweep last --best").stdout.strip() == rows[1][0]
     assert cli("sweep last --best --goal max").stdout.strip() == rows[2][0]
     assert cli("metrics", rows[2][0]).stdout.split()[-6:] == ["loss", "▁", "3", "3", "3", "1"]
+    assert "--goal" in cli("sweep last --metric accuracy", code=2).stderr
+    assert "X=" not in json.loads(cli("rerun last -e X=4 --dry-run").stdout)["name"]
+    assert cli("rerun -w", rows[1][0]).stdout.startswith("Submitted job")
 
 
 def test_a_sweep_is_cancelled_whole():
@@ -229,7 +235,7 @@ def test_bash_completes_commands_and_job_ids(api):
 def test_submitting_and_following_load_no_django():
     words = [sys.executable, "-X", "importtime", "-m", "portal.cli", "run", "--wait", "true"]
     imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr
-    assert "| requests" in imports and not re.search(r"\| +(django|celery)\b", imports)
+    assert "| requests" in imports and not re.search(r"\| +(django|celery|pydantic)\b", imports)
 
 
 def test_the_running_portal_tells_a_webhook_of_a_failure(portal, api, hook):
