@@ -76,12 +76,15 @@ def lines_holding(
     """Last first, within `depth` bytes of the end. The needles are in lower case."""
     size = log.size()
     floor = max(size - depth, 0) if depth else 0
+    alphabet = set(b"".join(needles))
     for end in range(size, floor, -BLOCK_BYTES):
         start = max(end - BLOCK_BYTES, floor)
         offset = max(start - MARGIN_BYTES, 0)
         block = Block(offset, b"".join(log.read(offset, min(end + MARGIN_BYTES, size) - offset)))
         lowered, limit = block.data.lower(), end - offset
-        places = dict.fromkeys(needles, limit)
+        # Progress lines use few letters, and one letter is far quicker to look for than a word.
+        absent = {letter for letter in alphabet if letter not in lowered}
+        places = {needle: limit for needle in needles if absent.isdisjoint(needle)}
         while True:
             if time.monotonic() > deadline:
                 raise OutOfTime

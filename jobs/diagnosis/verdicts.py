@@ -18,6 +18,7 @@ REQUEST_SECONDS = 0.5
 END_LINES = 8
 MAX_PEERS = 32
 PEER_BYTES = 64 << 10
+FAR_BYTES = 256 << 10
 UNKNOWN = Rule(
     "",
     "No rule matched the log, so the cause is unknown.",
@@ -79,6 +80,9 @@ def _examine(job: Job, seconds: float) -> tuple[Diagnosis, bool]:
             if other and not (other.rule.echo or other.rule.blames_peer):
                 finding, task = other, peer
                 break
+    caveat = ""
+    if finding and log.size() - finding.lines[-1].offset > FAR_BYTES and task == log.task:
+        caveat = " The log goes on for long after this error, so look at its end as well."
     if not finding:
         lines = last_lines(log, END_LINES)
         rule = ending or (SILENT if not lines else UNKNOWN if finished else UNFINISHED)
@@ -86,7 +90,7 @@ def _examine(job: Job, seconds: float) -> tuple[Diagnosis, bool]:
     diagnosis = Diagnosis(
         rule=finding.rule.name,
         cause=finding.cause,
-        advice=finding.rule.advice,
+        advice=finding.rule.advice + caveat,
         task=task,
         attempt=attempt.number,
         lines=[asdict(line) for line in finding.lines],

@@ -21,7 +21,7 @@ def add(points: list[Point], step: int | None, value: float) -> None:
     points.append((step, value))
 
 
-def thin(points: list[Point], limit: int = KEPT_POINTS) -> list[Point]:
+def thin(points: list[Point], limit: int) -> list[Point]:
     """Keep both ends, and of each span of steps its lowest, its highest and its first NaN."""
     if len(points) <= limit:
         return points

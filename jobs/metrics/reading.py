@@ -26,6 +26,7 @@ MAX_FOLDERS = 200
 MAX_FILES = 100
 MAX_FILE_BYTES = 16 << 30
 MAX_CURVES = 1000
+MAX_FILE_POINTS = 400_000  # All of a file's curves are in memory at once.
 MAX_NAME_LENGTH = 200
 TOO_MANY = (
     f"Some metrics are left out: a job has at most {MAX_CURVES:,} curves, "
@@ -136,7 +137,8 @@ def _catch_up(file: MetricFile, folder: AttemptFolder, item: Item, deadline: flo
             points.add(stored[name], step, value)
             changed.add(name)
         for name in changed:
-            stored[name] = points.thin(stored[name])
+            limit = min(points.KEPT_POINTS, MAX_FILE_POINTS // len(stored))
+            stored[name] = points.thin(stored[name], limit)
         file.offset += parsed.used
         file.problem = file.problem or parsed.problem
         if file.offset > MAX_FILE_BYTES:

@@ -78,6 +78,7 @@ def diagnosis(api):
         ("python -c '{}[\"lr\"]'", "python_exception", "KeyError: 'lr'", "KeyError"),
         ("python -c 'if x'", "python_syntax", "expected ':'", "SyntaxError"),
         ("python -c 'bytearray(1 << 60)'", "host_out_of_memory", "RAM", "MemoryError"),
+        ("python -m json.tool --lr", "bad_arguments", "arguments", "--lr"),
         ("echo weights >/dev/full", "disk_full", "full", "No space left"),
         ("python -c '1/0' || echo on; kill -SEGV $$", "signal", "SIGSEGV", "on"),
         ("echo waiting; kill -USR1 $$", "signal", "SIGUSR1", "waiting"),
@@ -195,6 +196,7 @@ def test_an_error_deep_in_one_endless_line_is_found_at_flat_memory(fail, diagnos
     tracemalloc.stop()
     (line,) = diagnosis(job)["lines"]
     assert OOM in line["text"] and len(line["text"]) <= 1000
+    assert "goes on for long" in diagnosis(job)["advice"]
     assert peak < 10 << 20
 
 
