@@ -10,7 +10,7 @@ from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from jobs.engines.folder import AttemptFolder
-from jobs.lifecycle import placement, states, steps
+from jobs.lifecycle import nudges, placement, states, steps, sweep
 from jobs.metrics import formats, points, reading
 from jobs.models import State
 from tests.jobs.lifecycle.stepping import prepared, run_to_its_end
@@ -188,10 +188,16 @@ def test_without_the_extra_it_is_asked_for_and_later_used(folder, read, monkeypa
     assert (list(read()), read.problems) == (["loss"], [])
 
 
-def test_workers_keep_a_running_jobs_metrics_with_nobody_looking(job, write):
+def test_workers_keep_a_running_jobs_metrics_with_nobody_looking(
+    job, write, monkeypatch, django_capture_on_commit_callbacks
+):
     states.move(job, State.RUNNING)
     write(losses((7, 0.5)))
-    reading.follow_metrics(job.cluster_id)
+    sent = {}
+    monkeypatch.setattr(nudges, "send", lambda task, queue, *ids: sent.update({task: ids}))
+    with django_capture_on_commit_callbacks(execute=True):
+        sweep.sweep()
+    reading.follow_metrics(*sent["jobs.follow_metrics"])
     assert list(job.metrics.values_list("name", "last", "step")) == [("loss", 0.5, 7)]
 
 
