@@ -167,6 +167,15 @@ def test_a_card_that_stays_unhealthy_is_told_of_once(lab):
     assert Notification.objects.get().body == "GPU 0 (T4): Became unhealthy. Its memory has errors."
 
 
+def test_a_node_that_yarn_has_lost_is_told_of_and_its_return_is_not(lab, owner):
+    lab.hold(owner, 0)
+    for state in ("lost", "running"):
+        lab.node.state = state
+        lab.node.save()
+        lab.node.changes.create(kind="state", text=f"YARN lists it as {state}.")
+        assert told() == [(name, "Trouble with node lab/box") for name in ("admin", "owner")]
+
+
 def test_someone_who_was_deactivated_is_told_nothing(lab, owner):
     job = lab.hold(owner, 0)
     owner.is_active = False

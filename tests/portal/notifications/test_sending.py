@@ -13,7 +13,7 @@ from django.utils import timezone
 from portal.models import Notification, Topic
 from portal.notifications import outbox, sending
 from portal.options import sender, smtp_server
-from tests.portal.notifications.conftest import add_channel
+from tests.portal.notifications.conftest import add_channel, receiving
 from tests.support import require
 
 
@@ -52,15 +52,31 @@ def test_a_name_stays_text_in_a_mail(owner, start_smtp):
     assert mail.get_content().splitlines()[0] == "<b>größe</b> . QUIT"
 
 
-def test_mail_logs_in_only_once_the_servers_certificate_is_trusted(
-    owner, start_smtp, tmp_path, monkeypatch
-):
+@pytest.fixture
+def tls(tmp_path):
     require("openssl")
     key, certificate = tmp_path / "key", tmp_path / "certificate"
-    request = "req -x509 -nodes -newkey ed25519 -subj /CN=mail -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -nodes -newkey ed25519 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True)
-    tls, logins = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
-    tls.load_cert_chain(certificate, key)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+def test_a_webhooks_certificate_has_to_be_trusted(owner, settings, tls, tmp_path, monkeypatch):
+    with receiving(tls) as receiver:
+        settings.DOWNLOAD_HOSTS = (receiver.authority,)
+        channel = add_channel(owner, f"https://{receiver.authority}/hook")
+        waiting = tell(owner)
+        assert "certificate" in waiting.failure and not receiver.requests
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
+        assert sending.send(channel, waiting) == "" and len(receiver.requests) == 1
+
+
+def test_mail_logs_in_only_once_the_servers_certificate_is_trusted(
+    owner, start_smtp, tls, tmp_path, monkeypatch
+):
+    logins, certificate = [], tmp_path / "certificate"
 
     def authenticate(server, session, envelope, mechanism, login):
         logins.append(tuple(login))
@@ -170,6 +186,13 @@ for address in [("localhost", {receiver.server_port}), ("127.0.0.1", {unlisted.s
     [
         ("https://hooks.slack.com/services/T0000/B0000/abcdefgh", "Slack", ""),
         ("https://user:token@example.org/token?token=1", "Webhook at example.org", ""),
+        ("https://chat.googleapis.com/v1/spaces/AAAA/messages?key=k&token=t%3D", "Google Chat", ""),
+        (
+            "https://prod-1.westus.logic.azure.com:443/workflows/3a4b/triggers/manual/paths/invoke"
+            "?api-version=2016-06-01&sp=%2Ftriggers%2Fmanual%2Frun&sv=1.0&sig=abc",
+            "Power Automate / Workflows (for MSTeams)",
+            "",
+        ),
         ("dbus://", "", "Give an e-mail address"),
         ("a@example.org,b@example.org", "", "Give an e-mail address"),
         ("owner@example.org", "", "GPUYARD_SMTP_URL"),
