@@ -14,7 +14,8 @@ class Row:
     job: Job
     values: dict[str, str]
     result: float | None  # The best that the metric reached.
-    last: float | None
+    last: float | None  # The last that was finite.
+    diverged: bool
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ def table_of(sweep: Sweep, metric: str | None = None, goal: Goal | None = None) 
     metric = metric or sweep.terms.metric or max(losses, key=lambda n: "val" in n, default=None)
     goal = goal or sweep.terms.goal
     found = {
-        job: rest for job, *rest in reported.filter(name=metric).values_list("job", goal, "last")
+        job: rest
+        for job, *rest in reported.filter(name=metric).values_list("job", goal, "last", "diverged")
     }
     rows = [
-        Row(job, sweep.values_in(job.spec["env"]), *found.get(job.pk, (None, None)))
+        Row(job, sweep.values_in(job.spec["env"]), *found.get(job.pk, (None, None, False)))
         for job in sweep.jobs.order_by("id")
     ]
     sign = 1 if goal == "min" else -1

@@ -23,6 +23,7 @@ class SweepJobSerializer(serializers.Serializer[Row]):
     values = serializers.DictField(child=serializers.CharField())
     result = serializers.FloatField(allow_null=True, help_text="The best that the metric reached.")
     last = serializers.FloatField(allow_null=True)
+    diverged = serializers.BooleanField(help_text="Its newest value is NaN or infinite.")
 
 
 class SweepTableSerializer(serializers.Serializer[Table]):

@@ -9,15 +9,19 @@ REPORT = """echo "{\\"step\\": 1, \\"val_loss\\": $LR}" > "$GPUYARD_OUTPUT_DIR/m
 
 def test_a_failed_job_is_cloned_into_a_sweep_whose_best_is_tagged(tab, tmp_path):
     page = tab.page
-    (tmp_path / "train.sh").write_text(REPORT)
+    (project := tmp_path / "project").mkdir()
+    (project / "train.sh").write_text("exit 1")
     page.goto("/jobs/new/")
-    tab.drop(tmp_path / "train.sh")
+    tab.drop(project)
     tab.fill(command="bash trian.sh", name="tune")
     tab.submit()
     tab.expect_state("failed")
 
     tab.follow("Clone")
-    expect(page.locator("#attachments")).to_contain_text("train.sh")
+    expect(page.locator("#attachments .name")).to_have_text(["project.tar"])
+    (project / "train.sh").write_text(REPORT)
+    tab.drop(project)
+    expect(page.locator("#attachments .name")).to_have_text(["project/"])
     tab.press("YAML")
     typed = page.locator("[name=spec]").input_value().replace("trian", "train")
     tab.fill(spec=f"{typed}sweep: {{grid: {{LR: [0.30, 0.10]}}}}")

@@ -39,3 +39,14 @@ def test_half_a_checkpoint_never_replaces_a_whole_one(sandbox, tmp_path, monkeyp
     checkpoint.write_bytes(b"third")
     mirror.sync(final=True)
     assert saved() == b"third"
+
+
+def test_metrics_are_copied_even_while_they_are_being_written(sandbox, tmp_path):
+    folder = "/user/bob/busy"
+    mirror = OutputMirror(Hdfs([sandbox.webhdfs_url], "bob", folder, "draft"), str(tmp_path))
+    (tmp_path / "metrics.jsonl").write_bytes(b'{"loss": 1}\n{"lo')
+
+    mirror.sync(final=False)
+
+    saved = WebHdfs(sandbox.webhdfs_url, "bob").read(f"{folder}/outputs/metrics.jsonl")
+    assert saved == b'{"loss": 1}\n{"lo'

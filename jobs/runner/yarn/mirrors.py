@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 import time
 from typing import Iterator
@@ -13,6 +14,8 @@ from jobs.runner.yarn.hdfs import Hdfs
 from jobs.runner.yarn.names import LINK_SUFFIX, real_path, stored_path
 
 SETTLED_SECONDS = 2
+# Metrics, which a training run may never leave alone, and of which any first part is of use.
+ONLY_GROWS = re.compile(r"\.jsonl$|\.tfevents\.", re.IGNORECASE)
 
 
 class LogMirror:
@@ -95,12 +98,13 @@ class OutputMirror:
             destination = os.path.relpath(os.path.realpath(path), os.path.dirname(path))
             self._hdfs.publish_bytes(remote, os.fsencode(destination))
         else:
+            must_be_whole = not (final or ONLY_GROWS.search(stored))
             with open(path, "rb") as file:
                 info = os.fstat(file.fileno())
-                if not final and abs(time.time() - info.st_mtime) < SETTLED_SECONDS:
+                if must_be_whole and abs(time.time() - info.st_mtime) < SETTLED_SECONDS:
                     return False
                 draft = self._hdfs.draft(file, info.st_size, info.st_mtime_ns // 10**6)
-                if not final and _version(os.fstat(file.fileno())) != _version(info):
+                if must_be_whole and _version(os.fstat(file.fileno())) != _version(info):
                     return False
             self._hdfs.reveal(draft, remote)
         self._copied[stored] = _version(info)

@@ -115,9 +115,9 @@ function stemOf(name) {
   return suffix && name.slice(0, -suffix.length);
 }
 
-/** Dropping something again replaces it. */
+/** Dropping something again replaces it. In a cloned job, a folder is known as the tar made of it. */
 function begin(name, folderName, alone) {
-  const earlier = rows.find((row) => row.name === name);
+  const earlier = rows.find((row) => [name, name.replace(/\/$/, ".tar")].includes(row.name));
   if (earlier) removeRow(earlier);
   // Tasks get their own copy, and a project's scripts expect to write among their files.
   const mode = earlier?.mode ?? "rw";
