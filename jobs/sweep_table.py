@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from jobs.models import Job, Metric, Sweep
+from jobs.models import Attempt, Job, Metric, Sweep
 
 Goal = Literal["min", "max"]
 
@@ -25,6 +25,7 @@ class Table:
     metric: str | None
     goal: Goal
     rows: list[Row]
+    is_final: bool  # A job's last metrics are read a moment after it has ended.
 
     @property
     def states(self) -> Counter[str]:
@@ -41,6 +42,7 @@ class Table:
 
 def table_of(sweep: Sweep, metric: str | None = None, goal: Goal | None = None) -> Table:
     """Jobs that have not reported the metric come last, in their order."""
+    is_final = not Attempt.objects.filter(job__sweep=sweep, tidied=False).exists()
     reported = Metric.objects.filter(job__sweep=sweep)
     names = list(reported.order_by("name").values_list("name", flat=True).distinct())
     losses = [name for name in names if "loss" in name.lower()]
@@ -56,4 +58,4 @@ def table_of(sweep: Sweep, metric: str | None = None, goal: Goal | None = None) 
     ]
     sign = 1 if goal == "min" else -1
     rows.sort(key=lambda row: (row.result is None, sign * (row.result or 0)))
-    return Table(sweep, names, metric, goal, rows)
+    return Table(sweep, names, metric, goal, rows, is_final)

@@ -37,7 +37,8 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
 
 def overview(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
-    jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster").order_by("-id")
+    jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster", "diagnosis")
+    jobs = jobs.order_by("-id")
     whole, today = board(user), timezone.localdate()
     context = {
         "whole": whole,

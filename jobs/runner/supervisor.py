@@ -17,6 +17,8 @@ import signal
 
 from jobs.runner import processes
 
+WAKING = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 
 def supervise(control: int) -> int:
     confined = os.getpid() == 1
@@ -45,7 +47,7 @@ def supervise(control: int) -> int:
     child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     # With a handler these do nothing but wake us, so `pkill python` in a task spares its parent.
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in WAKING:
         signal.signal(number, lambda *_: None)
     shell = _start_shell(arguments, variables, folder)
 
@@ -71,15 +73,19 @@ def supervise(control: int) -> int:
 
 
 def _start_shell(arguments: list[str], variables: dict[str, str], folder: str) -> int:
+    # Until the child has dropped our handlers, which do nothing, a TERM would be lost on it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, WAKING)
     pid = os.fork()
     if pid:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WAKING)
         return pid
     try:
         # A session of its own keeps the common `trap "kill 0" EXIT` within the task.
         os.setsid()
         os.chdir(folder)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; programs must not.
+        for number in (*WAKING, signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores the last two.
             signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WAKING)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.execve(arguments[0], arguments, {k.encode(): v.encode() for k, v in variables.items()})
     except OSError as error:

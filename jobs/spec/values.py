@@ -36,7 +36,11 @@ class Section(BaseModel):
     """Refuses unknown keys. A key with no value counts as left out."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, json_schema_extra=_as_openapi_3_0
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        json_schema_extra=_as_openapi_3_0,
+        defer_build=True,  # The client imports them all, and uses one at most.
     )
 
     @model_validator(mode="before")

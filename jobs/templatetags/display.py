@@ -90,6 +90,13 @@ def figure(value: float | None) -> str:
 
 
 @register.filter
+def why(job: Job) -> str:
+    """For lists, which fetch each job's `diagnosis` with it."""
+    diagnosis = getattr(job, "diagnosis", None) if job.state == State.FAILED else None
+    return job.waiting or (diagnosis.cause if diagnosis and diagnosis.rule else job.message)
+
+
+@register.filter
 def editable_by(job: Job, user: User) -> bool:
     return job.can_be_cancelled_by(user)
 

@@ -95,7 +95,7 @@ _HISTORY_COLUMNS = (
 
 
 def add_history(rows: Iterable[HistoryRow]) -> int:
-    """Add a batch of about 500 in one short transaction. Return how many were new."""
+    """Add a batch in one short transaction. Return how many were new."""
     by_key = {row.key: row for row in rows}
     lines = list(_as_lines(by_key.values()))
     with transaction.atomic():

@@ -15,7 +15,9 @@ from jobs.models import Job, Team
 def job_list(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     visible = Job.objects.visible_to(user)
-    filters = JobFilter(request.GET, visible.select_related("owner", "team", "cluster"))
+    filters = JobFilter(
+        request.GET, visible.select_related("owner", "team", "cluster", "diagnosis")
+    )
     paging = NewestFirst()
     try:
         jobs: list[Job] | None = paging.paginate_queryset(filters.qs, Request(request))

@@ -9,7 +9,6 @@ from portal.cli.describing import show_job, state_of, summary, why
 from portal.cli.following import Log, follow_log, wait_for_job
 from portal.cli.ids import JOB, SWEEP, call_job, call_sweep, job_argument
 from portal.cli.terminal import LogPrinter, json_option, print_json, print_table, say, shortened
-from portal.cli.terminal import printable as printable
 
 NAME_COLUMNS = 50
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from portal.cli.client import printable
 from portal.cli.site import site
+from portal.cli.terminal import printable
 
 if TYPE_CHECKING:
     from jobs.usage.importing.loading import Preview

@@ -39,7 +39,9 @@ def fill():
     rows = list(Job.objects.filter(pk__in=kinds).values())
     copies = (Job(**chance.choice(rows) | {"id": None}) for _ in range(JOBS - len(kinds)))
     jobs = Job.objects.bulk_create(copies)
-    attempts = Attempt.objects.bulk_create(Attempt(job=job, number=1) for job in jobs)
+    attempts = Attempt.objects.bulk_create(
+        Attempt(job=job, number=1, prepared_at=job.created_at) for job in jobs
+    )
     Task.objects.bulk_create(Task(attempt=each, index=0, rank=0) for each in attempts)
     place_jobs()
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from django.db import transaction
+from django.db import connection, transaction
 from pydantic import BaseModel
 
 from jobs.models import Allocation, Source
@@ -15,7 +15,8 @@ from jobs.usage.importing.table import Unreadable
 from jobs.usage.importing.times import DateOrder
 from jobs.usage.ledger import HistoryRow
 
-BATCH = 500
+# SQLite has one writer at a time, and a job's launch must not wait long for its turn.
+BATCH = 500 if connection.vendor == "sqlite" else 2000
 PROBLEMS_SHOWN = 20
 MOST_PROBLEMS = 1000  # Then the cause is the file's, not a row's, and reading on tells nothing.
 SAMPLE_ROWS = 5

@@ -42,14 +42,14 @@ class Times:
 
     def read(self, text: str) -> datetime:
         """A time with no offset is in the site's zone."""
-        if re.fullmatch(r"(\d{9,10})(\.\d+)?|\d{12,13}", text):
-            seconds = float(text)
-            return datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
         # Left to itself, `fromisoformat` takes 10.30 for a fraction of a second after ten.
         if text[13:14] == ":":
             with suppress(ValueError):
                 moment = datetime.fromisoformat(text)
                 return moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
+        if re.fullmatch(r"(\d{9,10})(\.\d+)?|\d{12,13}", text):
+            seconds = float(text)
+            return datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
         return self._read_spelled(" ".join(text.lower().split()))
 
     def _read_spelled(self, text: str) -> datetime:
