@@ -1,6 +1,6 @@
 """Keeps a YARN cluster's nodes, queues and devices in the database in step with the cluster."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from django.db import transaction
@@ -9,8 +9,9 @@ from django.utils import timezone
 
 from devices import yarn
 from devices.errors import Refused, Unreachable
+from devices.health import OUTSIDE_MIB
 from devices.inventory import record_cards
-from devices.models import Change, Cluster, Node
+from devices.models import Change, Cluster, Node, Sample
 from devices.plugins.base import GPU, Card, Fault, Reading
 from devices.yarn.facts import read_facts
 from devices.yarn.node_devices import application_of
@@ -105,11 +106,21 @@ def record_node_devices(node: Node, reading: NodeReading) -> None:
     if reading.holders and in_use != sum(map(bool, reading.holders.values())):
         asked_at -= NODE_POLL * 0.9
     held = {card.uuid: application for card, application in reading.holders.items() if application}
-    record_cards(node, PLUGIN, list(reading.holders), held)
+    record_cards(node, PLUGIN, list(map(_without_false_zero, reading.holders)), held)
     for uuid, earlier in node.devices.values_list("uuid", "application"):
         if held.get(uuid, "") != earlier:
             node.devices.filter(uuid=uuid).update(application=held.get(uuid, ""))
     row.update(devices_asked_at=asked_at, devices_problem="", runs_docker=reading.runs_docker)
+
+
+def _without_false_zero(card: Card) -> Card:
+    """Hadoop gives 0% for a card that cannot report its use, such as one in MIG mode."""
+    reading = card.reading
+    if reading.utilization != 0 or (reading.memory_used_mib or 0) < OUTSIDE_MIB:
+        return card
+    if Sample.objects.filter(device__uuid=card.uuid, utilization_sum__gt=0).exists():
+        return card
+    return replace(card, reading=replace(reading, utilization=None))
 
 
 def _read_devices(node: Node, manager: yarn.NodeManager) -> dict[Card, str]:

@@ -7,11 +7,12 @@ from django.utils.html import strip_tags
 from devices import yarn
 from devices.inventory import record_cards
 from devices.models import Cluster, Device, Node
-from devices.plugins.base import Card
+from devices.plugins.base import Card, Reading
 from devices.yarn.facts import Facts
 from devices.yarn.queues import Queue
 from devices.yarn.resource_manager import Scheduler
 from devices.yarn.waiters import Reservation
+from devices.yarn_inventory import NodeReading, record_node_devices
 from jobs.models import Job, OutsideApplication
 
 APPLICATION = "application_1700000000000_0007"
@@ -100,3 +101,12 @@ def test_a_reservation_shows_its_age_and_its_job_to_those_who_may_see_it(
     assert text.count(">reserved<") == 1
     assert "7m ago" in text
     assert ("big-run" in text) == named
+
+
+def test_hadoops_zero_is_believed_of_a_loaded_card_only_once_it_has_shown_work(cluster):
+    def read(percent, memory_mib):
+        card = Card("GPU-0", "A100", reading=Reading(percent, memory_mib))
+        record_node_devices(cluster.nodes.get(name="listed"), NodeReading({card: APPLICATION}))
+        return Device.objects.get(uuid="GPU-0").utilization
+
+    assert [read(0, 4), read(0, 9000), read(80, 9000), read(0, 9000)] == [0, None, 80, 0]
