@@ -21,7 +21,9 @@ def save_template(owner: User, name: str, spec: JobSpec, *, shared: bool) -> Tem
         raise Invalid.of("template", "This job is in no team to share it with.")
     if owner.templates.exclude(name=name).count() >= MAX_TEMPLATES:
         raise Invalid.of("template", f"You have {MAX_TEMPLATES} templates, the most. Delete one.")
-    fields = {"spec": spec.as_data(), "team": admission.team if shared else None}
+    team = admission.team if shared else None
+    # Named, or a teammate who is in several teams would take its files to another.
+    fields = {"spec": spec.as_data() | ({"team": team.name} if team else {}), "team": team}
     template, _ = owner.templates.update_or_create(defaults=fields, name=name)
     template.uploads.set(admission.uploads)
     return template

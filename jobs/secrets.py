@@ -18,6 +18,10 @@ MAX_CHARACTERS = 32_000
 MAX_SECRETS = 100
 
 
+class MissingSecret(Refused):
+    """A job's secret could be used when it was submitted, but no longer."""
+
+
 def _cipher() -> Fernet:
     key = salted_hmac("gpuyard.secrets", "key", algorithm="sha256").digest()
     return Fernet(base64.urlsafe_b64encode(key))
@@ -68,12 +72,13 @@ def secret_refusals(
 
 
 def secrets_for(names: Sequence[str], owner: User, cluster: Cluster) -> dict[str, str]:
-    """Raises `Refused`: any of them may have been deleted since the job was submitted."""
     for _, refusal in secret_refusals(names, owner, cluster):
-        raise Refused(refusal)
+        raise MissingSecret(refusal)
     values = {}
     for secret in owner.secrets.filter(name__in=names) if names else ():
         if (value := decrypt(secret.encrypted)) is None:
-            raise Refused(f"The secret {secret} was stored under another site key. Set it again.")
+            raise MissingSecret(
+                f"The secret {secret} was stored under another site key. Set it again."
+            )
         values[secret.name] = value
     return values

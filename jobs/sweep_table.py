@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from jobs.models import Attempt, Job, Metric, Sweep
+from jobs.models import Attempt, Job, Metric, State, Sweep
 
 Goal = Literal["min", "max"]
 
@@ -37,7 +37,9 @@ class Table:
 
     @property
     def best(self) -> Row | None:
-        return self.rows[0] if self.rows[0].result is not None else None
+        """Of those that succeeded: the rest may have left no model."""
+        ranked = (row for row in self.rows if row.result is not None)
+        return next((row for row in ranked if row.job.state == State.SUCCEEDED), None)
 
 
 def table_of(sweep: Sweep, metric: str | None = None, goal: Goal | None = None) -> Table:

@@ -21,6 +21,7 @@ from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.editing import annotate_job, set_priority
+from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.lifecycle.submission import cancel_job, rerun_job, submit_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
@@ -80,6 +81,12 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         """Submit its spec again, as a new job of yours."""
         job = rerun_job(self.get_object(), by=signed_in(request))
         return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(responses=JobSpec)
+    @action(detail=True)
+    def clone(self, request: Request, **kwargs: Any) -> Response:
+        """The spec that a rerun of yours would have, to change and submit."""
+        return Response(spec_to_repeat(self.get_object(), signed_in(request)))
 
     @extend_schema(request=AnnotationSerializer)
     def partial_update(self, request: Request, **kwargs: Any) -> Response:

@@ -36,6 +36,7 @@ class SweepTableSerializer(serializers.Serializer[Table]):
     metrics = serializers.ListField(child=serializers.CharField())
     metric = serializers.CharField(allow_null=True)
     goal = serializers.CharField()
+    best = serializers.IntegerField(source="best.job.pk", allow_null=True, help_text="A job.")
     ended = serializers.BooleanField()
     jobs = SweepJobSerializer(source="rows", many=True)
 

@@ -14,7 +14,9 @@ TRACEBACK = Rule(
     "Fix the code at the line shown, and run the job again.",
 )
 # A word for a warning counts only ahead of any word for an error.
-SEVERITY = re.compile(r"(?P<mild>warning\b|\bwarn\b|^\[?W\d{4} )|error|exception|fatal", re.I)
+SEVERITY = re.compile(
+    r"(?P<mild>warning\b|\bwarn\b|^\[?W\d{4} |\d: W )|error|exception|fatal", re.I
+)
 CARRIED_ON = re.compile(r"\b(retrying|skipping|falling back|ignoring|continuing)\b", re.I)
 RAISED = re.compile(r"[\w.]*(Error|Exception)\b")
 ROOT_RANK = re.compile(rb"Root Cause \(first observed failure\):.{0,500}?rank +: (\d+)", re.S)

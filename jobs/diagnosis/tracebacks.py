@@ -8,10 +8,11 @@ from jobs.diagnosis.lines import Block, Line
 HEADER = "Traceback (most recent call last)"
 # As PyTorch, torchrun's --tee and Ray mark a process's lines; then an exception group's margin.
 SPEAKER = re.compile(r"((?:\[\w+\]:|\(\w+ pid=\d+\))*)(?:(?<=[:)]) )?(?: +\| )?(.*)")
+LATE_HEADER = re.compile(r"(?:\[\w{1,30}\]:){1,3} ?" + re.escape(HEADER) + ".*")
 EXCEPTION = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z]\w*[a-z]\w*)(?::|$)")
 FRAME = re.compile(r' +File ".*", line \d+')
 LIBRARY = re.compile(r'-packages/|/lib/python\d|File "<frozen')
-SURVIVED = ("Exception ignored", "--- Logging error ---")
+SURVIVED = ("Exception ignored", "Exception in thread", "--- Logging error ---")
 CHAINED = "The above exception was the direct cause"
 
 
@@ -66,6 +67,7 @@ def traceback_at(line: Line, block: Block) -> Traceback | None:
 
 
 def _split(line: Line) -> tuple[str, str]:
-    found = SPEAKER.match(line.text)
+    # A progress bar leaves its line unfinished, so a header may come after one.
+    found = SPEAKER.match(late[0] if (late := LATE_HEADER.search(line.text)) else line.text)
     assert found
     return found[1], found[2]

@@ -5,6 +5,7 @@ Engines raise `Unreachable` for "try later" and `Refused` for "give up". Times a
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -45,7 +46,7 @@ class Launch:
     tasks: list[TaskLaunch]
     limits: Limits
     # These four are only for `prepare`.
-    resumed: AttemptFolder | None = None  # Whose outputs the attempt starts with a copy of.
+    resume: Callable[[Path], None] | None = None  # Fills a folder with the outputs to start with.
     files: list[Entry] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)  # For reading the `shared` ones.
     progress: Callable[[int, str], None] = lambda entry, step: None

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -119,9 +119,9 @@ class AttemptFolder:
             return b""
         return b"".join(self._store.read(f"{layout.OUTPUTS}/{path}", offset, length))
 
-    def copy_outputs(self, destination: Path) -> None:
-        """With their times, since scripts resume from the newest file. Links become copies."""
-        for item in self.outputs():
+    def copy_outputs(self, destination: Path, leave_out: Callable[[str], object]) -> None:
+        """With their times, since scripts resume from the newest file."""
+        for item in (item for item in self.outputs() if not leave_out(item.path)):
             _, chunks = self.open_output(item.path)
             (target := destination / item.path).parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:

@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 from django.db import DatabaseError
 from django.utils import timezone
@@ -13,7 +15,6 @@ from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
 from jobs.diagnosis.verdicts import diagnose
 from jobs.engines.base import Engine, Failure
-from jobs.engines.folder import AttemptFolder
 from jobs.files.fetching import fetch_files, groups_of, note_progress
 from jobs.files.origins import earlier_job
 from jobs.files.trimming import trim_hdfs_cache
@@ -26,10 +27,12 @@ from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
+from jobs.metrics.formats import parser_for
 from jobs.metrics.reading import read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
 from jobs.results import outputs_of
+from jobs.secrets import MissingSecret
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +69,13 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
     try:
         files, groups, progress = fetch_files(job), groups_of(job), partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
-        engine_for(job).prepare(replace(launch, resumed=_resumed_outputs(job, attempt)))
+        engine_for(job).prepare(replace(launch, resume=_resuming(job, attempt)))
     except Busy:
         return
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
+    except MissingSecret as error:
+        failure = Failure(Reason.LAUNCH, str(error))
     except (LocalizationError, Refused, OSError) as error:
         failure = Failure(Reason.LOCALIZATION, str(error))
         job.files.exclude(state=JobFile.State.WAITING).update(state=JobFile.State.WAITING)
@@ -98,10 +103,12 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
             nudge_placement()
 
 
-def _resumed_outputs(job: Job, attempt: Attempt) -> AttemptFolder | None:
+def _resuming(job: Job, attempt: Attempt) -> Callable[[Path], None] | None:
     if attempt.number > 1 or not (earlier := job.parsed_spec.resume):
         return None
-    return outputs_of(earlier_job(f"job://{earlier}", job.owner)[0])
+    outputs = outputs_of(earlier_job(f"job://{earlier}", job.owner)[0])
+    # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
+    return partial(outputs.copy_outputs, leave_out=lambda path: job.sweep_id and parser_for(path))
 
 
 def advance(job_id: int) -> None:

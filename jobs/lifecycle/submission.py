@@ -1,5 +1,6 @@
 """What people do to jobs. Pages, the API and the CLI all come through here."""
 
+from collections.abc import Mapping
 from copy import copy
 
 from django.contrib.auth.models import User
@@ -12,8 +13,9 @@ from jobs.lifecycle.admission import Admission, admit
 from jobs.lifecycle.gates import why_held
 from jobs.lifecycle.machine import stored_shape
 from jobs.lifecycle.nudges import nudge_advance
+from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.models import Job, JobFile, State, Sweep, Tag
-from jobs.spec import JobSpec
+from jobs.spec import JobSpec, parse_spec
 from jobs.uploads import attach_uploads
 
 
@@ -31,11 +33,12 @@ def submit_job(*, owner: User, spec: JobSpec) -> Job:
         return first
 
 
-def rerun_job(job: Job, *, by: User) -> Job:
+def rerun_job(job: Job, *, by: User, renumbered: Mapping[int, int] | None = None) -> Job:
     """A new job of the same spec. One of the user's own sweep joins that sweep."""
-    admission = admit(by, job.parsed_spec)
+    spec = parse_spec(spec_to_repeat(job, by, renumbered))
+    admission = admit(by, spec)
     with transaction.atomic():
-        return _create(by, job.parsed_spec, admission, job.sweep if job.owner == by else None)
+        return _create(by, spec, admission, job.sweep if job.owner == by else None)
 
 
 def _create(owner: User, spec: JobSpec, admission: Admission, sweep: Sweep | None = None) -> Job:

@@ -27,15 +27,17 @@ def act(request: HttpRequest) -> HttpResponse:
     jobs = Job.objects.visible_to(user).filter(pk__in=ids[:MAX_SWEEP_JOBS]).order_by("id")
     if action == "compare":
         return redirect(f"{reverse('compare')}?{urlencode({'job': ids}, doseq=True)}")
-    done, problems = [], []
+    done: dict[int, Job] = {}
+    problems = []
     # The youngest first, or each cancel would make room for the next to start.
     for job in jobs if action == "rerun" else jobs.unfinished().reverse():
         try:
             if action == "rerun":
-                done.append(rerun_job(job, by=user))
+                renumbered = {old: new.pk for old, new in done.items()}
+                done[job.pk] = rerun_job(job, by=user, renumbered=renumbered)
             elif action == "cancel":
                 cancel_job(job, by=user)
-                done.append(job)
+                done[job.pk] = job
         except (Invalid, PermissionDenied) as refusal:
             problems.append(f"Job {job.pk}: {refusal}")
     for problem in problems[:PROBLEMS_SHOWN]:
@@ -45,7 +47,7 @@ def act(request: HttpRequest) -> HttpResponse:
     messages.info(request, f"{verb} {len(done)} job{pluralize(done)}.{refused}")
     if url_has_allowed_host_and_scheme(back := request.POST.get("next", ""), None):
         return redirect(back if back.startswith("/") else reverse("jobs"))
-    return redirect(done[0] if len(done) == 1 else "jobs")
+    return redirect(done.popitem()[1] if len(done) == 1 else "jobs")
 
 
 @require_POST

@@ -15,6 +15,7 @@ from jobs.forms import JobForm, SpecForm, YamlForm
 from jobs.forms.switching import switched
 from jobs.job_templates import save_template
 from jobs.lifecycle.outlook import offers, outlook_of
+from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.lifecycle.submission import submit_job
 from jobs.localization.archives import SUFFIXES
 from jobs.models import ServerFolder, Sweep, Template, Upload
@@ -64,10 +65,9 @@ def _starting_point(request: HttpRequest) -> dict[str, Any] | None:
     if kind == "template":
         spec = get_object_or_404(Template.objects.visible_to(user), pk=number).spec
     elif kind == "sweep":
-        spec = get_object_or_404(Sweep.objects.visible_to(user), pk=number).spec
+        spec = spec_to_repeat(get_object_or_404(Sweep.objects.visible_to(user), pk=number), user)
     else:
-        spec = visible_job(request, number).spec
-        spec.pop("notes", None)  # They are about that run.
+        spec = spec_to_repeat(visible_job(request, number), user)
     return {**spec, "resume": number} if kind == "resume" else spec
 
 

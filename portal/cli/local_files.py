@@ -38,6 +38,13 @@ def target_of(written: Any) -> str:
     return str(_read(written).get("target", "."))
 
 
+def seen_from(base: Path, written: Any) -> Any:
+    """An entry that was typed in this folder, for a spec whose paths start at `base`."""
+    if not (entry := _read(written)) or ON_THE_SERVER.match(entry["source"]):
+        return written
+    return entry | {"source": os.path.relpath(os.path.expanduser(entry["source"]), base.resolve())}
+
+
 def local_entries(spec: Any) -> dict[int, Entry]:
     """By their place in `files`."""
     files = spec.get("files") if isinstance(spec, dict) else None
@@ -79,6 +86,11 @@ def _find(entry: Entry, base: Path, gitignore: bool) -> tuple[Content, Entry]:
     path, data = base / os.path.expanduser(source), dict(entry)
     name = os.path.basename(os.path.abspath(path))
     with explaining(path):
+        if Path.home().resolve().is_relative_to(path.resolve()):
+            raise click.ClickException(
+                "This would upload your whole home folder, keys included. "
+                "Go to the project's folder."
+            )
         if path.is_dir():
             listing = list_folder(path, gitignore=gitignore)
             ignored = [each for each in listing.ignored if each.parent.name != DEFAULT_FOLDER.name]

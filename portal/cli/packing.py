@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import click
 from pathspec import GitIgnoreSpec
@@ -56,7 +57,11 @@ def list_folder(folder: Path, *, gitignore: bool) -> Listing:
 
 
 def _rules_in(folder: Path) -> Rules:
-    if not (file := folder / ".gitignore").is_file():
+    return _read_rules(folder, ".git/info/exclude") + _read_rules(folder, ".gitignore")
+
+
+def _read_rules(folder: Path, name: str) -> Rules:
+    if not (file := folder / name).is_file():
         return []
     lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
     try:
@@ -78,10 +83,24 @@ def _rules_above(folder: Path) -> Rules:
 
 def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
+        relative = path.relative_to(folder)
+        for pattern in reversed(list(spec.patterns)):
+            if pattern.include is not None and _names(pattern, relative, is_folder):
+                return pattern.include
     return False
+
+
+def _names(pattern: Any, path: Path, is_folder: bool) -> bool:
+    """The path itself, as git asks. pathspec also matches whatever lies in a folder that does."""
+    text = pattern.pattern.removeprefix("!").rstrip()
+    body, only_folders = text.rstrip("/"), text.endswith("/")
+    is_deeper = (
+        "/" in body and "**" not in body and len(Path(body.lstrip("/")).parts) < len(path.parts)
+    )
+    if is_deeper or (only_folders and not is_folder):
+        return False
+    name = path.as_posix() if "/" in body else path.name
+    return bool(pattern.match_file(name + "/" * only_folders))
 
 
 def tar_chunks(listing: Listing, top: str = "") -> Iterator[bytes]:

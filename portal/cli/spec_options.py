@@ -10,6 +10,7 @@ from portal.cli.ids import JOB
 Command = TypeVar("Command", bound=Callable[..., None])
 
 # By the key that each is under, unless that is the top.
+WORD_LISTS = ("tags", "secrets", "after")  # A spec may have several on one line.
 NESTED = {
     "resources": ("gpus", "gpu_model", "cpus", "memory"),
     "sweep": ("grid", "metric", "goal", "parallel"),
@@ -80,6 +81,10 @@ def merged(spec: Any, changes: Any) -> Any:
         spec = {} if spec is None else spec
         if not isinstance(spec, dict):
             return spec  # For the portal to refuse.
+        lists = {key: spec[key] for key in WORD_LISTS if key in changes and key in spec}
+        spec = spec | {
+            k: v.replace(",", " ").split() for k, v in lists.items() if isinstance(v, str)
+        }
         return spec | {key: merged(spec.get(key), value) for key, value in changes.items()}
     if isinstance(changes, tuple):
         return [*(spec if isinstance(spec, list) else [spec] * (spec is not None)), *changes]

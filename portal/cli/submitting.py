@@ -10,7 +10,7 @@ import click
 
 from jobs.errors import Invalid
 from portal.cli.following import wait_for_job
-from portal.cli.ids import call_job, call_sweep, job_argument
+from portal.cli.ids import call_job, job_argument
 from portal.cli.spec_options import Command, as_spec, merged, spec_options
 from portal.cli.sweeps import wait_for_sweep
 from portal.cli.terminal import json_option, print_json, printable, say
@@ -44,6 +44,10 @@ def submit(file: IO[bytes], wait: bool, dry_run: bool, as_json: bool, **options:
     except Invalid as refusal:
         raise click.ClickException(printable(str(refusal))) from None
     base = path.parent if path.is_file() else Path()  # A pipe has no files beside it.
+    if base.resolve() != Path.cwd():
+        from portal.cli.local_files import seen_from
+
+        options["files"] = tuple(seen_from(base, written) for written in options["files"])
     _send(merged(spec, as_spec(options)), base, wait=wait, dry_run=dry_run, as_json=as_json)
 
 
@@ -60,10 +64,6 @@ def run(
     gpuyard run --gpus 1 --wait -- python train.py --epochs 3
     gpuyard run --sweep LR=0.1,0.01 --shell 'python train.py --lr $LR'
     """
-    if Path.home().resolve().is_relative_to(Path.cwd()):
-        raise click.ClickException(
-            "This would upload your whole home folder, keys included. Go to the project's folder."
-        )
     if not shell and len(words) == 1 and " " in words[0] and not os.path.exists(words[0]):
         raise click.UsageError("That is one word with spaces in it. Unquote it, or add --shell.")
     varied = "|".join(map(re.escape, [*options["grid"], *options["env"], "GPUYARD_OUTPUT_DIR"]))
@@ -90,12 +90,7 @@ def rerun(job_id: int, wait: bool, dry_run: bool, as_json: bool, **options: Any)
     if not (changes := as_spec(options)) and not dry_run:
         again = call_job("POST", job_id, "rerun/")
         return follow(again, wait=wait, as_json=as_json, alone=True)
-    job = call_job("GET", job_id)
-    spec = job["spec"]
-    if job["sweep"] and {"env", "sweep"} & set(changes):  # Its name has the old values in it.
-        spec["name"] = call_sweep("GET", job["sweep"]["id"])["name"]
-    for key in ("after", "notes"):  # They were about that run.
-        spec.pop(key, None)
+    spec = call_job("GET", job_id, "clone/")
     from portal.cli.local_files import local_entries, target_of
 
     # Someone else may have written it, so it must not name files on this computer.

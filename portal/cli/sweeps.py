@@ -40,14 +40,9 @@ def sweep(sweep_id: int, best: bool, wait: bool, as_json: bool, **ranking: str |
     table = _follow(sweep_id, ranking) if wait else call_sweep("GET", sweep_id, params=ranking)
     if not best:
         return _show(table, as_json)
-    if not (winner := _best_of(table)):
+    if not table["best"]:
         raise click.ClickException(f"No job of sweep {sweep_id} has succeeded with a result.")
-    click.echo(winner["id"])
-
-
-def _best_of(table: dict[str, Any]) -> dict[str, Any] | None:
-    ranked = (job for job in table["jobs"] if job["result"] is not None)
-    return next((job for job in ranked if job["state"] == "succeeded"), None)
+    click.echo(table["best"])
 
 
 def _show(table: dict[str, Any], as_json: bool) -> None:

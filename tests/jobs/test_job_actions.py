@@ -1,6 +1,6 @@
 import pytest
 
-from jobs.models import Job
+from jobs.models import Job, Membership
 from tests.jobs.lifecycle.stepping import fresh, prepared
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -48,3 +48,31 @@ def test_rerunning_many_makes_jobs_of_ones_own(client, owner, teammate):
     assert [job.spec for job in Job.objects.filter(owner=teammate).order_by("id")] == [
         job.spec for job in jobs
     ]
+
+
+def test_a_copy_stays_in_its_team_and_drops_a_priority_that_its_maker_may_not_set(
+    client, lead, outsider
+):
+    job = prepared(lead, priority=5)
+    Membership.objects.create(user=outsider, team=job.team)  # Their default is another team.
+    client.force_login(outsider)
+
+    again = client.post(f"/api/v1/jobs/{job.pk}/rerun/").json()
+
+    assert (again["team"], again["priority"]) == ("vision", 0)
+    assert client.get(f"/api/v1/jobs/{job.pk}/clone/").json() == again["spec"]
+    assert client.get(f"/jobs/new/?clone={job.pk}").context["form"]["team"].value() == "vision"
+
+
+def test_a_chain_that_is_rerun_together_follows_its_new_jobs(client, owner):
+    first = prepared(owner)
+    second = prepared(owner, after=first.pk, resume=first.pk, files=[f"job://{first.pk}/a:./a"])
+    client.force_login(owner)
+
+    for action in ("cancel", "rerun"):
+        client.post("/jobs/act/", {"action": action, "job": [first.pk, second.pk]})
+
+    head, tail = Job.objects.unfinished().order_by("id")
+    spec = tail.parsed_spec
+    assert (spec.after, spec.resume) == ([head.pk], head.pk)
+    assert spec.files[0].source == f"job://{head.pk}/a"

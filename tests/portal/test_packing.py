@@ -3,6 +3,8 @@ import os
 import subprocess
 import tarfile
 import tracemalloc
+from functools import partial
+from pathlib import Path
 
 import click
 import pytest
@@ -93,3 +95,33 @@ def test_a_large_file_is_never_held_in_memory(tmp_path):
         assert size > 64 << 20 and tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "*\n!*/\n!*.py",
+        "data/**\n!data/keep.txt",
+        "*.txt\n!data/",
+        "data/\n!data/keep.txt",
+        "/data/*\n!/data/deep/\n*.pt",
+        "**/deep\n/a.py",
+    ],
+)
+def test_rules_that_take_some_of_a_folder_back_agree_with_git(tmp_path, rules):
+    require("git")
+    git = partial(
+        subprocess.check_output, cwd=tmp_path, text=True, env={"PATH": os.environ["PATH"]}
+    )
+    git(["git", "init", "-q"])
+    for name in ("a.py", ".env", "src/a.py", "data/keep.txt", "data/deep/b.pt", "data/deep/c.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text(rules)
+    (tmp_path / ".git/info").mkdir(exist_ok=True)
+    (tmp_path / ".git/info/exclude").write_text(".env")
+
+    files = filter(Path.is_file, list_folder(tmp_path, gitignore=True).paths)
+
+    by_git = git(["git", "ls-files", "--others", "--exclude-standard"]).split()
+    assert {str(file.relative_to(tmp_path)) for file in files} == set(by_git)

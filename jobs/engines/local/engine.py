@@ -74,8 +74,8 @@ class LocalEngine:
         for shared in (outputs, self._cache(launch)):
             shared.mkdir(parents=True, exist_ok=True)
             self._hand_over(shared)
-        if launch.resumed:
-            launch.resumed.copy_outputs(outputs)
+        if launch.resume:
+            launch.resume(outputs)
             for path in everything_in(outputs):
                 self._hand_over(path)
         for index in range(len(launch.tasks)):

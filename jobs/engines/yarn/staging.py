@@ -3,6 +3,7 @@
 import io
 import secrets
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
@@ -12,7 +13,6 @@ import jobs.runner
 from devices.errors import NotFound
 from devices.yarn import AlreadyExists, LocalFile, WebHdfs
 from jobs.engines.base import Launch, TaskLaunch
-from jobs.engines.folder import AttemptFolder
 from jobs.engines.yarn.appmaster import JAR
 from jobs.engines.yarn.appmaster.plan import JAR_NAME, PLAN_NAME, Plan, TaskPlan
 from jobs.engines.yarn.connection import Connection
@@ -42,8 +42,8 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         with suppress(NotFound, AlreadyExists):
             hdfs.rename(previous, f"{root}/{layout.OUTPUTS}")
     hdfs.mkdirs(f"{root}/{layout.OUTPUTS}")
-    if launch.resumed:
-        _copy_outputs(hdfs, launch.resumed, f"{root}/{layout.OUTPUTS}", cache)
+    if launch.resume:
+        _copy_outputs(hdfs, launch.resume, f"{root}/{layout.OUTPUTS}", cache)
 
     entries = [stage_entry(connection, entry, launch, cache) for entry in launch.files]
     place = {
@@ -82,10 +82,12 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
     put(f"{STAGED}/{PLAN_NAME}", plan.render())
 
 
-def _copy_outputs(hdfs: WebHdfs, source: AttemptFolder, destination: str, cache: Cache) -> None:
+def _copy_outputs(
+    hdfs: WebHdfs, fill: Callable[[Path], None], destination: str, cache: Cache
+) -> None:
     """By way of this machine: WebHDFS cannot copy, and the source may not be in HDFS at all."""
     with cache.draft() as draft:
-        source.copy_outputs(draft)
+        fill(draft)
         for path in filter(Path.is_file, draft.rglob("*")):
             stored = f"{destination}/{stored_path(path.relative_to(draft).as_posix())}"
             with path.open("rb") as file:

@@ -125,9 +125,29 @@ def test_a_sweeps_table_is_sorted_by_the_best_that_each_job_reached(client, owne
         return "".join(row["values"]["A"] for row in client.get(address, query).json()["jobs"])
 
     assert (order(), order(goal="max"), order(metric="none")) == ("yxzw", "zxyw", "wxyz")
-    assert "A=y" in client.get(sweep.get_absolute_url()).text
+    assert client.get(address).json()["best"] is None
+    end(second_best := sweep.jobs.order_by("id")[1])
+    assert client.get(address).json()["best"] == second_best.pk
+    assert "A=x" in client.get(sweep.get_absolute_url()).text
     assert client.post(f"{address}cancel/").json()["ended"]
     client.force_login(outsider)
     assert (
         client.get(address).status_code == client.get(sweep.get_absolute_url()).status_code == 404
     )
+
+
+def test_a_resumed_job_inherits_metrics_unless_a_sweep_ranks_it(owner, settings):
+    def outputs(job):
+        return settings.HOME / "attempts" / job.latest_attempt().folder / "outputs"
+
+    parent = submit(owner)
+    settle()
+    for name in ("metrics.jsonl", "last.pt"):
+        (outputs(parent) / name).touch()
+    end(parent)
+    alone = submit(owner, resume=parent.pk)
+    swept = submit(owner, resume=parent.pk, sweep={"grid": {"A": [1]}})
+
+    settle()
+
+    assert [len(list(outputs(job).iterdir())) for job in (alone, swept)] == [2, 1]

@@ -131,6 +131,14 @@ LOGS = {
         "signal",
         "SIGSEGV",
     ),
+    "after a bar": ("0/9 [?it/s]" + raised(SHAPES, "[rank0]: "), "python_exception", SHAPES),
+    "thread": (raised(SHAPES) + "Exception in thread T:\n" + NO_MODULE, "python_exception", SHAPES),
+    "tensorflow": (
+        "12:00:01.5: W dso.cc:64] a.so: cannot open shared object file\nbye\n",
+        None,
+        "bye",
+    ),
+    "tls": (raised("OSError: cannot allocate memory in static TLS block"), "static_tls", "TLS"),
     "only an echo": (torchrun(0), "child_failed", "ChildFailedError"),
 }
 

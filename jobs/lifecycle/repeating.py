@@ -1,0 +1,45 @@
+"""The spec of a job that is cloned, resumed or rerun."""
+
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from django.contrib.auth.models import User
+
+from jobs.models import Job, State, Sweep, Team
+from jobs.models.team import manages
+
+
+def spec_to_repeat(
+    source: Job | Sweep, by: User, renumbered: Mapping[int, int] | None = None
+) -> dict[str, Any]:
+    """`renumbered` has the new numbers of jobs that are being rerun together with it."""
+    spec: dict[str, Any] = deepcopy(source.spec)
+    spec.pop("notes", None)  # They are about that run.
+    if not manages(by, source.team):
+        spec.pop("priority", None)
+    # Its files must not come to be seen by whichever team is this user's default.
+    team = Team.objects.visible_to(by).filter(pk=source.team_id or 0).first()
+    if team and team != Team.objects.of(by).first():
+        spec["team"] = team.name
+    _renumber(spec, renumbered or {})
+    done = Job.objects.filter(pk__in=spec.get("after", []), state=State.SUCCEEDED)
+    met = set(done.values_list("pk", flat=True))
+    if unmet := [job for job in spec.pop("after", []) if job not in met]:
+        spec["after"] = unmet
+    return spec
+
+
+def _renumber(spec: dict[str, Any], renumbered: Mapping[int, int]) -> None:
+    """Only the jobs that it follows: any other's outputs are not there yet."""
+    new = {job: renumbered[job] for job in spec.get("after", []) if job in renumbered}
+    if not new:
+        return
+    spec["after"] = [new.get(job, job) for job in spec["after"]]
+    if spec.get("resume") in new:
+        spec["resume"] = new[spec["resume"]]
+    for file in spec.get("files", []):
+        file["source"] = re.sub(
+            r"(?<=^job://)\d+", lambda n: str(new.get(int(n[0]), n[0])), file["source"], flags=re.I
+        )
