@@ -47,7 +47,7 @@ def test_an_upload_is_used_again_beside_an_address_and_then_deleted(tab, tmp_pat
     tab.press("Add")
     tab.page.get_by_label("goes to").last.fill("./last")
     tab.press("Submit job")
-    expect(tab.page.get_by_role("alert").first).to_contain_text("not submitted")
+    expect(tab.page.get_by_role("alert").first).to_contain_text("Nothing was submitted")
     tab.fill(command="bash train.sh")
     tab.submit()
     expect(tab.log_lines).to_have_text(["weights"])

@@ -4,6 +4,7 @@ import textwrap
 import pytest
 
 from devices.plugins import nvidia, process, tools
+from jobs.lifecycle.engines import local_confinement
 from tests.devices.plugins.stand_ins import Tool
 
 PLUGIN = """
@@ -31,6 +32,7 @@ def vendor_tool(tmp_path, monkeypatch):
     folder.mkdir()
     for program in ("cat", "sleep"):
         (folder / program).symlink_to(shutil.which(program))
+    local_confinement()  # A process looks for bubblewrap once, and must not do so on this PATH.
     monkeypatch.setenv("PATH", str(folder))
     monkeypatch.setattr(tools, "_stuck", {})
     nvidia._topology.cache_clear()
