@@ -20,9 +20,31 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
-document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submit-on-change] select")) target.form.requestSubmit();
+// Arrows and letters change a closed list at every step on the way, so they wait for Enter.
+const FILTER = "[data-submit-on-change] select";
+let stepping = false;
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches(FILTER)) return;
+  stepping = !["Enter", " ", "Tab"].includes(event.key) && !event.altKey;
+  if (event.key === "Enter" && "stepped" in event.target.dataset) {
+    event.preventDefault();
+    applyFilter(event.target);
+  }
 });
+for (const name of ["keyup", "pointerdown", "focusout"]) document.addEventListener(name, () => (stepping = false));
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches(FILTER)) return;
+  if (stepping) target.dataset.stepped = "";
+  else applyFilter(target);
+});
+
+function applyFilter(select) {
+  sessionStorage.setItem("filter", select.name);
+  select.form.requestSubmit();
+}
+const applied = sessionStorage.getItem("filter");
+sessionStorage.removeItem("filter");
+[...document.querySelectorAll(FILTER)].find(({ name }) => name === applied)?.focus({ preventScroll: true });
 
 // A timed refresh gives way to whoever is selecting, clicking or tabbing through what it replaces.
 let pointerIsDown = false;
