@@ -56,6 +56,7 @@ for (const name of ["pointerup", "pointercancel", "contextmenu"]) {
 const isTimed = (element) => element.matches("[hx-get][hx-trigger^=every]");
 const FOCUSABLE = "a[href], button, [tabindex]";
 let refocus = null;
+let scrolled = [];
 
 document.addEventListener("htmx:beforeRequest", (event) => {
   if (document.hidden && isTimed(event.target)) event.preventDefault();
@@ -69,6 +70,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   const selection = getSelection();
   const selected = !selection.isCollapsed && regions.some((r) => selection.containsNode(r, true));
   if (selected || pointerIsDown) event.detail.shouldSwap = false;
+  scrolled = [...region.querySelectorAll("[data-keep-scroll]")].map(({ id, scrollLeft }) => [id, scrollLeft]);
   const focused = regions.find((each) => each.contains(document.activeElement));
   if (focused) {
     const place = [...focused.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
@@ -79,6 +81,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 document.addEventListener("htmx:afterSwap", () => {
   if (document.activeElement === document.body) refocus?.()?.focus({ preventScroll: true });
   refocus = null;
+  for (const [id, left] of scrolled.splice(0)) document.getElementById(id)?.scrollTo({ left });
 });
 
 const offline = document.getElementById("offline");
