@@ -3,6 +3,7 @@
 const bar = document.getElementById("bulk");
 const boxes = () => [...document.querySelectorAll("input[form=bulk]")];
 let previous = null;
+let cameFrom = null;
 
 function update() {
   const count = boxes().filter((box) => box.checked).length;
@@ -24,6 +25,14 @@ document.addEventListener("click", ({ target, shiftKey }) => {
     previous = target;
   } else return;
   update();
+});
+// The bar comes after the table, which can be a hundred presses of Tab away.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches(".col-pick input")) {
+    event.preventDefault();
+    cameFrom = event.target.id;
+    bar.querySelector("button").focus();
+  } else if (event.key === "Escape" && bar.contains(event.target)) document.getElementById(cameFrom)?.focus();
 });
 document.addEventListener("htmx:afterSettle", update);
 addEventListener("pageshow", update);
