@@ -246,7 +246,14 @@ form.addEventListener("keydown", (event) => {
     document.getElementById("save").click();
   }
 });
-document.querySelector("[data-switch]").addEventListener("click", () => document.getElementById("switch").click());
+const switcher = document.querySelector("[data-switch]");
+switcher.addEventListener("click", () => document.getElementById("switch").click());
+// A deleted template takes its button with it, and the focus would go back to the top of the page.
+document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+  if (!detail.shouldSwap || !target.matches("[hx-swap=delete]")) return;
+  const neighbour = target.nextElementSibling ?? target.previousElementSibling;
+  (neighbour.querySelector("a") ?? form.querySelector("details:last-of-type summary")).focus();
+});
 addEventListener("pageshow", () => (submit.disabled = false));
 
 JSON.parse(form.elements.attached.value || "[]").forEach(addRow);
