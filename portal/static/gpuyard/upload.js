@@ -228,6 +228,12 @@ document.getElementById("earlier")?.addEventListener("change", ({ target: list }
   if (list.value) show(Object.assign(begin(name, stemOf(name), true), { uri: list.value, detail }));
   list.value = "";
 });
+// In a closed list an arrow is a choice already, so only the first upload could be reached with one.
+document.getElementById("earlier")?.addEventListener("keydown", (event) => {
+  if (!event.key.startsWith("Arrow") || event.target !== event.currentTarget || !event.target.showPicker) return;
+  event.preventDefault();
+  event.target.showPicker();
+});
 
 form.addEventListener("submit", (event) => {
   submitWhenDone = null;
