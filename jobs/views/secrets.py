@@ -20,7 +20,7 @@ def secrets(request: HttpRequest) -> HttpResponse:
         except Invalid as refusal:
             problems = refusal.messages
         else:
-            messages.success(request, f"Saved. A job gets it with secrets: [{secret}].")
+            messages.success(request, f"Saved. To use it, name {secret} among a job's secrets.")
             return redirect("secrets")
     context = {"secrets": user.secrets.defer("encrypted"), "name": name, "problems": problems}
     return render(request, "jobs/secrets.html", context, status=400 if problems else 200)
