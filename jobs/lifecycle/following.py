@@ -5,7 +5,7 @@ from devices.locks import lock
 from devices.models import Cluster
 from jobs.lifecycle import steps
 from jobs.lifecycle.nudges import SLOW, send
-from jobs.models import Job
+from jobs.models import Attempt, Job
 from jobs.models.job import JobQuerySet
 from jobs.usage.outside import meter
 
@@ -42,5 +42,4 @@ def meter_cluster(cluster_id: int) -> None:
 
 
 def _launched() -> JobQuerySet:
-    unfinished = Job.objects.unfinished()
-    return unfinished.filter(attempts__launched_at__isnull=False, attempts__ended_at=None)
+    return Job.objects.unfinished().filter(attempts__in=Attempt.objects.launched())

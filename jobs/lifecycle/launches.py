@@ -7,6 +7,7 @@ from django.conf import settings
 from devices.models import Device
 from jobs.engines.base import Handle, Launch, TaskLaunch
 from jobs.lifecycle.device_access import access_to
+from jobs.lifecycle.limits import gpus_in_words
 from jobs.localization.unpacking import Limits
 from jobs.models import Attempt, Job, Task, Variable
 from jobs.secrets import secrets_for
@@ -75,7 +76,7 @@ def _over_memory(job: JobSpec, spec: TaskSpec, memory_mib: int) -> str:
     if spec.resources.memory:
         origin, advice = f"which {key} asks for", "Raise that"
     else:
-        share = f"this machine's share for {gpus} GPU{'s' * (gpus > 1)}"
+        share = f"this machine's share for {gpus_in_words(gpus)}"
         origin = f"which is {share if gpus else 'the default without GPUs'}"
         advice = f"Set {key} to more"
     return (

@@ -1,7 +1,7 @@
 """Puts the scheduler's plan in words, for each job that it leaves waiting."""
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache, cached_property
 
 from django.contrib.humanize.templatetags.humanize import ordinal
@@ -21,6 +21,7 @@ from jobs.engines.local.scheduler import (
 )
 from jobs.engines.local.scheduler.plan import Held
 from jobs.lifecycle.alternatives import Alternatives
+from jobs.lifecycle.grants import moment
 from jobs.lifecycle.limits import gpus_in_words
 from jobs.lifecycle.line import Line
 from jobs.lifecycle.waiting import Wait
@@ -61,14 +62,14 @@ class Waits:
             why = f"Room is being made for it: it waits for {_jobs(claim.awaited)} to stop."
             return Wait(why, "", _moment(plan.reserved[job]), position)
         place = "Next in line" if position == 1 else f"{ordinal(position)} in line"
-        lack = self._lack(request.demand, request.opportunistic)
+        cause = self._lack(request.demand, request.opportunistic) or self._kept_for_others(request)
         if request.opportunistic:
-            why = f"{place} for spare room. {lack or self._kept_for_others(request)}"
+            why = f"{place} for spare room. {cause}"
         elif request == plan.blocked:
-            why = f"{place}, with a reservation. {lack or self._kept_for_others(request)}"
+            why = f"{place}, with a reservation. {cause}"
             why += self._without_limit(request.demand) * (plan.reserved[job] == NEVER)
         else:
-            why = f"{place}. {lack or self._kept_for_others(request)}"
+            why = f"{place}. {cause}"
         return Wait(
             why, self._alternatives.of(request), _moment(self._estimates.get(job)), position
         )
@@ -155,4 +156,4 @@ def _jobs(ids: Collection[int]) -> str:
 
 
 def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return None if seconds is None else moment(seconds)
