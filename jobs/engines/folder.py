@@ -31,8 +31,8 @@ class Item:
 class Store(Protocol):
     """Paths are relative to the attempt's folder. What is missing raises `NotFound`."""
 
-    def size(self, path: str) -> int:
-        """Of a file; a folder is not found."""
+    def file(self, path: str) -> Item:
+        """A folder is not found."""
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]: ...
 
@@ -59,7 +59,7 @@ class AttemptFolder:
 
     def log_size(self, task: int) -> int:
         try:
-            return self._store.size(layout.task_file(task, layout.LOG))
+            return self._store.file(layout.task_file(task, layout.LOG)).size
         except NotFound:
             return 0
 
@@ -104,10 +104,10 @@ class AttemptFolder:
         """The file that a request names."""
         _check_path(path)
         try:
-            return Item(path, self._store.size(f"{layout.OUTPUTS}/{path}"))
+            return replace(self._store.file(f"{layout.OUTPUTS}/{path}"), path=path)
         except NotFound:
             path = _unprinted(path)
-            return Item(path, self._store.size(f"{layout.OUTPUTS}/{path}"))
+            return replace(self._store.file(f"{layout.OUTPUTS}/{path}"), path=path)
 
     def open_output(self, path: str) -> tuple[int, Iterator[bytes]]:
         item = self.find_output(path)

@@ -28,7 +28,7 @@ from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
-from jobs.metrics.formats import parser_for
+from jobs.metrics.formats import is_log
 from jobs.metrics.reading import read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
@@ -111,7 +111,7 @@ def _resuming(job: Job, attempt: Attempt) -> Callable[[Path], None] | None:
         return None
     outputs = outputs_of(earlier_job(f"job://{earlier}", job.owner)[0])
     # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
-    return partial(outputs.copy_outputs, leave_out=lambda path: job.sweep_id and parser_for(path))
+    return partial(outputs.copy_outputs, leave_out=lambda path: job.sweep_id and is_log(path))
 
 
 def advance(job_id: int) -> None:

@@ -43,6 +43,11 @@ def parser_for(path: str) -> Parser | None:
     return parse_events if ".tfevents." in name and not name.endswith("-empty") else None
 
 
+def is_log(path: str) -> bool:
+    """Whether it holds nothing but metrics, so that a run can be resumed without it."""
+    return parser_for(path) is not None
+
+
 def can_parse_events() -> bool:
     return find_spec("tensorboard") is not None
 

@@ -42,9 +42,9 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         )
         for mount in task["mounts"]:
             _check_hides_nothing(mount["target"], [*host.confinement["readable"], seen_at])
-        environment = seen_at
+        environment, work = seen_at, f"{scratch}/work"
     else:
-        scratch, outputs = host.scratch, host.outputs
+        scratch, work, outputs = host.scratch, host.work, host.outputs
         supervisor = [*python, os.path.abspath(sys.argv[0]), "supervise"]
 
     home = f"{scratch}/home"
@@ -71,7 +71,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             variables[name] = environment
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
     identities = {m["target"]: m["identity"] for m in task.get("mounts", []) if "identity" in m}
-    return Command(supervisor, shell, variables, f"{scratch}/work", identities)
+    return Command(supervisor, shell, variables, work, identities)
 
 
 def _check_hides_nothing(target: str, needed: list[str]) -> None:
@@ -88,10 +88,11 @@ def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
     passwd = os.path.join(host.scratch, "passwd")
     entry = f"{host.launch['user']}:x:{uid}:{uid}::{root}/home:/bin/bash"
     _write(passwd, f"{entry}\nroot:x:0:0::/root:/bin/bash\n")
-    writable = {"work": True, "home": True, SCRIPT: False}
+    writable = {"home": True, SCRIPT: False}
     task, shm = host.launch["tasks"][host.index], host.launch["isolation"]["shm"]
     return [
         *([(f"{shm}/{layout.SHM}", "/dev/shm", True)] if shm else []),
+        (host.work, f"{root}/work", True),
         *((f"{host.scratch}/{name}", f"{root}/{name}", flag) for name, flag in writable.items()),
         (host.launch["cache"], f"{root}/home/.cache", True),
         (host.outputs, f"{root}/{layout.OUTPUTS}", True),

@@ -21,7 +21,8 @@ class Host(Protocol):
     isolation: str
     confinement: dict[str, Any] | None
     log: str
-    scratch: str  # Holds `work` and `home`, and is thrown away afterwards.
+    scratch: str  # Holds `home`, and is thrown away afterwards.
+    work: str
     outputs: str
     held_descriptors: tuple[int, ...]  # Kept open for as long as any of the task's processes live.
 

@@ -27,6 +27,7 @@ class LocalHost:
         self.isolation = "bubblewrap" if self.confinement else "unconfined"
         self.log = self._task_file(index, layout.LOG)
         self.scratch = self._task_file(index, layout.SCRATCH)
+        self.work = os.path.join(self.scratch, "work")
         self.outputs = os.path.join(folder, layout.OUTPUTS)
         self.held_descriptors: tuple[int, ...] = (lock,)
         self._shm: str | None = self.launch["isolation"]["shm"]

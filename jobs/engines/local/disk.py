@@ -18,9 +18,10 @@ class DiskStore:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
-    def size(self, path: str) -> int:
+    def file(self, path: str) -> Item:
         with self._open(path, stat.S_IFREG) as file:
-            return os.fstat(file).st_size
+            info = os.fstat(file)
+        return Item(path, info.st_size, modified_at=info.st_mtime)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         with self._open(path, stat.S_IFREG) as file:

@@ -35,14 +35,14 @@ class HdfsStore:
         except (NotFound, ValueError):
             return None
 
-    def size(self, path: str) -> int:
+    def file(self, path: str) -> Item:
         if live := self._live_log(path):
             with suppress(Refused, Unreachable):
-                return live[0].log_size(live[1], layout.LOG)
+                return Item(path, live[0].log_size(live[1], layout.LOG))
         file = self._connection.hdfs.status(self._stored(path))
         if file.is_directory:
             raise NotFound(f"There is no file {path}.")
-        return file.size
+        return Item(path, file.size, modified_at=file.modified_ms / 1000)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         live = self._live_log(path)

@@ -46,6 +46,7 @@ class YarnHost:
         }
         self.log = os.path.join(log_folder, layout.LOG)
         self.scratch = os.path.abspath(layout.SCRATCH)
+        self.work = os.path.join(self.scratch, "work")
         self.outputs = os.path.abspath(layout.OUTPUTS)
         self._yarn = self.launch["yarn"]
         if self._yarn["authority"]:
