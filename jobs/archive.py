@@ -10,7 +10,8 @@ from itertools import chain, count
 from typing import Any
 
 from devices.errors import NotFound
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import Item
+from jobs.engines.outputs import Outputs
 
 # Larger files are mostly weights, which do not shrink and would only be slowed down.
 COMPRESSED_BYTES = 8 << 20
@@ -33,7 +34,7 @@ class _Pipe(io.RawIOBase):
             yield data
 
 
-def zip_outputs(folder: AttemptFolder, within: str = "") -> Iterator[bytes]:
+def zip_outputs(folder: Outputs, within: str = "") -> Iterator[bytes]:
     pipe, taken = _Pipe(), set[str]()
     with zipfile.ZipFile(pipe, "w") as archive:
         for item in folder.outputs(within=within):
@@ -54,7 +55,8 @@ def _entry(item: Item, size: int, taken: set[str]) -> zipfile.ZipInfo:
     names = chain([portable], (f"{portable}~{n}" for n in count(2)))
     taken.add(name := next(name for name in names if name not in taken))
     entry = zipfile.ZipInfo(name, time.localtime(min(max(item.modified_at, EARLIEST), LATEST))[:6])
-    entry.file_size, entry.external_attr = size, (stat.S_IFREG | 0o644) << 16
+    mode = 0o755 if item.is_program else 0o644
+    entry.file_size, entry.external_attr = size, (stat.S_IFREG | mode) << 16
     # Never stored: readers that go through a zip in order cannot find a stored entry's end.
     entry.compress_type = zipfile.ZIP_DEFLATED
     entry._compresslevel = int(size <= COMPRESSED_BYTES)  # type: ignore[attr-defined]

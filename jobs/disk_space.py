@@ -11,6 +11,11 @@ def _free_mib() -> int:
     return shutil.disk_usage(settings.HOME).free >> 20
 
 
+def spare_bytes() -> int:
+    """Above the margin; below 0 within it."""
+    return (_free_mib() - int(settings.MIN_FREE_DISK_MIB)) << 20
+
+
 def has_room(size: int = 0) -> bool:
     """For `size` more bytes, and the margin."""
     return _free_mib() - (size >> 20) >= settings.MIN_FREE_DISK_MIB

@@ -4,7 +4,8 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import Item
+from jobs.engines.outputs import Outputs
 
 PART_BYTES = 32 << 10
 MAX_IMAGE_BYTES = 20 << 20
@@ -37,7 +38,7 @@ def may_have_preview(item: Item) -> bool:
     return not BINARY_NAME.search(item.path)
 
 
-def preview_of(folder: AttemptFolder, path: str) -> Preview:
+def preview_of(folder: Outputs, path: str) -> Preview:
     item = folder.find_output(path)
     start = folder.read_output(item.path, 0, min(item.size, 2 * PART_BYTES))
     if image_type := _image_type(item, start):

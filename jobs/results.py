@@ -1,14 +1,17 @@
 """A job's logs and outputs, for pages and the API."""
 
 import re
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.utils import timezone
 
 from devices.errors import NotFound
-from jobs.engines.folder import AttemptFolder
+from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.outputs import Outputs
 from jobs.lifecycle.engines import engine_for
 from jobs.models import Job
 
@@ -16,6 +19,10 @@ MAX_MATCHES = 200
 SEARCH_BYTES = 256 << 20
 CONTEXT_BYTES = 300
 JUST_ENDED = timedelta(seconds=30)
+LARGE_FOLDER, MOST_LISTINGS = 2000, 16
+LISTING_LIFE = 40  # Times what it took to make.
+
+_listings: dict[tuple[object, ...], list[Item]] = {}
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,33 @@ def log_of(job: Job, task: int, attempt_number: int | None = None) -> Log:
     return Log(engine_for(job).folder(attempt.folder), task)
 
 
-def outputs_of(job: Job) -> AttemptFolder:
-    """Outputs move on to each new attempt, a moment after that attempt comes to exist."""
+def outputs_of(job: Job) -> Outputs:
     if job.outputs_removed:
         raise NotFound(job.outputs_removed)
-    engine = engine_for(job)
-    latest, *earlier = (engine.folder(a.folder) for a in job.attempts.order_by("-number")[:2])
-    return earlier[0] if earlier and not latest.has_outputs() else latest
+    attempts = list(job.attempts.order_by("-number")[:2])
+    # Outputs move on to each new attempt while that is being prepared.
+    holders = attempts[:1] if attempts[0].prepared_at else attempts[::-1]
+    engine, spec = engine_for(job), job.parsed_spec
+    resumed_at = job.started_at.timestamp() if spec.resume and job.started_at else 0
+    return Outputs([engine.folder(a.folder).store for a in holders], len(spec.tasks()), resumed_at)
+
+
+def paged_listing(job: Job, outputs: Outputs) -> Callable[[str], list[Item]]:
+    """For those who page through a folder. A large one is read once, and not for every page."""
+
+    def listing(folder: str) -> list[Item]:
+        key = (job.key, job.state, job.stored_bytes, folder)
+        if (items := _listings.get(key)) is None:
+            began, items = time.monotonic(), outputs.listing(folder)
+            if len(items) > LARGE_FOLDER and len(_listings) < MOST_LISTINGS:
+                _listings[key] = items
+                seconds = LISTING_LIFE * (time.monotonic() - began)
+                expiry = threading.Timer(seconds, _listings.pop, (key, None))
+                expiry.daemon = True
+                expiry.start()
+        return items
+
+    return listing
 
 
 def answers_promptly(job: Job) -> bool:

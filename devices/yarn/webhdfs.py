@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from devices.errors import Refused, Unreachable
+from devices.errors import NotFound, Refused, Unreachable
 
 from .replies import Json, decode, items
 from .security import OPEN, Security
@@ -88,6 +88,15 @@ class WebHdfs:
 
     def list(self, path: str) -> list[FileStatus]:
         return self._ask("GET", "LISTSTATUS", path, lambda reply: _parse_listing(path, reply))
+
+    def size_of(self, path: str) -> int:
+        """Of all that a folder holds, without replicas. 0 if it is missing."""
+        try:
+            return self._ask(
+                "GET", "GETCONTENTSUMMARY", path, lambda r: int(r["ContentSummary"]["length"])
+            )
+        except NotFound:
+            return 0
 
     def mkdirs(self, path: str, permission: int = 0o700) -> None:
         """Missing parents get `permission` too. A folder that exists is left as it is."""

@@ -8,7 +8,7 @@ from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers
+from rest_framework import serializers, status
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -23,7 +23,9 @@ from jobs.api.paging import page_schema
 from jobs.api.reading import read_query
 from jobs.api.serializers import LogLineSerializer
 from jobs.archive import zip_outputs
-from jobs.results import log_of, outputs_of, search_log
+from jobs.errors import Invalid
+from jobs.results import log_of, outputs_of, paged_listing, search_log
+from jobs.retention.storage import delete_outputs
 
 OUTPUTS_PAGE = 1000
 BYTES = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
@@ -58,6 +60,15 @@ class ArchiveQuerySerializer(serializers.Serializer[None]):
 class OutputSerializer(serializers.Serializer[None]):
     path = serializers.CharField()
     size = serializers.IntegerField()
+
+
+class OutputListSerializer(serializers.Serializer[None]):
+    next = serializers.URLField(allow_null=True)
+    results = OutputSerializer(many=True)
+    notes = serializers.DictField(
+        child=serializers.ListField(child=serializers.CharField()),
+        help_text="On an ended job's first page: the paths that were left out or changed, by why.",
+    )
 
 
 def _download(name: str, size: int | None, chunks: Iterator[bytes]) -> StreamingHttpResponse:
@@ -125,18 +136,30 @@ class OutputListView(APIView):
     @extend_schema(
         operation_id="jobs_outputs_list",
         parameters=[OpenApiParameter("after", str)],
-        responses=page_schema("OutputList", OutputSerializer),
+        responses=OutputListSerializer,
     )
     def get(self, request: Request, job_id: int) -> Response:
-        """The files in the job's output folder."""
-        folder = outputs_of(visible_job(request, job_id))
-        items = list(islice(folder.outputs(request.GET.get("after", "")), OUTPUTS_PAGE + 1))
+        """The files that the job wrote, in its work folders and its output folder."""
+        job, after = visible_job(request, job_id), request.GET.get("after", "")
+        outputs = outputs_of(job)
+        files = outputs.outputs(after, listing=paged_listing(job, outputs))
+        items = list(islice(files, OUTPUTS_PAGE + 1))
         results = [{"path": item.printable, "size": item.size} for item in items[:OUTPUTS_PAGE]]
         following = None
         if len(items) > OUTPUTS_PAGE:
             last = items[OUTPUTS_PAGE - 1].printable
             following = replace_query_param(request.build_absolute_uri(), "after", last)
-        return Response({"next": following, "results": results})
+        notes = outputs.notes() if job.ended_at and not after else {}
+        return Response({"next": following, "results": results, "notes": notes})
+
+    @extend_schema(operation_id="jobs_outputs_destroy_all", responses={204: None})
+    def delete(self, request: Request, job_id: int) -> Response:
+        """Delete all of an ended job's outputs. Its logs and curves stay."""
+        job = visible_job(request, job_id)
+        if request.GET:  # Whoever meant it as a filter would lose everything.
+            raise Invalid.of("path", "To delete only some outputs, put each path in the address.")
+        delete_outputs(job, None, by=signed_in(request))
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 class OutputView(APIView):
@@ -147,6 +170,12 @@ class OutputView(APIView):
         """One output file."""
         size, chunks = outputs_of(visible_job(request, job_id)).open_output(path)
         return _download(path.rpartition("/")[2], size, chunks)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, job_id: int, path: str) -> Response:
+        """Delete one file or folder of an ended job's outputs."""
+        delete_outputs(visible_job(request, job_id), [path], by=signed_in(request))
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 class ArchiveView(APIView):

@@ -12,6 +12,7 @@ from jobs.api import (
     partial_files,
     results,
     secrets,
+    storage,
     sweeps,
     usage,
 )
@@ -37,6 +38,8 @@ urlpatterns = [
     path("jobs/<int:job_id>/outputs/<file:path>", results.OutputView.as_view(), name="api-output"),
     path("jobs/<int:job_id>/archive/", results.ArchiveView.as_view(), name="api-archive"),
     path("jobs/<int:job_id>/metrics/", metrics.MetricsView.as_view(), name="api-metrics"),
+    path("jobs/<int:job_id>/pin/", storage.PinView.as_view(), name="api-pin"),
+    path("storage/", storage.StorageView.as_view(), name="api-storage"),
     path("limits/", limits.LimitsView.as_view(), name="api-limits"),
     path("audit/", limits.AuditView.as_view(), name="api-audit"),
     path("files/", files.FilesView.as_view(), name="api-files"),

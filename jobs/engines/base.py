@@ -36,6 +36,16 @@ class TaskLaunch:
 
 
 @dataclass(frozen=True)
+class Resume:
+    folder: Path  # What `Engine.export` gave for the earlier job.
+    skip: list[str] = field(default_factory=list)  # Paths that are not restored.
+
+
+class Unprepared(Exception):
+    """What `prepare` made is gone, as after a power cut. The attempt has not started."""
+
+
+@dataclass(frozen=True)
 class Launch:
     folder: str  # The attempt's folder, relative to wherever the engine keeps them.
     job_id: int
@@ -46,7 +56,7 @@ class Launch:
     tasks: list[TaskLaunch]
     limits: Limits
     # These four are only for `prepare`.
-    resume: Callable[[Path], None] | None = None  # Fills a folder with the outputs to start with.
+    resume: Resume | None = None
     files: list[Entry] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)  # For reading the `shared` ones.
     progress: Callable[[int, str], None] = lambda entry, step: None
@@ -56,7 +66,7 @@ class Launch:
     time_limit_seconds: int | None = None
     grace_seconds: int = 30
     max_log_mib: int = 10240
-    previous_folder: str | None = None
+    exclude: list[str] = field(default_factory=list)  # Patterns of what is not an output.
     queue: str | None = None
     priority: int = 0
     opportunistic: bool = False
@@ -65,7 +75,7 @@ class Launch:
 
     def for_runner(self) -> dict[str, Any]:
         """The part of `launch.json` that is the same on every engine."""
-        shared = ("job_id", "attempt", "user", "variables", "environment")
+        shared = ("job_id", "attempt", "user", "variables", "environment", "exclude")
         limits = ("time_limit_seconds", "grace_seconds", "max_log_mib")
         return {name: getattr(self, name) for name in shared + limits} | {
             "tasks": [asdict(task) for task in self.tasks],
@@ -162,8 +172,17 @@ def read_report(folder: AttemptFolder, index: int) -> TaskReport:
 
 
 class Engine(Protocol):
-    def prepare(self, launch: Launch) -> None:
-        """Put the files, and the previous attempt's outputs, in place. Slow; holds no device."""
+    def prepare(self, launch: Launch) -> int:
+        """Make the files ready. Slow; holds no device. Raises `NoRoom` at the disk's margin.
+
+        Return the bytes that starting it will take on the portal's disk.
+        """
+
+    def carry_over(self, previous: str, folder: str) -> None:
+        """Move a tidied attempt's outputs on to the next. Repeating it finishes the move."""
+
+    def export(self, folder: str, key: str, margin_mib: int) -> Path:
+        """A tidied attempt's outputs on this machine, to read. A copy is cached under `key`."""
 
     def start(self, launch: Launch) -> Handle:
         """Repeating a launch returns the first handle, and runs nothing twice."""
@@ -177,7 +196,7 @@ class Engine(Protocol):
         """Repeat until the work has ended. Succeeds when it already has."""
 
     def tidy(self, folder: str) -> None:
-        """Remove what an ended attempt no longer needs. Logs, results and outputs stay."""
+        """Remove all of an ended attempt but its logs, results and outputs."""
 
     def remove(self, path: str) -> None:
         """Delete a folder at, above or within an ended attempt's. It need not exist."""

@@ -117,6 +117,7 @@ def _rules(scratch: Path) -> Rules:
         max_redirects=settings.MAX_REDIRECTS,
         allowed_hosts=settings.DOWNLOAD_HOSTS,
         scratch=scratch,
+        margin_mib=settings.MIN_FREE_DISK_MIB,
     )
 
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from devices.errors import NotFound
 from devices.models import Cluster
 from devices.yarn.submission import PLAIN_NAME
-from jobs.engines.folder import AttemptFolder
+from jobs.engines.outputs import Outputs
 from jobs.engines.yarn.connection import Connection
 from jobs.errors import Invalid
 from jobs.files import origins
@@ -92,7 +92,7 @@ def _find_outputs(job: Job, path: str, rules: Rules) -> Found:
     )
 
 
-def _output_file(folder: AttemptFolder, path: str) -> Found | None:
+def _output_file(folder: Outputs, path: str) -> Found | None:
     try:
         size, _ = folder.open_output(path)
     except NotFound:
@@ -104,13 +104,15 @@ def _output_file(folder: AttemptFolder, path: str) -> Found | None:
     return Found(path.rpartition("/")[2], copy_to, size=size, version=str(size))
 
 
-def _output_folder(job: Job, folder: AttemptFolder, path: str, rules: Rules) -> Found | None:
-    prefix = f"{path}/" if path else ""
+def _output_folder(job: Job, folder: Outputs, path: str, rules: Rules) -> Found | None:
     name = path.rpartition("/")[2] or f"job-{job.pk}"
     items = []
-    for item in folder.outputs(after=path):
-        if not item.path.startswith(prefix):
-            break
+    try:
+        within = folder.find_folder(path)
+    except NotFound:
+        return None
+    prefix = f"{within}/" if within else ""
+    for item in folder.outputs(within=within):
         items.append(item)
         check_members(len(items), rules, name)
 

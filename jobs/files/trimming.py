@@ -1,20 +1,32 @@
 """Keeps the caches, here and in each user's HDFS home, within their cap."""
 
 from django.conf import settings
+from django.db.models import Max
 
 from devices.locks import lock
+from jobs.disk_space import spare_bytes
 from jobs.engines.yarn import files
 from jobs.lifecycle.engines import file_cache, yarn_engine
 from jobs.models import Job, JobFile
+from jobs.models.job import WAITING_STATES
 
 
 def trim_local_cache() -> None:
     def needed() -> set[str]:
-        return set(JobFile.objects.filter(job__ended_at=None).values_list("digest", flat=True))
+        digests = JobFile.objects.filter(job__ended_at=None).values_list("digest", flat=True)
+        resumed = Job.objects.unfinished().values_list("spec__resume", flat=True).distinct()
+        return {*digests, *(export_key(job) for job in resumed if job)}
 
     with lock("trim-cache", wait=False) as held:
         if held:
-            file_cache().trim(settings.CACHE_MIB << 20, needed)
+            waiting = Job.objects.unfinished().filter(state__in=WAITING_STATES)
+            wanted = waiting.aggregate(most=Max("disk_needed", default=0))["most"]
+            file_cache().trim(settings.CACHE_MIB << 20, needed, at_least=wanted - spare_bytes())
+
+
+def export_key(job_id: int) -> str:
+    """What the cache knows a job's outputs by, once they are fetched from a cluster."""
+    return f"outputs-{job_id}"
 
 
 def trim_hdfs_cache(job: Job) -> None:

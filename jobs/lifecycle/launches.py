@@ -22,11 +22,9 @@ def handle_of(attempt: Attempt) -> Handle:
 def launch_of(job: Job, attempt: Attempt) -> Launch:
     """Without its files, which only preparing needs."""
     spec = job.parsed_spec
-    previous = job.attempts.get(number=attempt.number - 1) if attempt.number > 1 else None
     tasks = zip(spec.tasks(), attempt.tasks.all(), strict=True)
     return Launch(
         folder=attempt.folder,
-        previous_folder=previous.folder if previous else None,
         job_id=job.pk,
         attempt=attempt.number,
         name=job.name,
@@ -34,7 +32,10 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         user_id=job.owner_id,
         tasks=[_task_launch(spec, *pair) for pair in tasks],
         limits=Limits(
-            settings.MAX_UNPACKED_MIB, settings.MAX_ARCHIVE_FILES, settings.MAX_UNPACK_RATIO
+            settings.MAX_UNPACKED_MIB,
+            settings.MAX_ARCHIVE_FILES,
+            settings.MAX_UNPACK_RATIO,
+            settings.MIN_FREE_DISK_MIB,
         ),
         variables=dict(Variable.objects.values_list("name", "value")) | spec.env,
         secrets=secrets_for(spec.secrets, job.owner, job.cluster),
@@ -42,6 +43,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,
         max_log_mib=settings.MAX_LOG_MIB,
+        exclude=spec.outputs.exclude,
         queue=spec.queue or job.cluster.default_queue,
         priority=job.priority,
         opportunistic=job.opportunistic,

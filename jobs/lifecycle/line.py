@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from devices.models import Cluster
 from jobs.engines.local.scheduler import NEVER, Account, Demand, Holder, Request, Room, Snapshot
+from jobs.lifecycle.full_disk import room_for_starting
 from jobs.lifecycle.limits import accounts_of, limits_in_force
 from jobs.lifecycle.machine import Row, Rows, Shape, local_node, whole_machine, working_machine
 from jobs.models import Allocation, Attempt, Event, Job, State, Task, Team
@@ -29,7 +30,8 @@ _READY: Rows = Job.objects.filter(
     .exclude(prepared_at=None)
     .values("job")
 ).values_list(
-    *("pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic", "priority"),
+    *("disk_needed", "pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic"),
+    "priority",
     *("time_limit_seconds", "grace_seconds", "reservation", "claimed", "waiting", "state"),
 )
 
@@ -43,6 +45,8 @@ class Line:
         self.limits = limits_in_force()
         self.shapes: dict[Demand, Shape] = {}
         self.told: dict[int, list[Any]] = {}  # Each job's reservation, claim, sentence and state.
+        self.disk_needed: dict[int, int] = {}
+        self.short_of_disk: list[int] = []
         now, machine = timezone.now(), working_machine(self.node)
         self.snapshot = Snapshot(
             now.timestamp(),
@@ -53,6 +57,10 @@ class Line:
             held_elsewhere=_held_on_yarn() if self.limits else {},
         )
         self._rank_by_use()
+
+    @cached_property
+    def disk_room(self) -> int:
+        return room_for_starting()
 
     def join(self, spec: JobSpec, owner: User, team: Team | None, cluster: Cluster) -> Request:
         """Add a job that has not been submitted, to see what would become of it."""
@@ -78,12 +86,17 @@ class Line:
     def _requests(self) -> list[Request]:
         demand = cache(lambda shape: self.demand_of(Shape.model_validate_json(shape)))
         accounts, here, requests = cache(accounts_of), self.node.cluster_id, []
-        for row in _READY.all():
+        for disk_needed, *row in _READY.all():
             pk, cluster, shape, team, user, gpus, lent, priority, limit, grace, *told = row
+            self.told[pk] = told
+            if disk_needed:
+                self.disk_needed[pk] = disk_needed
+                if disk_needed > self.disk_room:  # It must not keep cards from those that fit.
+                    self.short_of_disk.append(pk)
+                    continue
             needs = demand(shape) if cluster == here else None
             terms = (limit or NEVER, grace, told[0], told[1].splitlines())
             requests.append(Request(pk, needs, accounts(team, user), gpus, lent, priority, *terms))
-            self.told[pk] = told
         return requests
 
     def _rank_by_use(self) -> None:

@@ -26,7 +26,7 @@ def nudge_prepare(job: Job) -> None:
     sizes = [file.size if file.digest else None for file in copied]
     size = sum(filter(None, sizes)) * len(job.parsed_spec.tasks())
     quick = job.cluster.is_local and None not in sizes and size <= QUICK_TO_UNPACK_BYTES
-    quick = quick and not job.parsed_spec.resume
+    quick = quick and not (job.parsed_spec.resume or job.started_at)  # Outputs are measured.
     _on_commit("jobs.prepare", FAST if quick else SLOW, job.pk)
 
 

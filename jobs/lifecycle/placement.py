@@ -1,6 +1,7 @@
 """Runs the local scheduler, and carries out what it decides."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from django.utils import timezone
 
@@ -10,10 +11,10 @@ from devices.models import Device
 from jobs.engines.local.scheduler import Card, Chooser, Demand, Plan, schedule
 from jobs.lifecycle import states
 from jobs.lifecycle.device_access import choice_of_plugin
-from jobs.lifecycle.full_disk import waits_for_disk
+from jobs.lifecycle.full_disk import wait_for_room, waits_for_disk
 from jobs.lifecycle.line import Line
 from jobs.lifecycle.local_waits import Waits
-from jobs.lifecycle.nudges import nudge_advance
+from jobs.lifecycle.nudges import nudge_advance, nudge_placement
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Job, Reason, State
 from jobs.usage import ledger
@@ -28,8 +29,14 @@ def place_jobs() -> None:
         for victim, job_id in plan.preemptions.items():
             _preempt(victim, job_id)
         for request in line.snapshot.requests:
-            if request.demand and request.job in plan.starts:
-                _grant(request.job, line.node.name, request.demand, plan.starts[request.job])
+            if not (request.demand and request.job in plan.starts):
+                continue
+            if needed := line.disk_needed.get(request.job):
+                if needed > line.disk_room:  # Those before it have taken it.
+                    nudge_placement()
+                    continue
+                line.disk_room -= needed
+            _grant(request.job, line.node.name, request.demand, plan.starts[request.job])
         for job_id in plan.admitted:
             with states.changing(job_id) as job:
                 _launch(job)
@@ -77,7 +84,8 @@ def _launch(job: Job) -> Attempt | None:
 
 def _tell(line: Line, plan: Plan) -> None:
     places, changes = {job: place for place, job in enumerate(plan.reserved)}, []
-    for job_id, wait in Waits(line, plan).of_all():
+    for_disk = [(job, wait_for_room(line.disk_needed[job])) for job in line.short_of_disk]
+    for job_id, wait in chain(Waits(line, plan).of_all(), for_disk):
         # Time as `scheduled` is the demand for more cards, which time on a limit is not.
         state = State.QUEUED if job_id in plan.held else State.SCHEDULED
         place, claimed = places.get(job_id), "\n".join(plan.cards_claimed_by(job_id))

@@ -101,6 +101,8 @@ def end_attempt(
         move(job, outcome, at=at, exit_code=0)
     elif is_preempted:
         _queue_again(job, attempt, failure, "It will resume with its outputs.")
+    elif failure.reason == Reason.REQUEUED:
+        _queue_again(job, attempt, failure, "It waits again, and spends no retry.")
     elif failure.reason in RETRIED and (tries := _tries(job)) <= job.parsed_spec.retries:
         _queue_again(job, attempt, failure, f"Retry {tries} of {job.parsed_spec.retries}.")
     else:
@@ -108,7 +110,7 @@ def end_attempt(
 
 
 def _tries(job: Job) -> int:
-    return job.attempts.exclude(reason=Reason.PREEMPTED).count()
+    return job.attempts.exclude(reason__in=(Reason.PREEMPTED, Reason.REQUEUED)).count()
 
 
 def _queue_again(job: Job, attempt: Attempt, failure: Failure, prospect: str) -> None:
@@ -116,7 +118,9 @@ def _queue_again(job: Job, attempt: Attempt, failure: Failure, prospect: str) ->
     if not move(job, State.QUEUED, reason=failure.reason, message=message, waiting=PREPARING):
         job.events.create(state=State.QUEUED, reason=failure.reason, message=message)
     # An attempt that had tasks left to stop has written these.
-    Job.objects.filter(pk=job.pk).update(details="", exit_code=None, failed_task=None)
+    Job.objects.filter(pk=job.pk).update(
+        details="", exit_code=None, failed_task=None, disk_needed=0
+    )
     begin_attempt(job, attempt.number + 1)
 
 

@@ -2,11 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 
 from django.db import DatabaseError
 from django.utils import timezone
@@ -14,13 +13,14 @@ from django.utils import timezone
 from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
 from jobs.diagnosis.verdicts import diagnose
-from jobs.engines.base import Engine, Failure
+from jobs.disk_space import has_room
+from jobs.engines.base import Engine, Failure, Unprepared
 from jobs.files.fetching import fetch_files, groups_of, note_progress
-from jobs.files.origins import earlier_job
 from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
 from jobs.lifecycle.engines import engine_for
-from jobs.lifecycle.full_disk import waits_for_disk
+from jobs.lifecycle.full_disk import wait_for_room, waits_for_disk
+from jobs.lifecycle.keeping import carry_on, keep_outputs
 from jobs.lifecycle.launches import handle_of, launch_of
 from jobs.lifecycle.nudges import nudge_advance, nudge_placement, nudge_tidy
 from jobs.lifecycle.recording import record
@@ -28,14 +28,17 @@ from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
-from jobs.metrics.formats import is_log
 from jobs.metrics.reading import read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
-from jobs.results import outputs_of
+from jobs.retention.storage import measure
+from jobs.runner.documents import NO_ROOM
+from jobs.runner.trees import NoRoom
 from jobs.secrets import MissingSecret
 
 log = logging.getLogger(__name__)
+
+UNPREPARED = Failure(Reason.REQUEUED, "Its files were no longer in the cache.")
 
 # Half of a worker's threads, so that long downloads leave it able to follow clusters.
 _preparing = threading.Semaphore(8)
@@ -43,10 +46,14 @@ _preparing = threading.Semaphore(8)
 
 def prepare(job_id: int) -> None:
     """Put a waiting attempt's files in place. It holds no device meanwhile."""
-    attempt = Attempt.objects.filter(
-        job=job_id, job__held=False, prepared_at=None, ended_at=None
-    ).first()
-    if not attempt or waits_for_disk() or not _preparing.acquire(blocking=False):
+    attempt = (
+        Attempt.objects.filter(job=job_id, job__held=False, prepared_at=None, ended_at=None)
+        .select_related("job")
+        .first()
+    )
+    if not attempt or waits_for_disk() or not has_room(attempt.job.disk_needed):
+        return
+    if not _preparing.acquire(blocking=False):
         return
     try:
         with lock(f"files-{attempt.pk}", wait=False) as held:
@@ -66,13 +73,18 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
             for task, spec in zip(attempt.tasks.all(), job.parsed_spec.tasks(), strict=True):
                 task.cpus, task.memory_mib = size_of(spec, job.cluster)
                 task.save(update_fields=["cpus", "memory_mib"])
-    failure = None
+    failure, disk_needed = None, 0
     try:
         files, groups = (fetch_files(job), groups_of(job)) if job.parsed_spec.files else ([], [])
         progress = partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
-        engine_for(job).prepare(replace(launch, resume=_resuming(job, attempt)))
+        resume = carry_on(job, attempt)
+        disk_needed = engine_for(job).prepare(replace(launch, resume=resume))
     except Busy:
+        return
+    except NoRoom as error:
+        wait = wait_for_room(error.size).fields()
+        Job.objects.unfinished().filter(pk=job_id).update(disk_needed=error.size, **wait)
         return
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
@@ -96,6 +108,8 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         if files:
             job.files.update(state=JobFile.State.READY)
         _stamp(attempt, prepared_at=timezone.now())
+        if disk_needed != job.disk_needed:
+            Job.objects.filter(pk=job_id).update(disk_needed=disk_needed)
         is_limited = job.gpus and not job.opportunistic and Limit.objects.on(job.owner, job.team)
         state = State.QUEUED if is_limited else State.SCHEDULED
         states.move(job, state, waiting="Looking for room.", stale_since=None, details="")
@@ -104,14 +118,6 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
             nudge_advance(job)
         else:
             nudge_placement()
-
-
-def _resuming(job: Job, attempt: Attempt) -> Callable[[Path], None] | None:
-    if attempt.number > 1 or not (earlier := job.parsed_spec.resume):
-        return None
-    outputs = outputs_of(earlier_job(f"job://{earlier}", job.owner)[0])
-    # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
-    return partial(outputs.copy_outputs, leave_out=lambda path: job.sweep_id and is_log(path))
 
 
 def advance(job_id: int) -> None:
@@ -136,6 +142,9 @@ def _advance(job: Job, attempt: Attempt, engine: Engine) -> None:
                 with states.changing(job.pk) as job:
                     return states.end_attempt(job, attempt, states.cancellation(job))
             handle = engine.start(launch_of(job, attempt))
+        except Unprepared:
+            with states.changing(job.pk) as job:
+                return states.end_attempt(job, attempt, UNPREPARED)
         except Refused as error:
             with states.changing(job.pk) as job:
                 return states.end_attempt(job, attempt, Failure(Reason.LAUNCH, str(error)))
@@ -161,21 +170,30 @@ def tidy(attempt_id: int) -> None:
         if not held:
             return
         try:
-            is_read = _read_results(job)
-            engine_for(job).tidy(attempt.folder)
-            if job.cluster.is_yarn and job.files.exists():
-                trim_hdfs_cache(job)
-        except Unreachable:
+            _clear_away(job, attempt)
+            if not _read_results(job):
+                return nudge_tidy(attempt.pk)
+        except (Unreachable, NoRoom):
             return
-        except (Refused, OSError) as error:
-            log.warning("Could not tidy %s: %s", attempt.folder, error)
-        if not is_read:
-            return nudge_tidy(attempt.pk)
+        if job.ended_at and attempt == job.latest_attempt():
+            with suppress(Unreachable, Refused, OSError):  # Retention tries again.
+                measure(job)
         _stamp(attempt, tidied=True)
     discard_lock(f"files-{attempt.pk}")
     if job.ended_at:
         discard_lock(f"job-{job.pk}")
         discard_lock(f"metrics-{job.pk}")
+
+
+def _clear_away(job: Job, attempt: Attempt) -> None:
+    try:
+        keep_outputs(job, attempt)
+        if job.cluster.is_yarn and job.files.exists():
+            trim_hdfs_cache(job)
+    except (Refused, OSError) as error:  # What could not be removed stays, so nothing is lost.
+        if getattr(error, "errno", None) in NO_ROOM:
+            raise NoRoom(0) from error
+        log.warning("Could not tidy %s: %s", attempt.folder, error)
 
 
 def _read_results(job: Job) -> bool:
@@ -184,7 +202,9 @@ def _read_results(job: Job) -> bool:
         return True
     try:
         diagnose(job)
-        return not (job.ended_at and job.started_at) or read_metrics(job)
+        return (
+            not (job.ended_at and job.started_at) or bool(job.outputs_removed) or read_metrics(job)
+        )
     except (Unreachable, DatabaseError):
         raise
     except Exception:  # Or the sweep would repeat the fault for ever, and never free the disk.

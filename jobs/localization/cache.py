@@ -77,8 +77,11 @@ class Cache:
                 item.rename(self._items / key)
         return self._items / key / CONTENT
 
-    def trim(self, cap_bytes: int, needed: Callable[[], set[str]]) -> None:
-        """Remove the least recently used items, but none whose digest is `needed`."""
+    def trim(self, cap_bytes: int, needed: Callable[[], set[str]], at_least: int = 0) -> None:
+        """Remove the least recently used items, but none whose digest is `needed`.
+
+        On a disk that is short of room, `at_least` is how many bytes should go, whatever the cap.
+        """
         with self.draft() as doomed, self.lock("trim"):
             for draft in self._folder("drafts").iterdir():
                 if _is_abandoned(draft):
@@ -88,7 +91,7 @@ class Cache:
                     item.rename(doomed / item.name)
             items = sorted(self._items.iterdir(), key=lambda item: item.stat().st_mtime_ns)
             sizes = {item: int((item / SIZE).read_text()) for item in items}
-            excess = sum(sizes.values()) - cap_bytes
+            excess = max(sum(sizes.values()) - cap_bytes, at_least)
             spared = needed() if excess > 0 else set()
             for item in items:
                 if excess > 0 and item.name.partition(".")[0] not in spared:

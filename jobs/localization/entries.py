@@ -10,6 +10,7 @@ from typing import Iterator, Literal
 
 from jobs.localization.archives import LocalizationError, archive_suffix
 from jobs.localization.unpacking import Limits, check_links, copy_file, unpack
+from jobs.runner.trees import Room
 
 # A `bundle` is a folder's contents as a tar. `shared` is a server's own folder or file, which is
 # never copied.
@@ -64,6 +65,7 @@ def blaming(entry: Entry) -> Iterator[None]:
 def materialize(entry: Entry, target: Path, limits: Limits, *, writable: bool) -> None:
     """Make the entry's file or folder at `target`, whose parent is an empty folder of ours."""
     if entry.form == "file":
+        Room(str(target.parent), limits.margin_mib).take(entry.path.stat().st_size)
         copy_file(entry.path, target, 0o755 if entry.name.endswith(".sh") else 0, writable=writable)
     elif entry.form == "folder":
         _copy_folder(entry.path.resolve(), target, writable)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.localization.archives import CHUNK_BYTES, LocalizationError, Member, open_archive
+from jobs.runner.trees import Room
 
 MAX_DEPTH = 100
 # Below this, no archive counts as a bomb, however well it compresses.
@@ -20,6 +21,7 @@ class Limits:
     unpacked_mib: int
     members: int
     ratio: int = 200
+    margin_mib: int = 0  # What stays free on the disk.
 
 
 class Budget:
@@ -56,6 +58,7 @@ def unpack(
     """
     folder.mkdir(0o755)
     root, budget = str(folder), Budget(name, path.stat().st_size, limits)
+    room = Room(root, limits.margin_mib)
     made = {root}
     symlinks: dict[str, Member] = {}
 
@@ -70,6 +73,7 @@ def unpack(
     with open_archive(path, name, kind) as members:
         for member in members:
             budget.spend(member.size)
+            room.take(member.size)
             parts = _safe_parts(member.name, name)
             if not parts or _is_finder_litter(parts):
                 continue

@@ -7,29 +7,36 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 from jobs.localization.archives import LocalizationError
-from jobs.localization.entries import Entry, blaming, is_real_folder, materialize
-from jobs.localization.unpacking import Limits
+from jobs.localization.entries import Entry, blaming, is_real_folder
 
 PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
 
+# Makes an entry's file or folder at a path, whose parent is an empty folder.
+Maker = Callable[[Entry, Path], None]
+
 
 def build_work_folder(
-    entries: Sequence[Entry], work: Path, limits: Limits, attachable: Sequence[Entry] = ()
+    entries: Sequence[Entry], work: Path, make: Maker, attachable: Sequence[Entry] = ()
 ) -> list[Entry]:
     """Replace whatever an interrupted run left at `work`.
 
+    A single file replaces the file of its name that an earlier entry has.
     Those of `attachable` that need not merge with other entries are not copied but returned.
     Their place is vacant and its parents are real folders, ready for a mount or a link.
     """
     remove_tree(work)
     work.mkdir(parents=True)
+    entries = [
+        e for n, e in enumerate(entries) if not any(_replaces(x, e) for x in entries[n + 1 :])
+    ]
+    attachable = [entry for entry in attachable if entry in entries]
     alone = [entry for entry in attachable if not any(_holds(entry, other) for other in entries)]
     for entry in entries:
         if entry not in alone:
-            _copy(entry, work, limits)
+            _copy(entry, work, make)
     attached = []
     for entry in alone:
         with blaming(entry):
@@ -37,8 +44,12 @@ def build_work_folder(
         if is_vacant:
             attached.append(entry)
         else:
-            _copy(entry, work, limits)
+            _copy(entry, work, make)
     return attached
+
+
+def _replaces(later: Entry, earlier: Entry) -> bool:
+    return later.form == earlier.form == "file" and later.destination == earlier.destination
 
 
 def _holds(outer: Entry, inner: Entry) -> bool:
@@ -46,7 +57,7 @@ def _holds(outer: Entry, inner: Entry) -> bool:
     return outer != inner and Path(outer.destination) in (within, *within.parents)
 
 
-def _copy(entry: Entry, work: Path, limits: Limits) -> None:
+def _copy(entry: Entry, work: Path, make: Maker) -> None:
     staging = work.with_name("staging")
     with blaming(entry):
         if entry.form == "shared":
@@ -57,7 +68,7 @@ def _copy(entry: Entry, work: Path, limits: Limits) -> None:
         remove_tree(staging)
         staging.mkdir()
         try:
-            materialize(entry, staging / "content", limits, writable=entry.writable)
+            make(entry, staging / "content")
             _merge(staging / "content", work, Path(entry.destination), entry)
         finally:
             remove_tree(staging)
@@ -69,6 +80,8 @@ def _vacate(work: Path, entry: Entry) -> bool:
     place = work / entry.destination
     if is_real_folder(place) and entry.form != "file" and set(os.listdir(place)) <= PLACEHOLDERS:
         remove_tree(place)
+    elif entry.form == "file" and os.path.lexists(place) and not is_real_folder(place):
+        place.unlink()
     return not os.path.lexists(place)
 
 
@@ -81,10 +94,10 @@ def _make_parents(work: Path, relative: Path, entry: Entry) -> None:
 
 
 def _merge(source: Path, work: Path, relative: Path, entry: Entry) -> None:
-    """Move `source` to `work / relative`. Folders merge; nothing is replaced or followed."""
+    """Move `source` to `work / relative`. Folders merge, and no link is followed."""
     _make_parents(work, relative, entry)
     target = work / relative
-    if not os.path.lexists(target):
+    if not os.path.lexists(target) or (entry.form == "file" and not is_real_folder(target)):
         source.rename(target)
     elif is_real_folder(source) and is_real_folder(target):
         for child in list(source.iterdir()):
@@ -107,25 +120,17 @@ def everything_in(root: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in folders + files)
 
 
-def make_links_relative(root: Path) -> None:
-    """Those that lead within `root`, so that they still do once it has moved."""
-    for link in list(filter(os.path.islink, everything_in(root))):
-        for spelling in (root, root.resolve()):
-            if (destination := link.readlink()).is_relative_to(spelling):
-                inside = root / destination.relative_to(spelling)
-                with suppress(PermissionError):
-                    link.unlink()
-                    link.symlink_to(os.path.relpath(inside, link.parent))
-
-
 def remove_tree(root: Path) -> None:
     """Also where a task has locked its folders, or nested them deeper than Python can recurse."""
+    if not is_real_folder(root):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            root.unlink()
+        return
     with suppress(RecursionError):
         shutil.rmtree(root, ignore_errors=True)
     if not os.path.lexists(root):
         return
-    if is_real_folder(root):
-        subprocess.run(["chmod", "-R", "u+rwX", "--", root], capture_output=True)
+    subprocess.run(["chmod", "-R", "u+rwX", "--", root], capture_output=True)
     removal = subprocess.run(["rm", "-rf", "--", root], capture_output=True)
     if removal.returncode:
         raise OSError(removal.stderr[:500].decode(errors="replace").strip())

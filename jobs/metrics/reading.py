@@ -13,7 +13,8 @@ from django.db import transaction
 
 from devices.errors import NotFound, Refused, Unreachable
 from devices.locks import lock
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import Item
+from jobs.engines.outputs import Outputs
 from jobs.metrics import formats, points
 from jobs.metrics.curves import summarize
 from jobs.models import Curve, Job, MetricFile, State
@@ -93,7 +94,7 @@ def read_metrics(job: Job, seconds: float = WORKER_SECONDS) -> bool:
         return finished
 
 
-def _files_to_read(folder: AttemptFolder, known: Set[str]) -> dict[str, Item]:
+def _files_to_read(folder: Outputs, known: Set[str]) -> dict[str, Item]:
     """A file that is known stays so, however many checkpoints come to lie before it."""
     found = {item.printable: item for item in islice(_metrics_files(folder), MAX_FILES)}
     for parent in sorted(set(map(dirname, known - found.keys()))):
@@ -103,7 +104,7 @@ def _files_to_read(folder: AttemptFolder, known: Set[str]) -> dict[str, Item]:
     return {path: found[path] for path in kept}
 
 
-def _metrics_files(folder: AttemptFolder) -> Iterator[Item]:
+def _metrics_files(folder: Outputs) -> Iterator[Item]:
     """Nearest the top first, since the outputs may also hold a great many samples."""
     pending = deque([""])
     for _ in range(MAX_FOLDERS):
@@ -118,7 +119,7 @@ def _version(item: Item) -> str:
     return f"{item.size} {item.modified_at}"
 
 
-def _catch_up(file: MetricFile, folder: AttemptFolder, item: Item, deadline: float) -> bool:
+def _catch_up(file: MetricFile, folder: Outputs, item: Item, deadline: float) -> bool:
     parse = formats.parser_for(item.path)
     assert parse
     if parse is formats.parse_events and not formats.can_parse_events():

@@ -10,6 +10,7 @@ class AuditEntry(models.Model):
         ROLE = "role", "Role"
         DRAIN = "drain", "Drain"
         IMPORT = "import", "Import"
+        OUTPUTS = "outputs", "Outputs"
 
     at = models.DateTimeField(default=timezone.now)
     by = models.CharField(max_length=150)

@@ -35,6 +35,7 @@ class Reason(models.TextChoices):
     LAUNCH = "launch", "Could not start"
     CANCELLED = "cancelled", "Cancelled"
     DEPENDENCY = "dependency", "The job that it follows did not succeed"
+    REQUEUED = "requeued", "Its files had to be put in place again"
     IDLE = "idle", "Left its GPUs idle"
 
 
@@ -60,6 +61,12 @@ class JobQuerySet(models.QuerySet["Job"]):
         if user.is_superuser:
             return self.all()
         return self.filter(models.Q(owner=user) | models.Q(team__in=Team.objects.of(user)))
+
+    def managed_by(self, user: User) -> "JobQuerySet":
+        """Those that the user may cancel, edit and delete from."""
+        if user.is_superuser:
+            return self.all()
+        return self.filter(models.Q(owner=user) | models.Q(team__in=Team.objects.managed_by(user)))
 
     def unfinished(self) -> "JobQuerySet":
         return self.filter(ended_at=None)
@@ -106,6 +113,8 @@ class Job(models.Model):
     # Set while room is kept for it on this machine. Such jobs go first, lowest first.
     reservation = models.PositiveIntegerField(null=True)
     claimed = models.TextField(blank=True)  # The UUIDs of the cards being cleared for it, by line.
+    # What its files need on the portal's disk, before it can be prepared or started.
+    disk_needed = models.PositiveBigIntegerField(db_default=0, default=0)
     idle_warned_at = models.DateTimeField(null=True)
     stale_since = models.DateTimeField(null=True)
     cancelled_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
@@ -117,6 +126,7 @@ class Job(models.Model):
     log_removed = models.TextField(blank=True, db_default="", default="")
     outputs_removed = models.TextField(blank=True, db_default="", default="")
     stored_bytes = models.PositiveBigIntegerField(null=True)  # Null until its folder is looked at.
+    pinned = models.BooleanField(db_default=False, default=False)  # Retention passes it over.
 
     # What `jobs.usage.waits` has made of its timeline. A change of state clears the first.
     waited_until = models.DateTimeField(null=True)
@@ -163,6 +173,15 @@ class Job(models.Model):
                 fields=["cluster", "ended_at", "stored_bytes"],
                 condition=models.Q(stored_bytes__gt=0),
                 name="on_disk",
+            ),
+            # For the storage page.
+            *(
+                models.Index(
+                    fields=[*by, "-stored_bytes"],
+                    condition=models.Q(stored_bytes__gt=0),
+                    name="_".join(["largest", *by]),
+                )
+                for by in ([], ["owner"])
             ),
             # For waiting times.
             models.Index(

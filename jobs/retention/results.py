@@ -1,11 +1,10 @@
 """Logs and outputs, on this machine and in HDFS.
 
-A job is marked first, which is all that readers go by, and its `stored_bytes` cleared. `_settle`
+A job is marked first, which is all that readers go by, and its `stored_bytes` cleared. `measure`
 then deletes what is marked and measures the rest, so an interrupted removal is finished later.
 """
 
 import logging
-import re
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -17,17 +16,15 @@ from django.utils import timezone
 
 from devices.errors import Refused, Unreachable
 from devices.models import Cluster
-from jobs.lifecycle.engines import engine_for
-from jobs.models import Attempt, Job, JobFile
+from jobs.models import Attempt, Job
 from jobs.models.job import JobQuerySet
-from jobs.runner import layout
+from jobs.retention.storage import measure, needed_outputs
 from jobs.spec.values import format_mib, format_seconds
 
 BATCH = 200
 # In one turn. After so many, it is the owner that is refused, and their other jobs are not tried.
 MOST_REFUSALS = 20
-# By the field that marks it: what it is called, and its folder in each attempt's.
-PARTS = {"log_removed": ("logs", "tasks"), "outputs_removed": ("outputs", layout.OUTPUTS)}
+PARTS = {"log_removed": "logs", "outputs_removed": "outputs"}  # By the field that marks each.
 
 log = logging.getLogger(__name__)
 
@@ -48,26 +45,22 @@ def trim(cluster: Cluster, now: datetime, deadline: float) -> None:
                 return
             for job in (job for job in batch if len(refused[job.owner_id]) < MOST_REFUSALS):
                 try:
-                    _settle(job)
+                    measure(job)
                 except (Refused, OSError) as error:
                     log.warning("Retention cannot work on the folder of job %s: %s", job.pk, error)
                     refused[job.owner_id].append(job.pk)
 
 
 def _mark_due(cluster: Cluster, ended: JobQuerySet, now: datetime) -> int:
-    spare = ended.exclude(pk__in=_needed())
-    marked = _expire(ended, "log_removed", settings.KEEP_LOGS_SECONDS, now)
+    if not (
+        settings.KEEP_LOGS_SECONDS or settings.KEEP_OUTPUTS_SECONDS or settings.MAX_RESULTS_MIB
+    ):
+        return 0
+    unpinned = ended.filter(pinned=False)
+    spare = unpinned.exclude(pk__in=list(needed_outputs()))
+    marked = _expire(unpinned, "log_removed", settings.KEEP_LOGS_SECONDS, now)
     marked += _expire(spare, "outputs_removed", settings.KEEP_OUTPUTS_SECONDS, now)
     return marked or _make_room(cluster, spare, now)
-
-
-def _needed() -> set[int]:
-    """Jobs whose outputs an unfinished job names."""
-    files = JobFile.objects.filter(job__in=Job.objects.unfinished(), source__istartswith="job://")
-    named = (re.match(r"job://(\d+)", file.source, re.IGNORECASE) for file in files)
-    resuming = Job.objects.unfinished().filter(spec__has_key="resume")
-    resumed = resuming.values_list("spec__resume", flat=True)
-    return {int(match[1]) for match in named if match} | set(filter(None, resumed))
 
 
 def _expire(jobs: JobQuerySet, part: str, seconds: int | None, now: datetime) -> int:
@@ -81,7 +74,14 @@ def _expire(jobs: JobQuerySet, part: str, seconds: int | None, now: datetime) ->
 def _make_room(cluster: Cluster, spare: JobQuerySet, now: datetime) -> int:
     if not (cap := settings.MAX_RESULTS_MIB):
         return 0
-    stored = Job.objects.filter(cluster=cluster, stored_bytes__gt=0)
+    # Removing every other job's results would make no room for one that is over the cap itself.
+    giants = spare.filter(stored_bytes__gt=cap << 20).values_list("pk", flat=True)
+    why = f"they alone were over the {format_mib(cap)} that {cluster} keeps for all jobs"
+    for part in ("outputs_removed", "log_removed"):
+        if marked := _mark(list(giants.filter(**{part: ""})[:BATCH]), part, why, now):
+            return marked
+    stored = Job.objects.filter(cluster=cluster, pinned=False)
+    stored = stored.filter(stored_bytes__gt=0, stored_bytes__lte=cap << 20)
     total = stored.aggregate(total=Sum("stored_bytes", default=0))["total"]
     excess, oldest = total - (cap << 20), []
     for job, size in spare.filter(stored_bytes__gt=0).values_list("pk", "stored_bytes")[:BATCH]:
@@ -93,21 +93,6 @@ def _make_room(cluster: Cluster, spare: JobQuerySet, now: datetime) -> int:
 
 
 def _mark(jobs: list[int], part: str, why: str, now: datetime) -> int:
-    sentence = f"Its {PARTS[part][0]} were removed on {timezone.localdate(now)}: {why}."
+    sentence = f"Its {PARTS[part]} were removed on {timezone.localdate(now)}: {why}."
     unmarked = Job.objects.filter(pk__in=jobs, **{part: ""})
-    return unmarked.update(stored_bytes=None, **{part: sentence})
-
-
-def _settle(job: Job) -> None:
-    engine, size = engine_for(job), 0
-    if job.log_removed and job.outputs_removed:
-        engine.remove(job.latest_attempt().folder.partition("/")[0])
-    else:
-        for attempt in job.attempts.prefetch_related("tasks"):
-            for part, (_, name) in PARTS.items():
-                if getattr(job, part):
-                    engine.remove(f"{attempt.folder}/{name}")
-            folder = engine.folder(attempt.folder)
-            size += sum(folder.log_size(task.index) for task in attempt.tasks.all())
-            size += sum(item.size for item in folder.outputs())
-    Job.objects.filter(pk=job.pk).update(stored_bytes=size)
+    return unmarked.filter(pinned=False).update(stored_bytes=None, **{part: sentence})

@@ -25,9 +25,8 @@ def apply_retention() -> None:
         now = timezone.now()
         if settings.KEEP_UPLOADS_SECONDS:
             _expire_uploads(now - timedelta(seconds=settings.KEEP_UPLOADS_SECONDS))
-        if settings.KEEP_LOGS_SECONDS or settings.KEEP_OUTPUTS_SECONDS or settings.MAX_RESULTS_MIB:
-            for cluster in Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED):
-                results.trim(cluster, now, deadline=time.monotonic() + TURN_SECONDS)
+        for cluster in Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED):
+            results.trim(cluster, now, deadline=time.monotonic() + TURN_SECONDS)
 
 
 def _expire_uploads(cutoff: datetime) -> None:

@@ -7,7 +7,7 @@ import errno
 import json
 import os
 import time
-from typing import Any
+from typing import Any, Iterator
 
 from jobs.runner.layout import FORMAT, SECRETS, STOP
 
@@ -29,16 +29,25 @@ def read(path: str) -> dict[str, Any] | None:
 
 def write_once(path: str, document: dict[str, Any], mode: int = 0o666) -> None:
     """Publish a document, unless one is there already: the first writer wins."""
-    if os.path.exists(path):  # A repeated launch must not fail for want of room for a draft.
-        return
+    if not os.path.exists(path):  # A repeated launch must not fail for want of room for a draft.
+        with _drafted(path, document, mode) as draft, contextlib.suppress(FileExistsError):
+            os.link(draft, path)
+
+
+def replace(path: str, document: dict[str, Any]) -> None:
+    with _drafted(path, document, 0o666) as draft:
+        os.replace(draft, path)
+
+
+@contextlib.contextmanager
+def _drafted(path: str, document: dict[str, Any], mode: int) -> Iterator[str]:
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(encode(document))
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, path)
+        yield draft
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)

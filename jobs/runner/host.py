@@ -22,15 +22,18 @@ class Host(Protocol):
     confinement: dict[str, Any] | None
     log: str
     scratch: str  # Holds `home`, and is thrown away afterwards.
-    work: str
+    work: str  # What the command writes here, or in `outputs`, is kept.
     outputs: str
     held_descriptors: tuple[int, ...]  # Kept open for as long as any of the task's processes live.
 
     def prepare(self) -> dict[str, list[str] | None]:
-        """Make the folders ready. Return the task's devices by resource; None where unknown."""
+        """Gather the files. Return the task's devices by resource; None where unknown."""
 
     def meet(self, address: str) -> list[str] | None:
         """Wait for every task's address, in task order. None if the attempt stops first."""
+
+    def move_in(self) -> None:
+        """Put what was gathered in place. By now no other task reads this one's folders."""
 
     def stop_request(self) -> float | None:
         """The grace period in seconds, once this task should stop. Called all the time."""

@@ -1,11 +1,19 @@
 """The names in an attempt's folder, which the portal and the runner share."""
 
-FORMAT = 1
+from __future__ import annotations
+
+import os
+
+FORMAT = 2
 
 LAUNCH = "launch.json"
 STOP = "stop.json"
 SECRETS = "secrets.json"  # The user's own. It is deleted when the attempt ends.
+FILES = "files.json"  # Locally: what tasks copy and mount when they start.
 OUTPUTS = "outputs"
+WORK = "work"  # Holds each task's work folder, under its number.
+RECORD = ".json"  # After the name of a folder that holds outputs.
+KEPT = (OUTPUTS, OUTPUTS + RECORD, WORK)  # What moves on to the next attempt.
 
 # In each task's folder.
 LOG = "log"
@@ -28,3 +36,13 @@ CONFINED_ROOT = "/gpuyard"
 
 def task_file(index: int, name: str) -> str:
     return f"tasks/{index}/{name}"
+
+
+def work_folder(index: int) -> str:
+    return f"{WORK}/{index}"
+
+
+def work_folders(attempt: str) -> list[str]:
+    """Those that an attempt's folder on this machine has, in order."""
+    names = os.listdir(f"{attempt}/{WORK}") if os.path.isdir(f"{attempt}/{WORK}") else []
+    return [work_folder(index) for index in sorted(map(int, filter(str.isdecimal, names)))]

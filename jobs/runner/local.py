@@ -7,12 +7,16 @@ import os
 import time
 from typing import Any
 
-from jobs.runner import documents, layout
+from jobs.runner import documents, layout, trees
 from jobs.runner.clock import Clock
+from jobs.runner.host import LaunchError
 from jobs.runner.log import MIB, free_bytes
+from jobs.runner.restoring import DiskSource, Incoming, copy_tree, hand_over
 
 HEARTBEAT_SECONDS = 5
 ROOM_TO_RECORD_BYTES = 16 * MIB
+RESERVE_BYTES = 4 * MIB
+NO_ROOM = "Its files did not fit on the portal's disk when it was due to start."
 
 
 class LocalHost:
@@ -27,23 +31,84 @@ class LocalHost:
         self.isolation = "bubblewrap" if self.confinement else "unconfined"
         self.log = self._task_file(index, layout.LOG)
         self.scratch = self._task_file(index, layout.SCRATCH)
-        self.work = os.path.join(self.scratch, "work")
+        self.work = os.path.join(folder, layout.work_folder(index))
         self.outputs = os.path.join(folder, layout.OUTPUTS)
         self.held_descriptors: tuple[int, ...] = (lock,)
         self._shm: str | None = self.launch["isolation"]["shm"]
         self._lock = lock
         self._clock = Clock()
         self._next_heartbeat = 0.0
+        self._owner: int | None = self.confinement["uid"] if self.confinement else None
+        self._incoming: list[Incoming] = []
 
     def prepare(self) -> dict[str, list[str] | None]:
-        if not self.confinement:
-            os.symlink(self.launch["cache"], os.path.join(self.scratch, "home", ".cache"))
+        try:
+            self._make_scratch()
+            self._gather(self.launch["files"])
+        except (trees.NoRoom, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in documents.NO_ROOM:
+                raise
+            _remove(self.scratch)
+            raise LaunchError(NO_ROOM, "requeued") from None
         if self._shm:
             # The outer folder keeps the machine's other users out of the inner one.
             os.makedirs(self._shm, 0o700, exist_ok=True)
             os.makedirs(inner := os.path.join(self._shm, layout.SHM), exist_ok=True)
             os.chmod(inner, 0o1777)
         return dict(self.launch["tasks"][self.index]["devices"])
+
+    def _make_scratch(self) -> None:
+        os.makedirs(home := os.path.join(self.scratch, "home"), exist_ok=True)
+        if not self.confinement:
+            os.symlink(self.launch["cache"], os.path.join(home, ".cache"))
+        elif self._owner is not None:
+            os.chown(home, self._owner, self._owner)
+        # If outputs fill the disk, giving this up leaves room to record the end.
+        with open(f"{self.scratch}/reserve.bin", "wb") as reserve, contextlib.suppress(OSError):
+            os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+
+    def _gather(self, files: dict[str, Any]) -> None:
+        room = trees.Room(self.scratch, files["margin_mib"], self._give_up_if_stopped)
+        for name, source in files["copies"].items():
+            copy_tree(source, f"{self.scratch}/{name}", room)
+            if self._owner is not None:
+                hand_over(f"{self.scratch}/{name}", self._owner)
+        if files["work"]:
+            copy_tree(files["work"], f"{self.scratch}/incoming-work", room)
+        work = Incoming(self.work, f"{self.scratch}/incoming-work", room, files["mounted"])
+        self._incoming = [work]
+
+        earlier, skip = files["resume"] or self.folder, set(files["skip"])
+        folders = [f"{earlier}/{name}" for name in layout.work_folders(earlier)]
+        own = [path for path in folders if self._owner_of(path) == self.index]
+        for path in own if files["resume"] else ():
+            work.restore(DiskSource(path), is_own=True, skip=skip)
+        for path in (path for path in folders if path not in own):
+            work.restore(DiskSource(path), is_own=False, skip=skip)
+        if self.work in own:
+            work.separate_from([self.outputs, *folders[: folders.index(self.work)]])
+
+        if self.index == 0:
+            outputs = Incoming(self.outputs, f"{self.scratch}/incoming-outputs", room)
+            self._incoming.append(outputs)
+            if files["resume"]:
+                outputs.restore(DiskSource(f"{earlier}/{layout.OUTPUTS}"), is_own=True, skip=skip)
+            if files["lends"]:
+                outputs.borrow(map(DiskSource, folders), skip)
+
+    def _owner_of(self, work_folder: str) -> int:
+        """A job that is resumed with fewer tasks gives the others' files to the first."""
+        index = int(os.path.basename(work_folder))
+        return index if index < len(self.launch["tasks"]) else 0
+
+    def _give_up_if_stopped(self) -> None:
+        if self.stop_request() is not None:
+            raise LaunchError("", "stopped")
+
+    def move_in(self) -> None:
+        for incoming in self._incoming:
+            incoming.move_in(self.launch["exclude"], self._owner)
+        self._incoming.clear()
 
     def meet(self, address: str) -> list[str] | None:
         documents.write_once(self._task_file(self.index, layout.READY), {"address": address})

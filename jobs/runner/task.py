@@ -14,7 +14,6 @@ from jobs.runner.execution import Execution
 from jobs.runner.host import Host, LaunchError
 from jobs.runner.isolation import Isolation
 from jobs.runner.log import Log
-from jobs.runner.rescue import rescue_outputs
 
 TERMINATED = "The task was told to end by something other than gpuyard, such as a shutdown."
 
@@ -49,6 +48,7 @@ def _run(host: Host, isolation: Isolation, log: Log, clock: Clock) -> dict[str, 
     addresses = host.meet(rendezvous.claim_address(host.address))
     if addresses is None:
         return {"reason": "stopped", "exited_at": clock.now()}
+    host.move_in()
     variables = rendezvous.variables(host.launch["tasks"], host.index, addresses)
     command = build_command(host, variables)
 
@@ -59,10 +59,6 @@ def _run(host: Host, isolation: Isolation, log: Log, clock: Clock) -> dict[str, 
     result = _watch(execution, host, isolation, clock)
     if not execution.started and result.get("reason") != "out_of_memory":
         raise LaunchError("The task's confinement could not be set up. Its log says why.")
-    if host.index == 0:
-        # Files bear the wall clock's time, which may have been set back since.
-        since = started_at - max(0, round(clock.now() - time.time()))
-        rescue_outputs(os.path.join(host.scratch, "work"), host.outputs, since)
     return {**result, "exit_code": execution.exit_code}
 
 

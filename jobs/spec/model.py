@@ -112,6 +112,24 @@ class Role(Section):
     )
 
 
+def _pattern(text: str) -> str:
+    if text.startswith("!") or ".." in text.split("/") or not text.strip("./"):
+        raise ValueError("Name what to leave out, such as data/ or *.tmp, without ! or `..`.")
+    return text
+
+
+def _as_patterns(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class Outputs(Section):
+    exclude: Annotated[
+        list[Annotated[Name, AfterValidator(_pattern)]],
+        Field(max_length=50, description="Patterns as in .gitignore, of what is not to be kept."),
+        BeforeValidator(_as_patterns),
+    ] = []
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     role: str
@@ -130,6 +148,7 @@ class JobSpec(Section):
     resources: Resources = Resources()
     roles: dict[Annotated[str, AfterValidator(_role_name)], Role] = Field({}, max_length=20)
     files: list[Annotated[FileEntry, EITHER_FORM]] = Field([], max_length=200)
+    outputs: Outputs = Outputs()
     env: Variables = Field({}, max_length=MAX_VARIABLES)
     secrets: Few[VariableName] = []
     environment: Name | None = None

@@ -23,6 +23,7 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
     devices = Device.objects.in_bulk([u for t in tasks for u in t.devices], field_name="uuid")
     diagnosis = getattr(job, "diagnosis", None)
     events = list(job.events.all())
+    can_manage = job.can_be_cancelled_by(signed_in(request))
     context: dict[str, Any] = {
         "job": job,
         "attempts": attempts,
@@ -35,8 +36,8 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "unconfined": any(task.isolation == "unconfined" for task in tasks),
         "timeline": list(zip(events, [*(event.at for event in events[1:]), None], strict=True)),
         "gpu_hours": gpu_hours_of(job),
-        "can_cancel": not (job.ended_at or job.cancelled_by_id)
-        and job.can_be_cancelled_by(signed_in(request)),
+        "can_manage": can_manage,
+        "can_cancel": can_manage and not (job.ended_at or job.cancelled_by_id),
         "can_set_priority": job.takes_priority and manages(signed_in(request), job.team),
         "preemptions": sum(attempt.reason == Reason.PREEMPTED for attempt in attempts),
         "files": _files(job),

@@ -8,9 +8,9 @@ from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpRespons
 from django.shortcuts import render
 
 from devices.errors import NotFound, Refused, Unreachable
-from jobs.access import visible_job
+from jobs.access import signed_in, visible_job
 from jobs.previews import MAX_IMAGE_BYTES, may_have_preview, preview_of
-from jobs.results import outputs_of
+from jobs.results import outputs_of, paged_listing
 
 PAGE = 50
 # An <img> runs no script. These hold when someone opens an SVG's address by itself.
@@ -30,16 +30,20 @@ def listing(request: HttpRequest, job_id: int) -> HttpResponse:
     context: dict[str, Any] = {
         "job": job,
         "folder": path,
+        "can_delete": job.ended_at and job.can_be_cancelled_by(signed_in(request)),
+        # What was left out is known only once the attempt has been tidied.
+        "may_change": not job.ended_at or job.attempts.filter(tidied=False).exists(),
         "trail": list(zip(names, paths, strict=True)),
     }
     try:
         outputs = outputs_of(job)
-        items = outputs.listing(outputs.find_folder(path))
+        items = paged_listing(job, outputs)(outputs.find_folder(path))
+        context["notes"] = outputs.notes() if job.ended_at and not path else {}
     except NotFound:
         items = []
     except (Unreachable, Refused) as error:
         items, context["problem"] = [], str(error)
-    items.sort(key=lambda item: not item.is_folder)
+    items = sorted(items, key=lambda item: not item.is_folder)
     page = Paginator(items, PAGE).get_page(request.GET.get("page"))
     context["page"] = page
     context["rows"] = [

@@ -27,6 +27,11 @@ SECTIONS = {
         "tag": "client.tag",
         "priority": "client.priority",
     },
+    "Keeping results": {
+        "storage": "storage.storage",
+        "delete": "storage.delete",
+        "pin": "storage.pin",
+    },
     "More": {
         "devices": "devices.devices",
         "usage": "usage.usage",

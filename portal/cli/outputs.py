@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from portal.cli.connection import chunks, every
+from portal.cli.connection import Missing, chunks, every, request
 from portal.cli.file_errors import explaining
 from portal.cli.ids import call_job, job_argument
 from portal.cli.terminal import json_option, print_json, print_table, printable, progress_bar, say
@@ -24,7 +24,7 @@ DEFAULT_FOLDER = Path("gpuyard-outputs")
 @json_option
 def outputs(job_id: int, patterns: tuple[str, ...], as_json: bool) -> None:
     """List a job's outputs, also while it runs."""
-    files = _listing(job_id, patterns)
+    files = find_outputs(job_id, patterns)
     if as_json:
         return print_json(files)
     if not files:
@@ -47,7 +47,7 @@ def download(job_id: int, patterns: tuple[str, ...], output: Path | None, force:
 
     Each PATH is a file, a folder, or a pattern such as '*.pt'. Without one, all are fetched.
     """
-    if not (files := _listing(job_id, patterns)):
+    if not (files := find_outputs(job_id, patterns)):
         return click.echo(_none(job_id))
     folder = output or DEFAULT_FOLDER / str(job_id)
     with explaining(folder):
@@ -70,11 +70,14 @@ def download(job_id: int, patterns: tuple[str, ...], output: Path | None, force:
 
 
 def _none(job_id: int) -> str:
-    return f"Job {job_id} has no outputs. They are what it writes to $GPUYARD_OUTPUT_DIR."
+    return f"Job {job_id} has no outputs. They are the files that its command writes."
 
 
-def _listing(job_id: int, patterns: tuple[str, ...]) -> list[dict[str, Any]]:
+def find_outputs(job_id: int, patterns: tuple[str, ...]) -> list[dict[str, Any]]:
     call_job("GET", job_id)
+    named = [_named_file(job_id, pattern.removeprefix("./")) for pattern in patterns]
+    if patterns and all(named):  # A job may have a great many, so these are not looked for.
+        return list({file["path"]: file for file in named if file}.values())
     files = list(every(f"jobs/{job_id}/outputs/"))
     for pattern in patterns:
         if not any(_matches(file["path"], pattern) for file in files):
@@ -82,6 +85,17 @@ def _listing(job_id: int, patterns: tuple[str, ...]) -> list[dict[str, Any]]:
                 f"No output matches {pattern}. See: gpuyard outputs {job_id}"
             )
     return [f for f in files if not patterns or any(_matches(f["path"], p) for p in patterns)]
+
+
+def _named_file(job_id: int, path: str) -> dict[str, Any] | None:
+    if {"", ".", ".."} & set(path.split("/")) or set(path) & set("*?["):
+        return None
+    try:
+        with request("GET", f"jobs/{job_id}/outputs/{quote(path)}", stream=True) as response:
+            size = response.headers.get("Content-Length")  # A proxy may have dropped it.
+    except Missing:
+        return None
+    return {"path": path, "size": int(size)} if size else None
 
 
 def _matches(path: str, pattern: str) -> bool:

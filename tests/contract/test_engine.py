@@ -6,6 +6,7 @@ import pytest
 
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.local.engine import LocalEngine
+from jobs.engines.outputs import Outputs
 from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.cache import Cache
 from jobs.localization.unpacking import Limits
@@ -66,4 +67,4 @@ def test_work_that_is_stopped_as_it_starts_ends(engine):
 def test_an_attempt_that_never_began_has_an_empty_log_and_no_outputs(engine):
     folder = engine.folder("never/1")
 
-    assert (folder.log_size(0), list(folder.outputs())) == (0, [])
+    assert (folder.log_size(0), list(Outputs([folder.store], 1).outputs())) == (0, [])

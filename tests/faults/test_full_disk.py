@@ -59,7 +59,7 @@ def test_a_log_is_completed_even_if_only_the_result_had_room(disk, start):
     assert run.log().endswith("\n100000\n")
 
 
-def test_a_task_that_fills_the_disk_from_its_work_folder_frees_it_by_ending(start):
+def test_a_task_that_fills_the_disk_from_its_work_folder_has_room_to_end(start):
     run = start(task("echo holding; date > $GPUYARD_OUTPUT_DIR/a; cat /dev/zero > data"))
     assert run.end().failure.reason == "exit_code"
     assert "No space left on device" in run.log()

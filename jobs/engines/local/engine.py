@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +22,23 @@ from jobs.engines.base import (
     Observation,
     TaskReport,
     TaskResult,
+    Unprepared,
     first_failure,
     read_report,
 )
 from jobs.engines.folder import AttemptFolder
-from jobs.engines.local import environments, sharing
+from jobs.engines.local import environments, keeping, sharing
 from jobs.engines.local.bubblewrap import Confinement
 from jobs.engines.local.cgroups import Cgroups, new_name
 from jobs.engines.local.disk import DiskStore
-from jobs.engines.local.mounts import OWN_COPIES, place_confined, place_unconfined
+from jobs.engines.local.mounts import WORK, Mount, Placer
 from jobs.localization.cache import Cache
-from jobs.localization.workspace import everything_in, make_links_relative, remove_tree
+from jobs.localization.workspace import remove_tree
 from jobs.runner import documents, layout
 from jobs.runner.isolation import remove_cgroups
+from jobs.runner.restoring import DiskSource, lends_work
 
 RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
-MOUNTS = "mounts.json"
 LOST = "The task ended without leaving a result: its runner was killed, or the machine went down."
 
 
@@ -61,43 +62,51 @@ class LocalEngine:
     def cache(self) -> Cache:
         return Cache(self.home / "files")
 
-    def prepare(self, launch: Launch) -> None:
+    def prepare(self, launch: Launch) -> int:
         root = self._root(launch.folder)
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not launch.environment:
             self.ensure_default_environment()
-        outputs = root / layout.OUTPUTS
-        if launch.previous_folder and not outputs.exists():
-            previous = self._root(launch.previous_folder) / layout.OUTPUTS
-            if previous.exists():
-                if not self.confinement:  # Else the folder has the same path in every attempt.
-                    make_links_relative(previous)
-                previous.rename(outputs)
-        for shared in (outputs, self._cache(launch)):
+        resume = launch.resume
+        # A backup can hold an attempt that started after its rows were copied.
+        if not any(root.glob(f"tasks/*/{layout.READY}")):
+            for name in ["tasks", *(layout.KEPT if resume else ())]:
+                remove_tree(root / name)
+        for shared in (root / layout.OUTPUTS, self._cache(launch)):
             shared.mkdir(parents=True, exist_ok=True)
             self._hand_over(shared)
-        if launch.resume:
-            launch.resume(outputs)
-            for path in everything_in(outputs):
-                self._hand_over(path)
-        for index in range(len(launch.tasks)):
-            scratch = root / layout.task_file(index, layout.SCRATCH)
-            if self.confinement:
-                mounts = place_confined(launch, scratch, self.cache)
-            else:
-                mounts = place_unconfined(launch, scratch)
-            (scratch / MOUNTS).write_bytes(
-                documents.encode({"mounts": mounts, "groups": launch.groups})
-            )
-            (scratch / "home").mkdir(exist_ok=True)
-            for folder in filter(
-                Path.exists, (scratch / name for name in ("home", "work", OWN_COPIES))
-            ):
-                for path in everything_in(folder):
-                    self._hand_over(path)
+        files = Placer(launch, self.cache, confined=self.confinement is not None).place()
+        earlier, skip = (resume.folder, resume.skip) if resume else (root, [])
+        outputs = DiskSource(str(earlier / layout.OUTPUTS))
+        has_work = any(map(os.listdir, keeping.work_folders(earlier)))
+        lends = has_work and lends_work(launch.for_runner(), files.work, outputs)
+        plan = asdict(files) | {
+            "groups": launch.groups,
+            "resume": resume and str(resume.folder),
+            "skip": skip,
+            "lends": lends,
+        }
+        (root / layout.FILES).write_bytes(documents.encode(plan))
+        tasks, copied = len(launch.tasks), filter(None, [files.work, *files.copies.values()])
+        sizes = (keeping.copy_sizes(each, keeps_hard_links=False) for each in copied)
+        size = sum(sum(each.values()) for each in sizes)
+        restored = keeping.bytes_to_restore(
+            earlier, tasks, in_place=not resume, lends=lends, skip=set(skip)
+        )
+        return tasks * size + restored
+
+    def carry_over(self, previous: str, folder: str) -> None:
+        self._root(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in layout.KEPT:
+            with suppress(FileNotFoundError):
+                (self._root(previous) / name).rename(self._root(folder) / name)
+
+    def export(self, folder: str, key: str, margin_mib: int) -> Path:
+        return self._root(folder)
 
     def start(self, launch: Launch) -> Handle:
         root = self._root(launch.folder)
+        files = self._files(launch)
         environment = Path(launch.environment or self.default_environment)
         try:
             readable = environments.interpreter_folders(environment)
@@ -111,11 +120,14 @@ class LocalEngine:
                 "isolation": self._isolation(launch),
             }
             sharing.pool_devices(document["tasks"])
+            mounts, groups = files.pop("mounts", []), files.pop("groups", [])
             for index, task in enumerate(document["tasks"]):
-                placed = documents.read(
-                    str(root / layout.task_file(index, layout.SCRATCH) / MOUNTS)
-                )
-                task |= {key: placed[key] if placed else [] for key in ("mounts", "groups")}
+                task["mounts"] = [_mount_of(mount, root, index) for mount in mounts]
+                task["groups"] = groups
+            document["files"] = files | {
+                "margin_mib": launch.limits.margin_mib,
+                "mounted": [os.path.relpath(mount["target"], WORK) for mount in mounts],
+            }
             if launch.secrets:
                 documents.write_once(str(root / layout.SECRETS), {"values": launch.secrets}, 0o600)
             documents.write_once(str(root / layout.LAUNCH), document)
@@ -126,6 +138,14 @@ class LocalEngine:
             self.stop(Handle(launch.folder, len(launch.tasks)), 0)
             raise Refused(f"The job could not be started: {error}.") from error
         return Handle(launch.folder, len(launch.tasks))
+
+    def _files(self, launch: Launch) -> dict[str, Any]:
+        files = documents.read(str(self._root(launch.folder) / layout.FILES)) or {}
+        is_whole = files and all(map(self.cache.get, files["keys"]))
+        is_whole = is_whole and os.path.exists(files["resume"] or "/")
+        if not (is_whole or self.may_have_started(launch.folder)):
+            raise Unprepared
+        return files
 
     def may_have_started(self, folder: str) -> bool:
         return (self._root(folder) / layout.LAUNCH).exists()
@@ -149,13 +169,15 @@ class LocalEngine:
 
     def tidy(self, folder: str) -> None:
         (self._root(folder) / layout.SECRETS).unlink(missing_ok=True)
-        for scratch in self._root(folder).glob(f"tasks/*/{layout.SCRATCH}"):
-            remove_tree(scratch)
         if launch := self._launch(folder):  # Runners remove the rest, unless they were killed.
             if shm := launch.get("isolation", {}).get("shm"):
                 remove_tree(Path(shm))
             for index in range(len(launch["tasks"])):
                 remove_cgroups(launch, index)
+        keeping.adopt_work_folders(self._root(folder))
+        for scratch in self._root(folder).glob(f"tasks/*/{layout.SCRATCH}"):
+            remove_tree(scratch)
+        keeping.keep_outputs(self._root(folder))
 
     def remove(self, path: str) -> None:
         remove_tree(self._root(path))
@@ -188,6 +210,7 @@ class LocalEngine:
 
     def _start_runner(self, root: Path, index: int) -> None:
         task = (root / layout.task_file(index, layout.ALIVE)).parent
+        task.mkdir(parents=True, exist_ok=True)
         lock = os.open(task / layout.ALIVE, os.O_RDONLY | os.O_CREAT, 0o600)
         try:
             if not _try_to_lock(lock, fcntl.LOCK_EX):
@@ -242,6 +265,16 @@ class LocalEngine:
 
     def _task_file(self, handle: Handle, index: int, name: str) -> Path:
         return self._root(handle.folder) / layout.task_file(index, name)
+
+
+def _mount_of(mount: Mount, root: Path, index: int) -> Mount:
+    folders = {
+        layout.WORK: root / layout.work_folder(index),
+        layout.SCRATCH: root / layout.task_file(index, layout.SCRATCH),
+    }
+    if "within" not in mount:
+        return mount
+    return mount | {"source": str(folders[mount["within"]] / mount["source"])}
 
 
 def _try_to_lock(descriptor: int, kind: int) -> bool:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from devices.errors import NotFound, Refused, Unreachable
@@ -18,6 +19,7 @@ from jobs.engines.yarn.appmaster.status import Container, Phase, Status
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.observation import interpret, is_over
 from jobs.engines.yarn.relay import relay_devices
+from jobs.engines.yarn.resuming import download_outputs
 from jobs.engines.yarn.staging import SYNC_SECONDS, master_files, stage
 from jobs.engines.yarn.store import NODE_TIMEOUT_SECONDS, HdfsStore
 from jobs.engines.yarn.tokens import fetch_token, too_long
@@ -51,8 +53,20 @@ class YarnEngine:
     is_node: Callable[[str], bool]
     patience_seconds: float = 60
 
-    def prepare(self, launch: Launch) -> None:
+    def prepare(self, launch: Launch) -> int:
         stage(self.connection, launch, self.cache, self.patience_seconds)
+        return 0
+
+    def carry_over(self, previous: str, folder: str) -> None:
+        hdfs, path = self.connection.hdfs, self.connection.path
+        hdfs.mkdirs(path(folder))
+        for name in layout.KEPT:
+            with suppress(NotFound, AlreadyExists):
+                hdfs.rename(f"{path(previous)}/{name}", f"{path(folder)}/{name}")
+
+    def export(self, folder: str, key: str, margin_mib: int) -> Path:
+        root = self.connection.path(folder)
+        return download_outputs(self.connection.hdfs, root, self.cache, key, margin_mib)
 
     def start(self, launch: Launch) -> Handle:
         yarn, store = self.connection.yarn, HdfsStore(self.connection, launch.folder)

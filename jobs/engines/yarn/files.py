@@ -14,6 +14,7 @@ from jobs.engines.yarn.connection import Connection
 from jobs.localization.archives import LocalizationError, archive_suffix
 from jobs.localization.cache import Cache
 from jobs.localization.entries import Entry, Form, blaming, materialize
+from jobs.runner.trees import Room, disk_use
 
 CACHE = "cache"
 # YARN unpacks zips too, but loses their links.
@@ -104,6 +105,7 @@ def _repack(entry: Entry, launch: Launch, draft: Path) -> Path:
     """Unpacked and checked here, exactly as for a local job."""
     launch.progress(entry.index, "unpacking")
     materialize(entry, draft / "content", launch.limits, writable=True)
+    Room(str(draft), launch.limits.margin_mib).take(disk_use([str(draft)]))
     with tarfile.open(draft / "packed", "w:gz", compresslevel=1) as archive:
         archive.add(draft / "content", ".", filter=_without_owner)
     return draft / "packed"

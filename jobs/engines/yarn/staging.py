@@ -3,25 +3,22 @@
 import io
 import secrets
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
 import jobs.runner
-from devices.errors import NotFound
-from devices.yarn import AlreadyExists, LocalFile, WebHdfs
+from devices.yarn import LocalFile
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.yarn.appmaster import JAR
 from jobs.engines.yarn.appmaster.plan import JAR_NAME, PLAN_NAME, Plan, TaskPlan
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.files import Staged, local_file, stage_entry
 from jobs.engines.yarn.fit import yarn_name
+from jobs.engines.yarn.resuming import upload_outputs
 from jobs.localization.cache import Cache
 from jobs.runner import documents, layout
 from jobs.runner.layout import STAGED
-from jobs.runner.yarn.names import stored_path
 
 RUNNER_NAME = "runner.pyz"
 SHARED_WITH_RUNNER = ("__init__", "archives", "entries", "unpacking", "workspace")
@@ -37,18 +34,15 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         return local_file(connection, hdfs.create(f"{root}/{path}", content, overwrite=True))
 
     hdfs.mkdirs(f"{root}/{STAGED}")
-    if launch.previous_folder:
-        previous = f"{connection.path(launch.previous_folder)}/{layout.OUTPUTS}"
-        with suppress(NotFound, AlreadyExists):
-            hdfs.rename(previous, f"{root}/{layout.OUTPUTS}")
-    hdfs.mkdirs(f"{root}/{layout.OUTPUTS}")
     if launch.resume:
-        _copy_outputs(hdfs, launch.resume, f"{root}/{layout.OUTPUTS}", cache)
+        upload_outputs(hdfs, launch.resume, root, len(launch.tasks))
+    for name in (layout.OUTPUTS, layout.WORK):
+        hdfs.mkdirs(f"{root}/{name}")
 
     entries = [stage_entry(connection, entry, launch, cache) for entry in launch.files]
     place = {
         "files": [entry.for_runner() for entry in entries],
-        "limits": asdict(launch.limits),
+        "limits": asdict(launch.limits) | {"margin_mib": 0},  # A NodeManager keeps its own.
         "webhdfs": connection.webhdfs_urls,
         "user": connection.user,
         "folder": root,
@@ -83,19 +77,6 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
     )
     put(f"{STAGED}/{JAR_NAME}", JAR.read_bytes())
     put(f"{STAGED}/{PLAN_NAME}", plan.render())
-
-
-def _copy_outputs(
-    hdfs: WebHdfs, fill: Callable[[Path], None], destination: str, cache: Cache
-) -> None:
-    """By way of this machine: WebHDFS cannot copy, and the source may not be in HDFS at all."""
-    with cache.draft() as draft:
-        fill(draft)
-        for path in filter(Path.is_file, draft.rglob("*")):
-            stored = f"{destination}/{stored_path(path.relative_to(draft).as_posix())}"
-            with path.open("rb") as file:
-                hdfs.create(stored, file, overwrite=True)
-            hdfs.set_modified(stored, path.stat().st_mtime_ns // 10**6)
 
 
 def master_files(connection: Connection, folder: str) -> list[LocalFile]:

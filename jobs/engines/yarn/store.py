@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from devices.errors import NotFound, Refused, Unreachable
-from devices.yarn import NodeManager
+from devices.yarn import FileStatus, NodeManager
 from jobs.engines.folder import Item
 from jobs.engines.yarn.appmaster.status import STATUS_NAME, Status, parse_status
 from jobs.engines.yarn.connection import Connection
 from jobs.runner import layout
-from jobs.runner.yarn.names import LINK_SUFFIX, real_path, stored_path
+from jobs.runner.yarn.stored import LINK_SUFFIX, real_path, stored_path
 
 LOG_PATH = re.compile(rf"tasks/(\d+)/{layout.LOG}")
 NODE_TIMEOUT_SECONDS = 3
@@ -42,7 +42,7 @@ class HdfsStore:
         file = self._connection.hdfs.status(self._stored(path))
         if file.is_directory:
             raise NotFound(f"There is no file {path}.")
-        return Item(path, file.size, modified_at=file.modified_ms / 1000)
+        return _item(path, file)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         live = self._live_log(path)
@@ -63,11 +63,14 @@ class HdfsStore:
 
     def children(self, path: str) -> list[Item]:
         files = self._connection.hdfs.list(self._stored(path))
-        files = [file for file in files if not file.name.endswith(LINK_SUFFIX)]
-        return [
-            Item(real_path(file.name), file.size, file.is_directory, file.modified_ms / 1000)
-            for file in files
-        ]
+        return [_item(real_path(f.name), f) for f in files if not f.name.endswith(LINK_SUFFIX)]
+
+    def disk_use(self, paths: list[str]) -> int:
+        return sum(self._connection.hdfs.size_of(self._stored(path)) for path in paths)
+
+    def delete(self, path: str) -> None:
+        for suffix in (LINK_SUFFIX, ""):
+            self._connection.hdfs.delete(self._stored(path) + suffix, recursive=True)
 
     def _saved(self, path: str, offset: int, length: int | None) -> Iterator[bytes]:
         return self._connection.hdfs.stream(self._stored(path), offset, length)
@@ -84,3 +87,8 @@ class HdfsStore:
 
     def _stored(self, path: str) -> str:
         return f"{self._connection.path(self._folder)}/{stored_path(path)}"
+
+
+def _item(path: str, file: FileStatus) -> Item:
+    is_program = bool(file.permission & 0o100)
+    return Item(path, file.size, file.is_directory, file.modified_ms / 1000, is_program)

@@ -22,6 +22,7 @@ class Rules:
     max_redirects: int
     allowed_hosts: tuple[str, ...]  # Names, addresses or networks that may be private.
     scratch: Path  # An empty folder, which the caller removes.
+    margin_mib: int = 0  # What stays free on its disk.
 
 
 @dataclass(frozen=True)

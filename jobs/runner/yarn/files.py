@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jobs.localization.archives import LocalizationError
-from jobs.localization.entries import Entry, blaming
+from jobs.localization.entries import Entry, blaming, materialize
 from jobs.localization.unpacking import Limits, check_links, links_in
 from jobs.localization.workspace import build_work_folder
 from jobs.runner.host import LaunchError
@@ -16,12 +16,16 @@ def place_files(files: list[dict[str, Any]], limits: dict[str, int], work: Path)
     entries = [Entry(**{**file, "path": Path(file["path"]).resolve()}) for file in files]
     entries = [entry for entry in entries if not entry.target.startswith("/")]  # Docker's part.
     linkable = [entry for entry in entries if _is_linkable(entry)]
+
+    def make(entry: Entry, target: Path) -> None:
+        materialize(entry, target, Limits(**limits), writable=entry.writable)
+
     try:
         for entry in entries:
             if entry.in_hdfs and entry.form == "folder":  # The portal has not looked inside.
                 with blaming(entry):
                     check_links(links_in(entry.path), entry.path, entry.name)
-        for entry in build_work_folder(entries, work, Limits(**limits), linkable):
+        for entry in build_work_folder(entries, work, make, linkable):
             (work / entry.destination).symlink_to(entry.path)
     except LocalizationError as error:
         raise LaunchError(str(error), "localization") from None

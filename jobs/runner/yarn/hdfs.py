@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import os
 import posixpath
 import shutil
 import threading
 from typing import IO, Any, Iterator
 from urllib.parse import quote, urlencode
 
+from jobs.runner.yarn.stored import StoredFile, stored_mode
 from jobs.runner.yarn.web import ask, exchange
 
 BLOCK_BYTES = 1 << 20
@@ -23,17 +25,25 @@ class Hdfs:
 
     def publish(self, path: str, content: IO[bytes], size: int) -> None:
         """Readers see the old file or the new one, never a part."""
-        self.reveal(self.draft(content, size), path)
+        draft = self.draft(content, size)
+        self.make_folder(posixpath.dirname(path))
+        self.reveal(draft, path)
 
-    def draft(self, content: IO[bytes], size: int, modified_ms: int | None = None) -> str:
-        draft = f"{self._draft}-{threading.get_ident()}"
-        self._send("PUT", "CREATE", draft, content, size, overwrite="true", permission="600")
-        if modified_ms:
-            self._ask("PUT", "SETTIMES", draft, modificationtime=str(modified_ms))
+    def draft(
+        self, content: IO[bytes], size: int, number: int = 0, like: os.stat_result | None = None
+    ) -> str:
+        """It replaces this thread's last draft of that number. `like` has its mode and time."""
+        draft = f"{self._draft}-{threading.get_ident()}-{number}"
+        permission = f"{stored_mode(like):o}" if like else "600"
+        self._send("PUT", "CREATE", draft, content, size, overwrite="true", permission=permission)
+        if like:
+            self._ask("PUT", "SETTIMES", draft, modificationtime=str(like.st_mtime_ns // 10**6))
         return draft
 
+    def make_folder(self, path: str) -> None:
+        self._ask("PUT", "MKDIRS", path, permission="700")
+
     def reveal(self, draft: str, path: str) -> None:
-        self._ask("PUT", "MKDIRS", posixpath.dirname(path), permission="700")
         target = f"{self._folder}/{path}"
         self._ask("PUT", "RENAME", draft, destination=target, renameoptions="OVERWRITE")
 
@@ -50,14 +60,15 @@ class Hdfs:
     def delete(self, path: str) -> None:
         self._ask("DELETE", "DELETE", path)
 
-    def files(self, path: str) -> Iterator[tuple[str, Any]]:
-        """Every file below a folder, by its path from there, with its FileStatus."""
+    def files(self, path: str) -> Iterator[tuple[str, StoredFile]]:
+        """Every file below a folder."""
         for entry in self._ask("GET", "LISTSTATUS", path)["FileStatuses"]["FileStatus"]:
-            name = entry["pathSuffix"]
+            name = f"{path}/{entry['pathSuffix']}"
             if entry["type"] == "DIRECTORY":
-                yield from ((f"{name}/{p}", file) for p, file in self.files(f"{path}/{name}"))
+                yield from self.files(name)
             else:
-                yield name, entry
+                mode = int(entry["permission"], 8)
+                yield name, StoredFile(entry["length"], entry["modificationTime"], mode)
 
     def _send(
         self, method: str, op: str, path: str, content: IO[bytes], size: int, **query: str

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+import json
 import os
 import shlex
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
-from typing import Any, Callable
+from typing import IO, Any, Callable, TypeVar
 
-from jobs.runner import documents, layout
+from jobs.runner import documents, layout, trees
+from jobs.runner.host import LaunchError
+from jobs.runner.restoring import Incoming, lends_work
 from jobs.runner.yarn.assigned import GPU, assigned_devices, relayed_devices
 from jobs.runner.yarn.files import place_files
 from jobs.runner.yarn.hdfs import Hdfs
 from jobs.runner.yarn.heartbeat import Heartbeat
 from jobs.runner.yarn.mirrors import LogMirror, OutputMirror
+from jobs.runner.yarn.stored import sources_among
 from jobs.runner.yarn.tokens import Token, hdfs_token_in, saving_seconds
 from jobs.runner.yarn.web import trust
+
+T = TypeVar("T")
 
 LOG_SYNC_SECONDS = 5
 OUTPUT_SYNC_SECONDS = 15
@@ -63,7 +72,7 @@ class YarnHost:
             token=self._token.text if self._token else "",
         )
         self._log_mirror = LogMirror(self._hdfs, self.log, self._file(layout.LOG))
-        self._output_mirror = OutputMirror(self._hdfs, self.outputs)
+        self._output_mirrors: list[OutputMirror] = []
         with open(layout.SECRET, encoding="ascii") as secret:
             master = os.environ["GPUYARD_APPMASTER"]
             self._heartbeat = Heartbeat(
@@ -74,13 +83,57 @@ class YarnHost:
         open(self.log, "ab").close()
 
     def prepare(self) -> dict[str, list[str] | None]:
-        for folder in (f"{self.scratch}/home", self.outputs):
-            os.makedirs(folder)
-        place_files(self._yarn["files"], self._yarn["limits"], Path(self.scratch, "work"))
+        os.makedirs(f"{self.scratch}/home")
+        place_files(self._yarn["files"], self._yarn["limits"], Path(self.scratch, "incoming-work"))
         if not self.launch["environment"]:
             self.launch["environment"] = self._offer_own_python()
-        _patiently(self._output_mirror.restore)
+        try:
+            self._restore()
+        except trees.NoRoom:
+            raise LaunchError("Its earlier outputs do not fit on the node's disk.") from None
         return self._find_devices()
+
+    def _restore(self) -> None:
+        """Fetch what earlier runs left: this task's own files first, and then the others'."""
+        folders = (layout.OUTPUTS, layout.WORK)
+        files = _patiently(lambda: dict(each for f in folders for each in self._hdfs.files(f)))
+        earlier, works = sources_among(files, self._read, self._download)
+        room, own = trees.Room(self.scratch, 0), works.get(self.index)
+        lends = works and lends_work(self.launch, f"{self.scratch}/incoming-work", earlier)
+        work = Incoming(self.work, f"{self.scratch}/incoming-work", room)
+        for source in sorted(works.values(), key=lambda source: source is not own):
+            work.restore(source, is_own=source is own)
+        outputs = Incoming(self.outputs, f"{self.scratch}/incoming-outputs", room)
+        outputs.restore(earlier, is_own=True)
+        if lends:
+            outputs.borrow(works.values())
+        for incoming, stored, remote, owns_record in [
+            (outputs, earlier, layout.OUTPUTS, self.index == 0),
+            (work, own, layout.work_folder(self.index), True),
+        ]:
+            incoming.move_in(self.launch["exclude"])
+            mirror = OutputMirror(self._hdfs, incoming.record, remote, owns_record=owns_record)
+            if stored:
+                incoming.record.notes.update(stored.record.notes)
+                mirror.adopt(stored.files, stored.record.document())
+            self._output_mirrors.append(mirror)
+
+    def _read(self, path: str) -> dict[str, Any]:
+        try:
+            self._download(path, content := io.BytesIO())
+            return dict(json.loads(content.getvalue()))
+        except (FileNotFoundError, TypeError, ValueError):
+            return {}
+
+    def _download(self, path: str, target: IO[bytes]) -> None:
+        def from_the_start() -> None:
+            target.truncate(target.seek(0))
+            self._hdfs.download(path, target)
+
+        _patiently(from_the_start)
+
+    def move_in(self) -> None:
+        """Done already: no other task reads a container's folders."""
 
     def meet(self, address: str) -> list[str] | None:
         self._heartbeat.address = address
@@ -101,7 +154,8 @@ class YarnHost:
     def report_start(self, document: dict[str, Any]) -> None:
         self._publish(layout.STARTED, document)
         self._keep_doing(self._log_mirror.sync, LOG_SYNC_SECONDS)
-        self._keep_doing(lambda: self._output_mirror.sync(final=False), OUTPUT_SYNC_SECONDS)
+        for mirror in self._output_mirrors:
+            self._keep_doing(partial(mirror.sync, final=False), OUTPUT_SYNC_SECONDS)
 
     def report_result(self, document: dict[str, Any]) -> None:
         self._ended.set()
@@ -110,10 +164,10 @@ class YarnHost:
         for copier in self._copiers:
             copier.join()
         try:
-            try:
+            with contextlib.ExitStack() as each_is_tried:
+                for mirror in reversed(self._output_mirrors):
+                    each_is_tried.callback(_patiently, partial(mirror.sync, final=True))
                 _patiently(self._log_mirror.sync)
-            finally:
-                _patiently(lambda: self._output_mirror.sync(final=True))
         except OSError as error:
             unsaved = f"Its log or outputs could not all be saved to HDFS. {error}"
             print(unsaved, file=sys.stderr)
@@ -156,11 +210,14 @@ class YarnHost:
                 script.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
         return environment
 
-    def _keep_doing(self, sync: Callable[[], None], seconds: float) -> None:
+    def _keep_doing(self, sync: Callable[[], float | None], seconds: float) -> None:
+        """`sync` may return how long it looked for changes, which is kept to 2% of the time."""
+
         def repeat() -> None:
-            while not self._ended.wait(seconds):
+            pause = seconds
+            while not self._ended.wait(pause):
                 try:
-                    sync()
+                    pause = max(seconds, 50 * (sync() or 0))
                 except OSError as error:
                     print(f"Will try HDFS again: {error}", file=sys.stderr)
 
@@ -174,10 +231,12 @@ class YarnHost:
         return layout.task_file(self.index, name)
 
 
-def _patiently(action: Callable[[], None]) -> None:
+def _patiently(action: Callable[[], T]) -> T:
     for seconds in RETRY_WAITS_SECONDS:
         try:
             return action()
-        except OSError:
+        except OSError as error:
+            if getattr(error, "exception", "") == "FileNotFoundException":
+                raise FileNotFoundError(str(error)) from None
             time.sleep(seconds)
-    action()
+    return action()

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import posixpath
 import re
-import stat
 import time
-from typing import Iterator
+from typing import Any, Dict, Tuple
 
-from jobs.runner import layout
+from jobs.runner import documents, layout
+from jobs.runner.work import Record
 from jobs.runner.yarn.hdfs import Hdfs
-from jobs.runner.yarn.names import LINK_SUFFIX, real_path, stored_path
+from jobs.runner.yarn.stored import LINK_SUFFIX, files_to_store, stored_mode
+
+Files = Dict[str, Tuple[str, os.stat_result]]
 
 SETTLED_SECONDS = 2
 MOST_KEPT_SECONDS = 600
+MOST_HELD_SECONDS = 60
+# After this long it looks again, or a new checkpoint would wait for a whole data set.
+ROUND_SECONDS = 30
+BATCH = 100
 # Metrics and logs, which a run may never leave alone, and of which any first part is of use.
-ONLY_GROWS = re.compile(r"\.(jsonl|log)$|\.tfevents\.", re.IGNORECASE)
+ONLY_GROWS = re.compile(r"\.(jsonl|csv|log)$|\.tfevents\.", re.IGNORECASE)
 
 
 class LogMirror:
@@ -40,95 +48,127 @@ class LogMirror:
 
 
 class OutputMirror:
-    """Each task has a folder of its own on its node. In HDFS, all of them merge."""
+    """Of one folder of one task. In HDFS, all tasks' output folders are one."""
 
-    def __init__(self, hdfs: Hdfs, local: str) -> None:
-        self._hdfs, self._local = hdfs, os.path.realpath(local)
-        self._copied: dict[str, tuple[int, int]] = {}
+    def __init__(
+        self, hdfs: Hdfs, record: Record, remote: str, *, owns_record: bool = True
+    ) -> None:
+        self._hdfs, self._record, self._remote = hdfs, record, remote
+        self._published: dict[str, Any] | None = {} if owns_record else None
+        self._copied: dict[str, tuple[int, ...]] = {}
         self._gone_at: dict[str, float] = {}
+        self._held_at: dict[str, float] = {}
 
-    def restore(self) -> None:
-        """Fetch what earlier attempts left. Times matter: scripts resume from the newest file."""
-        files = dict(self._hdfs.files(layout.OUTPUTS))
-        for stored, status in files.items():
-            if stored + LINK_SUFFIX not in files:
-                self._restore(stored, status["length"], status["modificationTime"])
-        self._copied = {s: _version(info) for s, (_, info) in self._files() if s in files}
+    def adopt(self, stored: dict[str, Any], document: dict[str, Any]) -> None:
+        """Call once the files that HDFS has already are in place."""
+        files, _ = files_to_store(self._record)
+        # One that the job's own files have replaced is deleted by the next round.
+        self._copied = {name: _version(files[name][1]) if name in files else () for name in stored}
+        if self._published is not None:
+            self._published = document
 
-    def _restore(self, stored: str, size: int, modified_ms: int) -> None:
-        is_link = stored.endswith(LINK_SUFFIX)
-        name = stored[: -len(LINK_SUFFIX)] if is_link else stored
-        target = os.path.join(self._local, real_path(name))
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(target)
-        with open(target, "wb") as file:
-            self._hdfs.download(f"{layout.OUTPUTS}/{stored}", file)
-        if os.path.getsize(target) != size:
-            raise OSError(f"Only part of the earlier output {real_path(name)} arrived from HDFS.")
-        if is_link:
-            with open(target, "rb") as link:
-                os.unlink(target)
-                os.symlink(link.read(), target)
-        os.utime(target, ns=(modified_ms * 10**6,) * 2, follow_symlinks=False)
+    def sync(self, *, final: bool) -> float:
+        """Copy all that can be copied, then raise for the first file that could not.
 
-    def sync(self, *, final: bool) -> None:
-        """Copy all that can be copied, then raise for the first file that could not."""
-        present = dict(self._files())
-        problems = []
-        waiting = False
-        for stored, (path, info) in present.items():
-            try:
-                if self._copied.get(stored) != _version(info) and not self._copy(
-                    stored, path, final
-                ):
-                    waiting = waiting or stored not in self._copied
-            except OSError as error:
-                problems.append(f"{os.path.relpath(path, self._local)}: {error}")
+        Return the CPU seconds that looking for changes took.
+        """
+        began = time.thread_time()
+        if final:
+            self._record.unlock()
+        present, record = files_to_store(self._record)
+        folders: dict[str, Files] = {}
+        for name, (path, info) in present.items():
+            if self._copied.get(name) != _version(info):
+                folders.setdefault(posixpath.dirname(name), {})[name] = path, info
+        cost, looked = time.thread_time() - began, time.monotonic()
+        if self._published is not None and record.document() != self._published:
+            content = documents.encode(record.document())
+            self._hdfs.publish_bytes(self._remote + layout.RECORD, content)
+            self._published = record.document()
+
+        problems: list[str] = []
+        known = set(map(posixpath.dirname, self._copied))
+        # Checkpoints are a few files in a folder, and data sets a great many.
+        for folder, files in sorted(folders.items(), key=lambda pair: len(pair[1])):
+            if not final and folder not in known and self._is_being_filled(folder, files):
+                continue
+            names = sorted(files, key=lambda name: files[name][1].st_mtime_ns)
+            for start in range(0, len(names), BATCH):
+                if final or time.monotonic() - looked < ROUND_SECONDS:
+                    batch = {name: files[name] for name in names[start : start + BATCH]}
+                    problems += self._copy(batch, final)
         if problems:
             raise OSError(problems[0])
-        now, gone = time.monotonic(), set(self._copied) - set(present)
-        self._gone_at = {stored: self._gone_at.get(stored, now) for stored in gone}
-        for stored, gone_at in self._gone_at.items():
+        self._delete_gone(present)
+        return cost
+
+    def _is_being_filled(self, folder: str, files: Files) -> bool:
+        """A checkpoint of several files should appear with all of them."""
+        whole = [info for name, (_, info) in files.items() if not ONLY_GROWS.search(name)]
+        held = time.monotonic() - self._held_at.setdefault(folder, time.monotonic())
+        return bool(folder) and any(map(_is_unsettled, whole)) and held < MOST_HELD_SECONDS
+
+    def _copy(self, files: Files, final: bool) -> list[str]:
+        """They are all sent before the first is shown. Return what went wrong."""
+        drafts, problems = {}, []
+        for number, (name, (path, _)) in enumerate(files.items()):
+            try:
+                if draft := self._draft(name, path, number, final):
+                    drafts[name] = draft
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                if final or not isinstance(error, PermissionError):  # The last round unlocks it.
+                    problems.append(f"{path}: {error}")
+        try:
+            if drafts:
+                self._hdfs.make_folder(posixpath.dirname(f"{self._remote}/{next(iter(drafts))}"))
+            for name, (draft_path, info) in drafts.items():
+                self._hdfs.reveal(draft_path, f"{self._remote}/{name}")
+                self._copied[name] = _version(info)
+        except OSError as error:
+            problems.append(f"{next(iter(files.values()))[0]}: {error}")
+        return problems
+
+    def _draft(
+        self, name: str, path: str, number: int, final: bool
+    ) -> tuple[str, os.stat_result] | None:
+        """None for a file that is still being written: half must not replace a whole one."""
+        local = f"{self._record.root}/{path}"
+        if name.endswith(LINK_SUFFIX):
+            info, target = os.lstat(local), os.fsencode(self._record.link_target(path))
+            return self._hdfs.draft(io.BytesIO(target), len(target), number, info), info
+        must_be_whole = not (final or ONLY_GROWS.search(name))
+        with open(local, "rb") as file:
+            info = os.fstat(file.fileno())
+            if must_be_whole and _is_unsettled(info):
+                return None
+            draft = self._hdfs.draft(file, info.st_size, number, info)
+            if must_be_whole and _version(os.fstat(file.fileno())) != _version(info):
+                return None
+        return draft, info
+
+    def _delete_gone(self, present: Files) -> None:
+        is_waiting = bool(present.keys() - self._copied.keys())
+        now, gone = time.monotonic(), self._copied.keys() - present.keys()
+        self._gone_at = {name: self._gone_at.get(name, now) for name in gone}
+        emptied = set()
+        for name, gone_at in self._gone_at.items():
             # An old checkpoint stays until the next is safe. But some files are never finished.
-            if not waiting or now - gone_at > MOST_KEPT_SECONDS:
-                self._hdfs.delete(f"{layout.OUTPUTS}/{stored}")
-                del self._copied[stored]
-
-    def _copy(self, stored: str, path: str, final: bool) -> bool:
-        """False for a file that is still being written: half must not replace a whole one."""
-        remote = f"{layout.OUTPUTS}/{stored}"
-        if stored.endswith(LINK_SUFFIX):
-            info = os.lstat(path)
-            destination = os.path.relpath(os.path.realpath(path), os.path.dirname(path))
-            self._hdfs.publish_bytes(remote, os.fsencode(destination))
-        else:
-            must_be_whole = not (final or ONLY_GROWS.search(stored))
-            with open(path, "rb") as file:
-                info = os.fstat(file.fileno())
-                if must_be_whole and abs(time.time() - info.st_mtime) < SETTLED_SECONDS:
-                    return False
-                draft = self._hdfs.draft(file, info.st_size, info.st_mtime_ns // 10**6)
-                if must_be_whole and _version(os.fstat(file.fileno())) != _version(info):
-                    return False
-            self._hdfs.reveal(draft, remote)
-        self._copied[stored] = _version(info)
-        return True
-
-    def _files(self) -> Iterator[tuple[str, tuple[str, os.stat_result]]]:
-        """By stored name. A link to a file, such as `last.ckpt`, is also a copy to download."""
-        for folder, subfolders, names in os.walk(self._local):
-            for name in subfolders + names:
-                path = os.path.join(folder, name)
-                if not os.path.realpath(path).startswith(self._local + os.sep):
-                    continue
-                stored = stored_path(os.path.relpath(path, self._local))
-                with contextlib.suppress(OSError):
-                    if stat.S_ISREG((info := os.stat(path)).st_mode):
-                        yield stored, (path, info)
-                    if os.path.islink(path):
-                        yield stored + LINK_SUFFIX, (path, os.lstat(path))
+            if not is_waiting or now - gone_at > MOST_KEPT_SECONDS:
+                self._hdfs.delete(f"{self._remote}/{name}")
+                del self._copied[name]
+                emptied.add(posixpath.dirname(name))
+        for folder in emptied - set(map(posixpath.dirname, self._copied)):
+            with contextlib.suppress(OSError):  # HDFS refuses unless it is empty.
+                while folder:
+                    self._hdfs.delete(f"{self._remote}/{folder}")
+                    folder = posixpath.dirname(folder)
 
 
-def _version(info: os.stat_result) -> tuple[int, int]:
-    return info.st_size, info.st_mtime_ns
+def _is_unsettled(info: os.stat_result) -> bool:
+    return abs(time.time() - info.st_mtime) < SETTLED_SECONDS
+
+
+def _version(info: os.stat_result) -> tuple[int, ...]:
+    return info.st_size, info.st_mtime_ns, stored_mode(info)

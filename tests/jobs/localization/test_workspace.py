@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from jobs.localization.archives import LocalizationError, is_archive
-from jobs.localization.entries import Entry
+from jobs.localization.entries import Entry, materialize
 from jobs.localization.unpacking import Limits
 from jobs.localization.workspace import build_work_folder, remove_tree
 from tests.jobs.localization.packing import hardlink, symlink, tarred, zipped
@@ -33,7 +33,10 @@ def entry(tmp_path):
 @pytest.fixture
 def build(tmp_path):
     def work_folder(*entries, mib=10, members=5000):
-        build_work_folder(entries, tmp_path / "task" / "work", Limits(mib, members))
+        def make(entry, target):
+            materialize(entry, target, Limits(mib, members), writable=entry.writable)
+
+        build_work_folder(entries, tmp_path / "task" / "work", make)
         return tmp_path / "task" / "work"
 
     return work_folder
@@ -183,8 +186,16 @@ def test_entries_share_folders(entry, build):
     assert files_in(work) == ["data/1.png", "data/README", "train.py"]
 
 
-@pytest.mark.parametrize("target", [".", "train.py/below", "link/x"])
-def test_an_entry_neither_replaces_another_nor_goes_through_its_link(entry, build, target):
+def test_a_single_file_replaces_an_earlier_entrys_but_an_archive_does_not(entry, build):
+    project = entry("p.zip", zipped({"train.py": TRAIN, "run.sh": RUN}))
+    work = build(project, entry("train.py", b"first fix"), entry("train.py", b"second fix"))
+    assert (work / "train.py").read_bytes() == b"second fix"
+    with pytest.raises(LocalizationError, match=r"p\.zip would replace train\.py"):
+        build(entry("train.py", b"fix"), project)
+
+
+@pytest.mark.parametrize("target", ["d", "train.py/below", "link/x"])
+def test_an_entry_neither_replaces_a_folder_nor_goes_through_a_link(entry, build, target):
     project = entry("p.tar", tarred({"train.py": TRAIN, "d/f": b"", "link": symlink("d")}))
     with pytest.raises(LocalizationError, match="Give one of them another target"):
         build(project, entry("train.py", b"other", target))

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from jobs.engines.folder import AttemptFolder
+from jobs.engines.outputs import Outputs
 from jobs.lifecycle import nudges, placement, states, steps, sweep
 from jobs.metrics import formats, points, reading
 from jobs.models import State
@@ -115,13 +115,13 @@ def test_a_long_curve_keeps_its_spikes_and_only_new_bytes_are_read(write, read, 
     assert len(found) <= 100
     assert [found[step] for step in (0, *odd, 59_999)] == [1, 50, -7, None, 1 / 60_000]
 
-    sizes, real = [], AttemptFolder.read_output
+    sizes, real = [], Outputs.read_output
 
     def counted(*arguments):
         sizes.append(len(data := real(*arguments)))
         return data
 
-    monkeypatch.setattr(AttemptFolder, "read_output", counted)
+    monkeypatch.setattr(Outputs, "read_output", counted)
     write(losses((60_000, 0.25)))
     assert summary(read()["loss"]) == [0.25, -7, 50, 60_000, False]
     assert sum(sizes) < 5000

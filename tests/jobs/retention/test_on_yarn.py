@@ -11,7 +11,7 @@ settings.{}
 apply_retention()
 job = Job.objects.get()
 folder = engine_for(job).folder(job.latest_attempt().folder)
-print(folder.log_size(0) > 0, folder.has_outputs(), job.stored_bytes)
+print(folder.log_size(0) > 0, bool(folder.store.disk_use(["outputs"])), job.stored_bytes)
 """
 
 

@@ -17,6 +17,7 @@ from jobs.lifecycle.submission import cancel_job, submit_job
 from jobs.models import Allocation, Template, Upload
 from jobs.retention import results
 from jobs.retention.rounds import apply_retention, expire_readings
+from jobs.retention.storage import pin_job
 from jobs.spec import parse_spec
 from jobs.uploads import store_file
 from portal.tasks import expire_sessions
@@ -25,8 +26,8 @@ from tests.jobs.lifecycle.stepping import fresh, prepared, run_to_its_end
 DAY = 86400
 
 
-def finished(owner, kib=1, **spec):
-    command = f'echo trained; head -c {kib}K /dev/zero > "$GPUYARD_OUTPUT_DIR/model.pt"'
+def finished(owner, kib=1, then="", **spec):
+    command = f'echo trained; head -c {kib}K /dev/zero > "$GPUYARD_OUTPUT_DIR/model.pt"; {then}'
     job = prepared(owner, command, gpus=1, **spec)
     placement.place_jobs()
     steps.tidy(run_to_its_end(job).latest_attempt().pk)
@@ -164,3 +165,30 @@ def test_sessions_are_deleted_once_they_have_expired(db):
     expire_sessions()
 
     assert [session.pk for session in Session.objects.all()] == ["live"]
+
+
+def test_a_sparse_file_counts_for_its_blocks(machine, owner, settings):
+    settings.MAX_RESULTS_MIB = 1
+    jobs = [finished(owner), finished(owner, then="truncate -s 200G sparse")]
+    apply_retention()
+    assert [on_disk(settings, job) for job in jobs] == [{"log", "model.pt"}] * 2
+
+
+def test_a_job_that_alone_is_over_the_cap_costs_others_nothing(machine, owner, settings):
+    settings.MAX_RESULTS_MIB = 1
+    old, pinned, giant = (finished(owner, kib=kib) for kib in (400, 2000, 2000))
+    pin_job(pinned, True, by=owner)
+    apply_retention()
+    assert [on_disk(settings, job) for job in (old, pinned)] == [{"log", "model.pt"}] * 2
+    assert on_disk(settings, giant) == {"log"}
+    assert "they alone were over the 1M" in fresh(giant).outputs_removed
+
+
+def test_a_pinned_job_outlasts_retention_until_it_is_unpinned(machine, owner, settings):
+    settings.KEEP_LOGS_SECONDS = settings.KEEP_OUTPUTS_SECONDS = DAY
+    pin_job(job := finished(owner), True, by=owner)
+    after(days=2)
+    assert on_disk(settings, job) == {"log", "model.pt"}
+    pin_job(job, False, by=owner)
+    after(days=2)
+    assert not on_disk(settings, job)

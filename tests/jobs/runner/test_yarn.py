@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jobs.runner.yarn import heartbeat
 from jobs.runner.yarn.assigned import assigned_devices, gpus_that_open, uuids_by_minor
 from jobs.runner.yarn.files import place_files
-from jobs.runner.yarn.names import real_path, stored_path
+from jobs.runner.yarn.stored import real_path, stored_path
 from tests.support import free_port
 
 

@@ -1,0 +1,67 @@
+"""Takes outputs from one attempt to the next, and from a job to one that resumes it."""
+
+from django.conf import settings
+
+from devices.locks import lock
+from jobs.engines.base import Resume
+from jobs.files.origins import earlier_job
+from jobs.files.trimming import export_key
+from jobs.lifecycle.engines import engine_for
+from jobs.metrics.formats import is_log
+from jobs.models import Attempt, Job, Task
+from jobs.runner import layout, trees
+
+
+def keep_outputs(job: Job, attempt: Attempt) -> None:
+    """Reduce an ended attempt's folder to what is kept. Call with its lock."""
+    engine = engine_for(job)
+    if not attempt.prepared_at:
+        _carry_over(job, attempt)
+    engine.tidy(attempt.folder)
+    if job.parsed_spec.resume and job.ended_at and not _has_run(job):
+        for name in layout.KEPT:  # They are only a copy of the earlier job's.
+            engine.remove(f"{attempt.folder}/{name}")
+
+
+def finish_keeping(job: Job) -> Attempt:
+    """For an ended job, without waiting for a worker. Return the attempt that has the outputs."""
+    latest = job.latest_attempt()
+    if not latest.prepared_at:
+        _carry_over(job, latest)
+    _tidy_now(job, latest)
+    return latest
+
+
+def carry_on(job: Job, attempt: Attempt) -> Resume | None:
+    """Give an attempt the outputs of the one before. Until one has run, `resume` applies."""
+    _carry_over(job, attempt)
+    if not job.parsed_spec.resume or _has_run(job):
+        return None
+    earlier, _ = earlier_job(f"job://{job.parsed_spec.resume}", job.owner)
+    source = finish_keeping(earlier).folder
+    folder = engine_for(earlier).export(source, export_key(earlier.pk), settings.MIN_FREE_DISK_MIB)
+    # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
+    names = (layout.OUTPUTS, *layout.work_folders(str(folder))) if job.sweep_id else ()
+    paths = {path for name in names for path, _ in trees.walk(str(folder / name))}
+    return Resume(folder, skip=sorted(filter(is_log, paths)))
+
+
+def _carry_over(job: Job, attempt: Attempt) -> None:
+    if attempt.number > 1:
+        previous = job.attempts.get(number=attempt.number - 1)
+        with lock(f"files-{previous.pk}", wait=True):
+            if not previous.tidied:
+                keep_outputs(job, previous)
+            engine_for(job).carry_over(previous.folder, attempt.folder)
+
+
+def _tidy_now(job: Job, attempt: Attempt) -> None:
+    if not attempt.tidied:
+        with lock(f"files-{attempt.pk}", wait=True):
+            attempt.refresh_from_db(fields=["tidied"])
+            if not attempt.tidied:
+                keep_outputs(job, attempt)
+
+
+def _has_run(job: Job) -> bool:
+    return Task.objects.filter(attempt__job=job).exclude(started_at=None).exists()
