@@ -6,12 +6,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from django.conf import settings
 
 from jobs.localization.archives import CHUNK_BYTES, Member, archive_suffix, open_archive
+from jobs.localization.unpacking import is_finder_litter
 from jobs.models import Upload
 
 MAX_LISTED = 10_000
@@ -29,34 +31,56 @@ class Listed(NamedTuple):
 class Contents:
     members: list[Listed]
     is_whole: bool
+    top: str  # The folder that holds all else, if there is one.
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Of the files and links that unpacking makes."""
+        names = (_parts(member.name) for member in self.members if len(member.name) < MAX_NAME)
+        return list(dict.fromkeys("/".join(parts) for parts in names if parts))
+
+    @cached_property
+    def paths_without_top(self) -> list[str]:
+        return [path.partition("/")[2] for path in self.paths] if self.top else self.paths
 
 
 def contents_of(upload: Upload) -> Contents:
     """Raises LocalizationError for a damaged archive."""
     try:
-        members, is_whole = json.loads(upload.listing_path.read_text())
-    except FileNotFoundError:
-        members, is_whole = listing = _read(upload)
+        members, is_whole, top = json.loads(upload.listing_path.read_text())
+    except (FileNotFoundError, ValueError):  # A listing of another shape is made again.
+        members, is_whole, top = listing = _read(upload)
         with tempfile.NamedTemporaryFile("w", dir=settings.HOME / "tmp", delete=False) as draft:
             json.dump(listing, draft)
         upload.listing_path.parent.mkdir(exist_ok=True)
         Path(draft.name).replace(upload.listing_path)
-    return Contents([Listed(*member) for member in members], is_whole)
+    return Contents([Listed(*member) for member in members], is_whole, top)
 
 
-def _read(upload: Upload) -> tuple[list[Listed], bool]:
+def _read(upload: Upload) -> tuple[list[Listed], bool, str]:
     can_skip = archive_suffix(upload.name) == ".zip" or _is_plain_tar(upload.path)
     listed: list[Listed] = []
+    tops, is_whole = set(), False
     with open_archive(upload.path, upload.name) as members:
         deadline = time.monotonic() + MAX_SECONDS
         for member in members if can_skip else _in_steps(members):
+            if member and (parts := _parts(_shown(member.name))):
+                tops.add(parts[0] if parts[1:] or member.kind == "folder" else "")
             if member and member.kind != "folder":
                 if len(listed) == MAX_LISTED:
-                    return listed, False
+                    break
                 listed.append(Listed(_shown(member.name), member.size, _shown(member.link)))
             if time.monotonic() > deadline:
-                return listed, False
-    return listed, True
+                break
+        else:
+            is_whole = True
+    return listed, is_whole, tops.pop() if len(tops) == 1 else ""
+
+
+def _parts(name: str) -> list[str]:
+    """Empty for what unpacking leaves out."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    return [] if not parts or is_finder_litter(parts) else parts
 
 
 def _in_steps(members: Iterator[Member]) -> Iterator[Member | None]:

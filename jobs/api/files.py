@@ -18,7 +18,9 @@ from jobs.access import signed_in, visible_upload
 from jobs.api.paging import NewestUploads
 from jobs.api.reading import require_length
 from jobs.errors import Invalid
+from jobs.files.layout import parts_of
 from jobs.models import Upload
+from jobs.spec import FileEntry
 from jobs.uploads import LimitedUploadHandler, delete_upload, store_upload
 
 FORM = {
@@ -34,6 +36,18 @@ class UploadSerializer(serializers.ModelSerializer[Upload]):
     class Meta:
         model = Upload
         fields = ["uri", "name", "size", "sha256"]
+
+
+class UnpackedUploadSerializer(UploadSerializer):
+    paths = serializers.SerializerMethodField(
+        help_text="Of its files under the target `.`; of a large archive, only the first."
+    )
+
+    class Meta(UploadSerializer.Meta):
+        fields = [*UploadSerializer.Meta.fields, "paths"]
+
+    def get_paths(self, upload: Upload) -> list[str]:
+        return parts_of([FileEntry(source=upload.uri)], [upload])[0].paths
 
 
 class UploadFilter(FilterSet):
@@ -73,6 +87,11 @@ class FilesView(ListAPIView[Upload]):
 
 
 class FileView(APIView):
+    @extend_schema(responses=UnpackedUploadSerializer)
+    def get(self, request: Request, id: UUID) -> Response:
+        """An upload that you may use, and the files that a job gets from it."""
+        return Response(UnpackedUploadSerializer(visible_upload(request, id)).data)
+
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: UUID) -> Response:
         """Delete an upload that no unfinished job needs. Its id is the end of its `uri`."""

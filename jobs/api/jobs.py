@@ -12,6 +12,7 @@ from jobs.api.parsers import SPEC_PARSERS
 from jobs.api.reading import read_query, read_values, require_length
 from jobs.api.serializers import JobSerializer
 from jobs.errors import WHOLE_SPEC, Invalid
+from jobs.files.advice import Advice, advice_on
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.editing import annotate_job, set_priority
@@ -33,6 +34,11 @@ class PrioritySerializer(serializers.Serializer[None]):
 
 class SubmitQuerySerializer(serializers.Serializer[None]):
     dry_run = serializers.BooleanField(default=False, help_text="Only check the spec.")
+
+
+class AdviceSerializer(serializers.Serializer[Advice]):
+    replacements = serializers.ListField(child=serializers.CharField())
+    warnings = serializers.ListField(child=serializers.CharField())
 
 
 class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Job]):
@@ -65,6 +71,14 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
             return Response(spec.as_data())
         job = submit_job(owner=signed_in(request), spec=spec)
         return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=JobSpec, responses=AdviceSerializer)
+    @action(detail=False, methods=["post"])
+    def check(self, request: Request) -> Response:
+        """Check a spec, and say which files replace others and what looks like a mistake."""
+        require_length(request, WHOLE_SPEC)
+        admit(signed_in(request), spec := parse_spec(request.data))
+        return Response(AdviceSerializer(advice_on(spec, signed_in(request))).data)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

@@ -1,7 +1,6 @@
 """Refuses at submission the entries that could never be put in place. It asks no other machine."""
 
 import re
-from collections import Counter
 from pathlib import PurePosixPath
 
 from django.conf import settings
@@ -10,6 +9,7 @@ from django.contrib.auth.models import User
 from devices.models import Cluster
 from jobs.errors import Invalid
 from jobs.files import origins
+from jobs.files.layout import parts_of, replacements
 from jobs.localization.archives import LocalizationError, is_archive
 from jobs.localization.sources import git, hdfs, http, s3
 from jobs.localization.sources.addresses import redact
@@ -38,6 +38,8 @@ def admit_files(
     if problems:
         raise Invalid(problems)
     _check_clashes(spec, rows)
+    if spec.files[1:]:
+        replacements(parts_of(spec.files, uploads))
     return rows, uploads
 
 
@@ -116,14 +118,20 @@ def _check_target(entry: FileEntry, row: JobFile, cluster: Cluster, can_mount: b
 
 
 def _check_clashes(spec: JobSpec, rows: list[JobFile]) -> None:
-    """Folders at `.` merge. What turns out to clash within them fails when it is unpacked."""
+    """By their targets alone. Folders at `.` merge, and a single file replaces an earlier file."""
     places = []
+    taken: dict[PurePosixPath, tuple[bool, bool]] = {}
     for entry, row in zip(spec.files, rows, strict=True):
-        is_file = row.name and not row.is_folder and not (entry.unpack and is_archive(row.name))
-        places.append(PurePosixPath(row.name if entry.target == "." and is_file else entry.target))
-    for place, count in Counter(places).items():
-        if count > 1 and place.name:
-            raise Invalid.of("files", f"Two entries go to {place}. Give one another target.")
+        is_tree = row.is_folder or (entry.unpack and is_archive(row.name or entry.source))
+        is_file = bool(row.name) and not is_tree  # Of a remote source it is not known yet.
+        place = PurePosixPath(row.name if entry.target == "." and is_file else entry.target)
+        is_fixed = is_tree or row.in_place or place.is_absolute()
+        if place.name and place in taken:
+            was_file, was_fixed = taken[place]
+            if is_fixed or was_fixed or not (is_file or was_file):
+                raise Invalid.of("files", f"Two entries go to {place}. Give one another target.")
+        taken[place] = is_file, is_fixed
+        places.append(place)
     for row, outer in zip(rows, places, strict=True):
         others = [place for index, place in enumerate(places) if index != row.index]
         inner = next((place for place in others if place.is_relative_to(outer)), None)

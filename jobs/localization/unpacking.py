@@ -75,7 +75,7 @@ def unpack(
             budget.spend(member.size)
             room.take(member.size)
             parts = _safe_parts(member.name, name)
-            if not parts or _is_finder_litter(parts):
+            if not parts or is_finder_litter(parts):
                 continue
             target = "/".join([root, *parts])
             make_folder(target if member.kind == "folder" else target.rpartition("/")[0])
@@ -184,5 +184,5 @@ def _safe_parts(member: str, archive: str) -> list[str]:
     return parts
 
 
-def _is_finder_litter(parts: list[str]) -> bool:
+def is_finder_litter(parts: list[str]) -> bool:
     return parts[0] == "__MACOSX" or parts[-1] == ".DS_Store" or parts[-1].startswith("._")

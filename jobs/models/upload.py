@@ -1,4 +1,5 @@
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from django.conf import settings
@@ -30,6 +31,9 @@ class UploadQuerySet(models.QuerySet["Upload"]):
 
     def at(self, uri: str) -> "Upload | None":
         return self.filter(pk=pk).first() if (pk := upload_id(uri)) else None
+
+    def among(self, uris: Iterable[str]) -> "UploadQuerySet":
+        return self.filter(pk__in=[pk for uri in uris if (pk := upload_id(uri))])
 
 
 class Upload(models.Model):

@@ -99,3 +99,12 @@ def test_without_bubblewrap_tasks_get_copies_and_no_absolute_targets(
 
     assert [run(command, f"{data}:./data").log for _ in range(2)] == ["one\n"] * 2
     assert "needs bubblewrap" in refusal(submit, f"{data}:/data")
+
+
+def test_a_later_file_replaces_one_of_the_project(run, upload):
+    code = upload("code.zip", zipped({"p/a.txt": b"old\n", "p/src/b.txt": b"old\n"}))
+    a, b = upload("a.txt", b"new a\n"), upload("b.txt", b"new b\n")
+
+    job = run("cat a.txt src/b.txt", f"{code}:.", f"{b}:a.txt", f"{a}:.", f"{b}:src/b.txt")
+
+    assert job.log == "new a\nnew b\n"

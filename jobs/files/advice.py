@@ -1,0 +1,56 @@
+"""What a person should know of a job's files before it is submitted. None of it refuses a job."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from django.contrib.auth.models import User
+
+from jobs import sweep_mentions
+from jobs.files.layout import near_misses, parts_of, replacements
+from jobs.localization.archives import LocalizationError, Member, is_archive, open_archive
+from jobs.models import Upload
+from jobs.spec import JobSpec
+from jobs.sweep_mentions import Findings
+
+MAX_SEARCHED_ARCHIVES = 4
+
+
+@dataclass(frozen=True)
+class Advice:
+    replacements: list[str]
+    warnings: list[str]
+
+
+def advice_on(spec: JobSpec, owner: User) -> Advice:
+    """For a spec that has been admitted."""
+    uploads = list(Upload.objects.visible_to(owner).among(entry.source for entry in spec.files))
+    parts = parts_of(spec.files, uploads) if spec.files[1:] else []
+    return Advice(replacements(parts), [*near_misses(parts), *_unread_variables(spec, uploads)])
+
+
+def _unread_variables(spec: JobSpec, uploads: list[Upload]) -> list[str]:
+    if not (names := sweep_mentions.variables_in_doubt(spec)):
+        return []
+    by_address = {upload.uri: upload for upload in uploads}
+    entries = filter(sweep_mentions.may_hold_code, spec.files)
+    code = [by_address.get(entry.source.lower()) for entry in entries]
+    seen = [upload for upload in code if upload]
+    if None in code or sum(is_archive(upload.name) for upload in seen) > MAX_SEARCHED_ARCHIVES:
+        return []
+    findings = [_search(upload.path, upload.name, names) for upload in seen]
+    return sweep_mentions.warnings_from(spec, names, findings)
+
+
+# An open form asks every few seconds, and the path of an upload is the hash of its content.
+@lru_cache(maxsize=16)
+def _search(path: Path, name: str, names: tuple[str, ...]) -> Findings:
+    try:
+        if is_archive(name):
+            with open_archive(path, name) as members:
+                return sweep_mentions.search_files(members, names)
+        with path.open("rb") as file:
+            member = Member(name, "file", size=path.stat().st_size, span=(file.fileno(), 0))
+            return sweep_mentions.search_files([member], names)
+    except (LocalizationError, FileNotFoundError):
+        return Findings(is_whole=False)
