@@ -9,17 +9,18 @@ from typing import Any
 import click
 
 from jobs.localization.archives import is_archive
+from portal.cli.choosing import choose, named_by
 from portal.cli.connection import Refused, call
 from portal.cli.file_errors import explaining
-from portal.cli.outputs import DEFAULT_FOLDER
-from portal.cli.packing import file_chunks, list_folder, tar_chunks
+from portal.cli.packing import file_chunks, tar_chunks
+from portal.cli.terminal import say
 from portal.cli.uploading import Content, storable_name, upload
 
 ON_THE_SERVER = re.compile(r"/|[a-z][\w+.-]*://", re.IGNORECASE)
 Entry = dict[str, Any]  # The long form, with only what was written.
 
 
-def _read(written: Any) -> Entry:
+def read_entry(written: Any) -> Entry:
     """Empty if it is malformed, which is left for the portal to explain."""
     if written == ".:.":  # All that most runs have, and pydantic would double their start.
         return {"source": ".", "target": "."}
@@ -34,13 +35,19 @@ def _read(written: Any) -> Entry:
     return entry.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
-def target_of(written: Any) -> str:
-    return str(_read(written).get("target", "."))
+def place_of(entry: Entry, base: Path) -> str:
+    """Its target, or the name of a single file on this computer that goes to `.`."""
+    source, target = entry.get("source", "/"), str(entry.get("target", "."))
+    if target != "." or ON_THE_SERVER.match(source):
+        return target
+    is_unpacked = entry.get("unpack", True) and is_archive(source)
+    is_file = os.path.isfile(base / os.path.expanduser(source))
+    return os.path.basename(source) if is_file and not is_unpacked else "."
 
 
 def seen_from(base: Path, written: Any) -> Any:
     """An entry that was typed in this folder, for a spec whose paths start at `base`."""
-    if not (entry := _read(written)) or ON_THE_SERVER.match(entry["source"]):
+    if not (entry := read_entry(written)) or ON_THE_SERVER.match(entry["source"]):
         return written
     return entry | {"source": os.path.relpath(os.path.expanduser(entry["source"]), base.resolve())}
 
@@ -48,7 +55,7 @@ def seen_from(base: Path, written: Any) -> Any:
 def local_entries(spec: Any) -> dict[int, Entry]:
     """By their place in `files`."""
     files = spec.get("files") if isinstance(spec, dict) else None
-    entries = enumerate(map(_read, files if isinstance(files, list) else []))
+    entries = enumerate(map(read_entry, files if isinstance(files, list) else []))
     return {n: entry for n, entry in entries if entry and not ON_THE_SERVER.match(entry["source"])}
 
 
@@ -57,17 +64,47 @@ def submit_with_files(
 ) -> Any:
     """Every source is found, and the rest of the job checked, before anything is uploaded."""
     if not (local := local_entries(spec)):
+        _tell_advice(spec)
         return call("POST", "jobs/", json=spec, params={"dry_run": dry_run})
-    found = {index: _find(entry, base, gitignore) for index, entry in local.items()}
+    named = named_by(spec)
+    places = [place_of(read_entry(written), base) for written in spec["files"]]
+    found = {
+        index: _find(entry, base, named, {*places[:index], *places[index + 1 :]}, gitignore)
+        for index, entry in local.items()
+    }
     understood = _check_without(spec, set(local))
     if dry_run:
         for index, entry in local.items():
             understood.setdefault("files", []).insert(index, entry)
+        if "sweep" in understood:
+            _tell_unread_variables(understood, {n: content for n, (content, _) in found.items()})
         return understood
     files = list(spec["files"])
     for index, (content, entry_data) in found.items():
         files[index] = entry_data | {"source": upload(content)}
-    return call("POST", "jobs/", json=spec | {"files": files})
+    _tell_advice(spec := spec | {"files": files})
+    return call("POST", "jobs/", json=spec)
+
+
+def _tell_advice(spec: Any) -> None:
+    files = spec.get("files") if isinstance(spec, dict) else None
+    if (isinstance(files, list) and files[1:]) or (files and "sweep" in spec):
+        advice = call("POST", "jobs/check/", json=spec)
+        for text in advice["replacements"] + [f"Warning: {each}" for each in advice["warnings"]]:
+            say(text, err=True)
+
+
+def _tell_unread_variables(data: dict[str, Any], contents: dict[int, Content]) -> None:
+    """For a dry run, whose files the portal never gets."""
+    from jobs import sweep_mentions
+    from jobs.spec import parse_spec
+
+    spec = parse_spec(data)
+    code = [n for n, entry in enumerate(spec.files) if sweep_mentions.may_hold_code(entry)]
+    if (names := sweep_mentions.variables_in_doubt(spec)) and contents.keys() >= set(code):
+        findings = [sweep_mentions.search_paths(contents[index].files, names) for index in code]
+        for text in sweep_mentions.warnings_from(spec, names, findings):
+            say(f"Warning: {text}", err=True)
 
 
 def _check_without(spec: dict[str, Any], local: set[int]) -> Any:
@@ -80,7 +117,9 @@ def _check_without(spec: dict[str, Any], local: set[int]) -> Any:
         raise Refused({renumber(key): texts for key, texts in refusal.messages.items()}) from None
 
 
-def _find(entry: Entry, base: Path, gitignore: bool) -> tuple[Content, Entry]:
+def _find(
+    entry: Entry, base: Path, named: set[str], given: set[str], gitignore: bool
+) -> tuple[Content, Entry]:
     """What to upload, and the entry that then puts it where the user asked."""
     source, target = entry["source"], entry.get("target", ".")
     path, data = base / os.path.expanduser(source), dict(entry)
@@ -92,13 +131,11 @@ def _find(entry: Entry, base: Path, gitignore: bool) -> tuple[Content, Entry]:
                 "Go to the project's folder."
             )
         if path.is_dir():
-            listing = list_folder(path, gitignore=gitignore)
-            ignored = [each for each in listing.ignored if each.parent.name != DEFAULT_FOLDER.name]
-            _tell_left_out(f"{source} by .gitignore", ignored, listing.folder)
-            _tell_left_out(f"{source} as a venv", listing.environments, listing.folder)
+            listing = choose(path, source, target, named, given, gitignore=gitignore)
             # For this target the portal strips a lone top folder, so give it one to strip.
             read = partial(tar_chunks, listing, "contents" if target == "." else "")
-            return Content(path, f"{storable_name(name)[:200]}.tar", read), data | {"unpack": True}
+            content = Content(path, f"{storable_name(name)[:200]}.tar", read, listing.paths)
+            return content, data | {"unpack": True}
         if not path.is_file():
             raise click.ClickException(
                 f"There is no file or folder {os.path.abspath(path)} on this computer. "
@@ -108,11 +145,4 @@ def _find(entry: Entry, base: Path, gitignore: bool) -> tuple[Content, Entry]:
     keeps_name = target == "." and not (entry.get("unpack", True) and is_archive(name))
     if keeps_name and storable_name(name) != name:
         data["target"] = name
-    return Content(path, storable_name(name), read_file), data
-
-
-def _tell_left_out(why: str, paths: list[Path], folder: Path) -> None:
-    if paths:
-        some = ", ".join(storable_name(path.relative_to(folder).as_posix()) for path in paths[:5])
-        more = f" and {len(paths) - 5:,} more" * (len(paths) > 5)
-        click.echo(f"Left out of {why}: {some}{more}", err=True)
+    return Content(path, storable_name(name), read_file, [path]), data

@@ -3,8 +3,9 @@
 import os
 import re
 import stat
+import subprocess
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +18,7 @@ CHUNK_BYTES = 1 << 20
 # Git asks whether a pattern names a path itself, but pathspec also matches all that lies in a
 # folder which it names. So both get an ending that no folder has.
 END = "\0"
+PLACEHOLDERS = (".gitignore", ".gitkeep", ".keep", "readme")
 
 
 @dataclass(frozen=True)
@@ -41,33 +43,80 @@ class Listing:
     paths: list[Path] = field(default_factory=list)
     ignored: list[Path] = field(default_factory=list)
     environments: list[Path] = field(default_factory=list)
+    tracked: set[Path] = field(default_factory=set)
+    unasked: list[Path] = field(default_factory=list)  # Repositories of which git told nothing.
+    overruled: list[Path] = field(default_factory=list)  # Ignored, but named.
+    links: dict[Path, str] = field(default_factory=dict)  # Those that are packed as other text.
 
 
-def list_folder(folder: Path, *, gitignore: bool) -> Listing:
-    """Sorted, and parents first. No link is followed."""
+def list_folder(folder: Path, *, gitignore: bool, named: Collection[Path] = ()) -> Listing:
+    """Sorted, and parents first. No link is followed.
+
+    What git tracks and what is `named` is listed, whatever the rules say.
+    """
     listing = Listing(folder := folder.resolve())
-    waiting = [(folder, _rules_above(folder) if gitignore else [])]
+    needed = _with_parents(named)
+    if gitignore and any(os.path.lexists(above / ".git") for above in folder.parents):
+        needed |= _with_parents(_ask_git(folder, listing))
+    # No rules stand for a folder that goes whole. The flag is for one that is itself ignored.
+    waiting: list[tuple[Path, Rules | None, bool]]
+    waiting = [(folder, _rules_above(folder) if gitignore else None, False)]
     while waiting:
-        parent, rules = waiting.pop()
-        if gitignore:
+        parent, rules, is_shut = waiting.pop()
+        children = sorted(parent.iterdir())
+        if gitignore and parent / ".git" in children:
+            children.remove(parent / ".git")
+            needed |= _with_parents(_ask_git(parent, listing))
+        if rules is not None:
             rules = rules + _rules_in(parent)
-        for path in sorted(parent.iterdir()):
+            if parent in named and (is_shut or _is_emptied(children, rules)):
+                listing.overruled.append(parent)
+                rules, is_shut = None, False
+        for path in children:
             mode = path.lstat().st_mode
-            if gitignore and path.name == ".git":
-                continue
-            if _is_ignored(path, stat.S_ISDIR(mode), rules):
+            is_folder = stat.S_ISDIR(mode)
+            is_ignored = is_shut or _is_ignored(path, is_folder, rules or [])
+            if is_ignored and path not in needed:
                 listing.ignored.append(path)
                 continue
-            if stat.S_ISDIR(mode):
+            if is_folder:
                 # A virtual environment is large, and works only where it was made.
-                if gitignore and (path / "pyvenv.cfg").is_file():
+                settings = path / "pyvenv.cfg"
+                if gitignore and settings.is_file() and settings not in listing.tracked:
                     listing.environments.append(path)
                     continue
-                waiting.append((path, rules))
+                waiting.append((path, rules, is_ignored))
             elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
                 raise click.ClickException(f"{path} is a socket, pipe or device. Move it away.")
+            elif is_ignored and path not in listing.tracked:
+                listing.overruled.append(path)
             listing.paths.append(path)
     return listing
+
+
+def _with_parents(paths: Collection[Path]) -> set[Path]:
+    parents = {path.parent for path in paths}
+    return {*paths, *parents, *(above for parent in parents for above in parent.parents)}
+
+
+def _ask_git(folder: Path, listing: Listing) -> list[Path]:
+    """The paths that it tracks in this folder."""
+    # A repository's own settings could name a program for git to run.
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z"]
+    try:
+        names = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        listing.unasked.append(folder)
+        return []
+    paths = [folder / os.fsdecode(name) for name in names.split(b"\0") if name]
+    listing.tracked.update(paths)
+    return paths
+
+
+def _is_emptied(children: list[Path], rules: Rules) -> bool:
+    """Whether the rules ignore a folder by way of its contents, as `data/*` does."""
+    contents = [path for path in children if not path.name.lower().startswith(PLACEHOLDERS)]
+    return bool(contents) and all(_is_ignored(path, path.is_dir(), rules) for path in contents)
 
 
 def _rules_in(folder: Path) -> Rules:
@@ -121,7 +170,8 @@ def tar_chunks(listing: Listing, top: str = "") -> Iterator[bytes]:
     for path in listing.paths:
         name, facts = Path(top, path.relative_to(listing.folder)).as_posix(), path.lstat()
         if stat.S_ISLNK(facts.st_mode):
-            yield _header(name, tarfile.SYMTYPE, 0o777, link=os.readlink(path))
+            link = listing.links.get(path) or os.readlink(path)
+            yield _header(name, tarfile.SYMTYPE, 0o777, link=link)
         elif stat.S_ISDIR(facts.st_mode):
             yield _header(name, tarfile.DIRTYPE, facts.st_mode)
         else:

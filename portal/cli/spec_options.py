@@ -1,5 +1,6 @@
 """The options with which `run`, `submit` and `rerun` set a spec's keys. The portal checks them."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,7 +27,25 @@ def _pairs(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -
 def _grid(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, Any]:
     if len(pairs := _pairs(ctx, param, words)) < len(words):
         raise click.BadParameter("Give each variable once, with commas between its values.")
-    return {name: values.split(",") for name, values in pairs.items()}
+    return {name: _values(name, text) for name, text in pairs.items()}
+
+
+def _values(name: str, text: str) -> list[str]:
+    """A comma within brackets, or within quotes round a whole value, is part of the value."""
+    values, depth = [""], 0
+    for piece in re.findall(r"""(?<![^,])(?:"[^"]*"|'[^']*')(?![^,])|.""", text, re.DOTALL):
+        if piece == "," and not depth:
+            values.append("")
+            continue
+        depth = max(depth + (piece in ("[", "(", "{")) - (piece in ("]", ")", "}")), 0)
+        values[-1] += piece[1:-1] if "," in piece[1:] and not depth else piece
+    advice = f"""Put each value that holds a comma in quotes, as in '{name}="[1,2]","[3,4]"'."""
+    if depth and "," in values[-1]:
+        raise click.BadParameter(f"{name} has a bracket that is never closed. {advice}")
+    if values == [text] and "," in text:
+        problem = f"{name} could be one value or several. For several, leave out the brackets."
+        raise click.BadParameter(f"{problem} {advice}")
+    return values
 
 
 def _repeated(*names: str, **terms: Any) -> Any:

@@ -85,19 +85,21 @@ def _quote(word: str) -> str:
 def rerun(job_id: int, wait: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Submit a job again, with its files, and any changes.
 
-    A --file replaces what had its target, so `--file .:.` takes this folder's present code.
+    A --file replaces what had its place: `--file .:.` takes this folder's present code, and
+    `--file train.py:.` only that file.
     """
     if not (changes := as_spec(options)) and not dry_run:
         again = call_job("POST", job_id, "rerun/")
         return follow(again, wait=wait, as_json=as_json, alone=True)
     spec = call_job("GET", job_id, "clone/")
-    from portal.cli.local_files import local_entries, target_of
+    from portal.cli.local_files import local_entries
+    from portal.cli.refiling import files_for_rerun
 
     # Someone else may have written it, so it must not name files on this computer.
     if local_entries(spec):
         raise click.ClickException(f"Job {job_id} has a file that is not on the portal.")
-    if replaced := set(map(target_of, options["files"])):
-        spec["files"] = [old for old in spec.get("files", []) if target_of(old) not in replaced]
+    if typed := changes.pop("files", None):
+        spec["files"] = files_for_rerun(spec, typed)
     _send(merged(spec, changes), Path(), wait=wait, dry_run=dry_run, as_json=as_json)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import html
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -27,6 +27,7 @@ class Content:
     path: Path
     name: str
     read: Callable[[], Iterator[bytes]]  # Called once to hash it, and once more to send it.
+    files: Sequence[Path] = ()  # What it is made of.
 
     def chunks(self) -> Iterator[bytes]:
         # requests would report an OSError from here as a fault of the network.

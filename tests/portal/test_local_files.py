@@ -171,3 +171,29 @@ def test_submarine_reads_a_job_file_and_explains_itself():
     assert "-f: none.yaml: No such file" in cli("submarine job run -f none.yaml", code=1).stderr
     assert "--framework?" in cli("submarine job run -framwork x", code=1).stderr
     assert "--ps_launch_cmd COMMAND" in cli("submarine job run -h").stdout
+
+
+def test_a_variable_that_nothing_reads_is_warned_of_with_and_without_an_upload(signed_in):
+    write(Path(), {"train.py": "Adam(lr=0.1)"})
+    for option in ("--dry-run", "--json"):
+        done = cli(f"run {option} --sweep lr=0.1,0.01 -- true train.py")
+        assert "Warning: Neither the command nor the code reads the variable lr" in done.stderr
+
+
+def test_lists_are_values_of_a_sweep(signed_in):
+    done = cli("run --dry-run --sweep HIDDEN=[64,64],[128,128] true")
+    assert json.loads(done.stdout)["sweep"]["grid"] == {"HIDDEN": ["[64,64]", "[128,128]"]}
+
+
+def test_a_rerun_takes_one_fixed_file_and_keeps_the_rest_of_the_project(signed_in):
+    write(Path(), {"train.sh": "cat src/model.txt", "src/model.txt": "old\n", ".env": "A=1"})
+    Path("artifacts").symlink_to("/elsewhere")
+    assert log_of(signed_in, cli("run sh train.sh")) == "old\n"
+    write(Path(), {"train.sh": "cat src/model.txt; ls -A", "src/model.txt": "new\n"})
+
+    done = cli("rerun last --file train.sh:. --file src/model.txt:.")
+
+    assert "src/model.txt is replaced" in done.stderr
+    assert log_of(signed_in, done) == "new\nsrc\ntrain.sh\n"
+    whole = json.loads(cli("rerun last --file .:. --dry-run").stdout)
+    assert whole["files"] == [{"source": ".", "target": "."}]
