@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 
-from jobs.errors import Invalid
+from jobs.errors import Conflict, Invalid
 from jobs.lifecycle import states
 from jobs.lifecycle.nudges import nudge_placement
 from jobs.models import Job, Tag
@@ -26,8 +26,14 @@ def set_priority(job: Job, priority: object, *, by: User) -> None:
             nudge_placement()
 
 
-def annotate_job(job: Job, changes: dict[str, Any], *, by: User) -> None:
-    """`changes` has `tags`, `notes` or both."""
+def annotate_job(
+    job: Job, changes: dict[str, Any], *, by: User, seen: dict[str, str] | None = None
+) -> None:
+    """`changes` has `tags`, `notes` or both.
+
+    `seen` has what the editor began with. Tags that were added or removed elsewhere since then stay
+    so, and notes that were changed elsewhere are a Conflict.
+    """
     if not job.can_be_cancelled_by(by):
         raise PermissionDenied("Only its owner, their team's lead or an admin can edit a job.")
     for key in changes:
@@ -36,7 +42,25 @@ def annotate_job(job: Job, changes: dict[str, Any], *, by: User) -> None:
             raise Invalid.of(field, "Only `tags` and `notes` can be changed. Clone the job.")
     with states.changing(job.pk) as job:
         merged = job.spec | changes
+        if seen and "tags" in seen:
+            before, after = _tags_in(seen["tags"]), _tags_in(changes["tags"])
+            present = job.spec.get("tags", [])
+            merged["tags"] = [tag for tag in after if tag in present or tag not in before]
+            merged["tags"] += [tag for tag in present if tag not in before]
+        if seen and "notes" in seen:
+            stored = plain_text(job.spec.get("notes", ""))
+            if stored not in (seen["notes"], changes["notes"]):
+                raise Conflict("The notes were changed elsewhere.")
         spec = parse_spec({key: value for key, value in merged.items() if value not in ("", [])})
         Job.objects.filter(pk=job.pk).update(spec=spec.as_data())
         job.tags.all().delete()
         Tag.objects.bulk_create(Tag(job=job, name=name) for name in spec.tags)
+
+
+def _tags_in(text: str) -> list[str]:
+    return parse_spec({"command": "true", "tags": text}).tags
+
+
+def plain_text(text: str) -> str:
+    """A browser sends other line ends than it was given."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()

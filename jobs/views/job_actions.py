@@ -2,16 +2,16 @@
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django.views.decorators.http import require_POST
 
 from jobs.access import signed_in, visible_job
-from jobs.errors import Invalid
+from jobs.errors import Conflict, Invalid
 from jobs.lifecycle.batches import Batch, cancel_jobs, rerun_jobs
-from jobs.lifecycle.editing import annotate_job, set_priority
+from jobs.lifecycle.editing import annotate_job, plain_text, set_priority
 from jobs.lifecycle.submission import cancel_job
 from jobs.models import Job
 from jobs.spec.variables import MAX_SWEEP_JOBS
@@ -63,9 +63,22 @@ def priority(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_POST
 def annotate(request: HttpRequest, job_id: int) -> HttpResponse:
     job = visible_job(request, job_id)
-    changes = {key: request.POST.get(key, "").strip() for key in ("tags", "notes")}
-    try:
-        annotate_job(job, changes, by=signed_in(request))
-    except Invalid as refusal:
-        return HttpResponse(str(refusal), "text/plain")
-    return HttpResponse("Saved.", "text/plain")
+    saved, problems, other_notes = {}, [], None
+    # One by one, so that a slip in a tag does not cost the notes.
+    for key in filter(request.POST.__contains__, ("notes", "tags")):
+        typed, before = plain_text(request.POST.get(key, "")), request.POST.get(f"{key}_seen")
+        seen = {} if before is None else {key: plain_text(before)}
+        if key == "notes" and "replace" in request.POST:
+            seen = {}
+        if typed == seen.get(key):
+            continue
+        try:
+            annotate_job(job, {key: typed}, by=signed_in(request), seen=seen)
+            saved[key] = typed
+        except Invalid as refusal:
+            problems.append(f"The {key} are not saved. {next(iter(refusal.messages.values()))[0]}")
+        except Conflict:
+            job.refresh_from_db()
+            other_notes = job.spec.get("notes", "")
+    context = {"saved": saved, "problems": problems, "other_notes": other_notes}
+    return render(request, "jobs/_noted.html", context)

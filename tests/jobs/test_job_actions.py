@@ -83,3 +83,22 @@ def test_a_chain_that_is_rerun_together_follows_its_new_jobs(client, owner):
     spec = tail.parsed_spec
     assert (spec.after, spec.resume) == ([head.pk], head.pk)
     assert spec.files[0].source == f"job://{head.pk}/a"
+
+
+def test_an_open_page_changes_only_what_was_typed_in_it(client, owner):
+    job = prepared(owner, tags=["old", "gone"], notes="one\ntwo")
+    client.force_login(owner)
+    seen = {"tags_seen": "old gone", "notes_seen": "one\r\ntwo"}
+
+    def edit(tags="old gone", notes="one\r\ntwo", **more):
+        data = seen | {"tags": tags, "notes": notes} | more
+        text = client.post(f"/jobs/{job.pk}/notes/", data).text
+        return fresh(job).spec["tags"], fresh(job).spec["notes"], text
+
+    patch(client, job, tags=["old", "theirs"])
+    *stored, text = edit(tags="old what?", notes="mine")
+    assert stored == [["old", "theirs"], "mine"] and "The tags are not saved" in text
+    assert edit(tags="gone new")[:2] == (["new", "theirs"], "mine")
+    _, notes, text = edit(notes="from a stale tab")
+    assert notes == "mine" and "changed elsewhere" in text
+    assert edit(notes="from a stale tab", replace="")[1] == "from a stale tab"
