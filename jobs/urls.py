@@ -28,6 +28,7 @@ urlpatterns = [
     path("jobs/", job_list.job_list, name="jobs"),
     path("jobs/new/", new_job.new_job, name="new-job"),
     path("jobs/new/check/", new_job.check, name="check-job"),
+    path("jobs/new/arrange/", new_job.arrange_files, name="arrange-files"),
     path("jobs/example/", new_job.example, name="example-job"),
     path("jobs/<int:job_id>/", job.job_page, name="job"),
     path("jobs/<int:job_id>/outputs/", outputs.listing, name="job-outputs"),

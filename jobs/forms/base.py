@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 
 from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.forms.attachments import rows_for
+from jobs.forms.comments import rewritten
 from jobs.lifecycle.admission import admit
 from jobs.models import Upload
 from jobs.spec import FileEntry, JobSpec, dump_yaml, load_json, load_yaml, parse_spec
@@ -20,6 +21,12 @@ def code_field(label: str, rows: int, placeholder: str, help_text: str = "") -> 
     attributes = {"rows": rows, "placeholder": placeholder, "class": "font-monospace", **CODE}
     widget = forms.Textarea(attributes)
     return forms.CharField(label=label, required=False, help_text=help_text, widget=widget)
+
+
+def keys_of(document: Any) -> dict[str, Any]:
+    if not isinstance(document := document or {}, dict):
+        raise Invalid.of(WHOLE_SPEC, "The spec is not keys and values, each as `key: value`.")
+    return document
 
 
 class SpecForm(forms.Form):
@@ -52,6 +59,10 @@ class SpecForm(forms.Form):
     @abstractmethod
     def show(self, data: dict[str, Any], written: str = "") -> None:
         """Fill an unbound form so that `draft` gives `data`, which came from the YAML `written`."""
+
+    @abstractmethod
+    def as_yaml(self) -> str:
+        """The draft, with every comment that was typed."""
 
     @abstractmethod
     def spec_data(self) -> Any:
@@ -103,6 +114,9 @@ class YamlForm(SpecForm):
 
     def show(self, data: dict[str, Any], written: str = "") -> None:
         self.initial["spec"] = written or dump_yaml(data) * bool(data)
+
+    def as_yaml(self) -> str:
+        return rewritten(self.data.get("spec", ""), keys_of(self.draft()))
 
     def spec_data(self) -> Any:
         document = load_yaml(self.data.get("spec", ""))

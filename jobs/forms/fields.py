@@ -12,12 +12,13 @@ from django.contrib.auth.models import User
 from jobs.errors import Invalid
 from jobs.forms import variables
 from jobs.forms.attachments import plain_entries, rows_for
-from jobs.forms.base import SpecForm, code_field
+from jobs.forms.base import SpecForm, code_field, keys_of
+from jobs.forms.comments import Comments, commented, comments_in, in_order_of
 from jobs.lifecycle.admission import open_clusters
 from jobs.models import Environment, Team
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages_any
-from jobs.spec import dump_yaml, load_yaml
+from jobs.spec import load_json, load_yaml
 
 
 class Codec(NamedTuple):
@@ -40,6 +41,7 @@ SECTIONS = {
     **dict.fromkeys(["gpus", "cpus", "memory", "gpu_model"], "resources"),
     **dict.fromkeys(["grid", "parallel", "metric", "goal"], "sweep"),
 }
+COMMENTED = {"env": ("env",), "grid": ("sweep", "grid")}
 RARE_FIELDS = (
     *("env", "secrets", "retries", "grace_period", "gpu_model", "priority", "after", "resume"),
     *("queue", "node_label", "image", "notes", "more"),
@@ -61,7 +63,7 @@ class JobForm(SpecForm):
         "Command",
         3,
         "python train.py",
-        "Runs in bash, among your files. Save results in $GPUYARD_OUTPUT_DIR.",
+        "Runs in bash, among your files. What it writes in that folder is kept.",
     )
     environment = _choice("Environment")
     cluster = _choice("Cluster")
@@ -117,7 +119,7 @@ class JobForm(SpecForm):
             "guaranteed": "Guaranteed: keeps its GPUs until it ends",
             "opportunistic": "Opportunistic: uses spare GPUs, and gives way",
         }
-        self.options["goal"] = {"min": "Lowest", "max": "Highest"}
+        self.options["goal"] = {"": "Automatic", "min": "Lowest", "max": "Highest"}
         for field, options in self.options.items():
             self.fields[field].widget.choices = list(options.items())
         for field in ("gpus", "cpus", "workers", "retries", "priority", "parallel", "resume"):
@@ -133,7 +135,7 @@ class JobForm(SpecForm):
 
     @property
     def has_sweep(self) -> bool:
-        return self._holds("grid", "parallel", "metric")
+        return self._holds("grid", "parallel", "metric", "goal")
 
     @property
     def has_rare_keys(self) -> bool:
@@ -160,7 +162,47 @@ class JobForm(SpecForm):
             self.initial["attached"] = rows_for(entries, self.owner)
             del rest["files"]
         rest = {key: value for key, value in rest.items() if value not in ({}, None)}
-        self.initial.update(more=dump_yaml(rest) * bool(rest), written=written)
+        comments = comments_in(written)
+        self.initial.update(more=commented(rest, comments, drop_strays=True), written=written)
+        for name, within in COMMENTED.items():
+            plain, read = self.initial.get(name, ""), CODECS[name].read
+            with suppress(Invalid):
+                if read(text := variables.with_comments(plain, comments, within)) == read(plain):
+                    self.initial[name] = text
+
+    def as_yaml(self) -> str:
+        data, written = self.draft(), self.cleaned_data["written"]
+        filled, document = JobForm(self.owner), {}
+        with suppress(Invalid):
+            filled.show(document := keys_of(load_yaml(written)), written)
+            if filled._contents() == self._contents():
+                return str(written)
+        # Those that the fields showed may have been changed or deleted there.
+        shown = filled._comments()
+        hidden = {key: comment for key, comment in comments_in(written).items() if key not in shown}
+        comments = self._comments()
+        for key, comment in hidden.items():
+            if key in comments:
+                comments[key].above[:0] = comment.lines
+        return commented(in_order_of(document, data), hidden | comments)
+
+    def _text(self, name: str) -> str:
+        return (self[name].value() or self.default_of(name)).replace("\r\n", "\n").strip()
+
+    def _contents(self) -> list[Any]:
+        rows = load_json(self["attached"].value() or "[]")
+        entries = [
+            [row.get(key) for key in ("uri", "target", "mode")]
+            for row in (rows if isinstance(rows, list) else [])
+            if isinstance(row, dict)
+        ]
+        return [entries, *map(self._text, (*self.spec_fields(), "more"))]
+
+    def _comments(self) -> Comments:
+        comments = comments_in(self._text("more"))
+        for name, within in COMMENTED.items():
+            comments |= variables.comments_among(self._text(name), within)
+        return comments
 
     def _as_text(self, name: str, value: Any) -> str | None:
         """None unless the field would give the value back."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jobs.errors import Invalid
+from jobs.forms.comments import Comment, Comments, Key
 
 QUOTED = r""""[^"]*"|'[^']*'"""
 
@@ -26,7 +27,7 @@ def read_grid(text: str) -> dict[str, list[str]]:
         bare = re.sub(QUOTED, "", values)
         if re.fullmatch(r"\[[^][]*\]", bare) and values[0] + values[-1] == "[]":  # As in YAML.
             values = values[1:-1].strip()
-        elif any("," in after.partition("]")[0] for after in bare.split("[")[1:]):
+        elif any("," in re.split(r"[])}]", after)[0] for after in re.split(r"[\[({]", bare)[1:]):
             advice = 'Put a value that holds a comma in quotes, as in "[1, 2]".'
             raise Invalid.of("sweep.grid", f"{name} has a comma within brackets. {advice}")
         try:
@@ -69,5 +70,31 @@ def _lines(text: str, key: str, form: str) -> Iterator[tuple[str, str]]:
             problem = f"{name} is given twice" if equals else f"write {form}"
             raise Invalid.of(key, f"Line {number}: {problem}.")
         seen.add(name)
-        # Only a `#` that stands alone begins a comment, so that "Run #3" stays whole.
-        yield name, re.sub(rf"({QUOTED})|\s#\s.*", r"\1", value).strip()
+        yield name, _without_comment(value).strip()
+
+
+def _without_comment(value: str) -> str:
+    # Only a `#` that stands alone begins a comment, so that "Run #3" stays whole.
+    return re.sub(rf"({QUOTED})|\s#\s.*", r"\1", value)
+
+
+def comments_among(text: str, within: Key) -> Comments:
+    """Those of a field of variables, whose place in the spec is `within`."""
+    comments, above = {}, []
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if line.startswith("#"):
+            above.append(line)
+            continue
+        name, _, value = map(str.strip, line.removeprefix("export ").partition("="))
+        if (beside := value[len(_without_comment(value)) :].strip()) or above:
+            comments[*within, name], above = Comment(above, beside), []
+    return comments | ({(*within, ""): Comment(above)} if above else {})
+
+
+def with_comments(text: str, comments: Comments, within: Key) -> str:
+    lines = []
+    for line in text.split("\n"):
+        comment = comments.get((*within, line.partition("=")[0]), Comment())
+        beside = comment.beside.removeprefix("#").strip()
+        lines += [*comment.above, f"{line}  # {beside}" if beside else line]
+    return "\n".join(lines)

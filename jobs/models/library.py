@@ -31,6 +31,7 @@ class Template(models.Model):
     owner = models.ForeignKey(User, models.CASCADE, related_name="templates")
     team = models.ForeignKey(Team, models.SET_NULL, null=True, related_name="templates")
     spec = models.JSONField()
+    written = models.TextField(blank=True, default="")  # The spec as YAML, with its comments.
     uploads = models.ManyToManyField(Upload, related_name="templates")
 
     objects = TemplateQuerySet.as_manager()

@@ -99,6 +99,8 @@ def _check_shape(source: bytes | str) -> None:
         problem = ""
         if getattr(event, "tag", None):
             problem = "Put text that starts with ! in quotes."
+        elif isinstance(event, yaml.AliasEvent) and event.anchor in dict(open_collections):
+            problem = f"*{event.anchor} lies within what it stands for. Remove it."
         elif len(open_collections) > MAX_DEPTH:
             problem = f"A spec is at most {MAX_DEPTH} levels deep."
         elif total > MAX_VALUES:

@@ -7,7 +7,9 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from jobs.access import signed_in
+from jobs.localization.archives import is_archive
 from jobs.models import Job
+from jobs.models.upload import upload_id
 
 MAX_RUNS = 24
 
@@ -16,11 +18,12 @@ def compare(request: HttpRequest) -> HttpResponse:
     words = [word for text in request.GET.getlist("job") for word in text.replace(",", " ").split()]
     wanted = list(dict.fromkeys(word.removeprefix("#") for word in words))
     ids = [int(word) for word in wanted[:MAX_RUNS] if word.isdecimal() and len(word) < 19]
-    found = Job.objects.visible_to(signed_in(request)).select_related("cluster").in_bulk(ids)
+    visible = Job.objects.visible_to(signed_in(request))
+    found = visible.select_related("cluster").prefetch_related("files").in_bulk(ids)
     jobs = [found[pk] for pk in dict.fromkeys(ids) if pk in found]
     if ids and not jobs:
         raise Http404
-    keys, rows = differences([job.spec for job in jobs])
+    keys, rows = differences([job.spec | {"files": _files_of(job)} for job in jobs])
     context = {
         "keys": keys,
         "runs": [
@@ -36,6 +39,21 @@ def compare(request: HttpRequest) -> HttpResponse:
     return render(request, "jobs/compare.html", context)
 
 
+def _files_of(job: Job) -> dict[str, str]:
+    """By where they go. An upload is its name and its content, whatever its address."""
+    files: dict[str, list[str]] = {}
+    for file, entry in zip(job.files.all(), job.spec.get("files", []), strict=False):
+        is_upload, is_packed = upload_id(file.source), entry.get("unpack") is False
+        version = file.commit or (file.digest if is_upload else entry.get("sha256", ""))
+        terms = [version[:8], "read-only" * (not file.writable), "packed" * is_packed]
+        details = ", ".join(filter(None, terms))
+        is_single = is_upload and (is_packed or not is_archive(file.name))
+        place = file.name if is_single and file.target == "." else file.target
+        name = file.name if is_upload else file.source
+        files.setdefault(place, []).append(f"{name} ({details})" if details else name)
+    return {place: "\n".join(names) for place, names in files.items()}
+
+
 def differences(specs: list[dict[str, Any]]) -> tuple[list[str], list[list[str | None]]]:
     """The keys in which specs differ, and each spec's values for them. Names always differ."""
     flat = [dict(_flatten(spec, "")) for spec in specs]
@@ -45,10 +63,13 @@ def differences(specs: list[dict[str, Any]]) -> tuple[list[str], list[list[str |
 
 
 def _flatten(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
+    if key == "files":
+        for place, names in value.items():
+            yield "files" if place == "." else f"files: {place}", names
+    elif isinstance(value, dict):
         for name, inner in value.items():
             yield from _flatten(inner, f"{key}.{name}" if key else name)
-    elif isinstance(value, list) and (key == "files" or any(isinstance(v, dict) for v in value)):
+    elif isinstance(value, list) and any(isinstance(inner, dict) for inner in value):
         for index, inner in enumerate(value):
             yield from _flatten(inner, f"{key}[{index}]")
     else:

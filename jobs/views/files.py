@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 from jobs.access import signed_in, visible_upload
 from jobs.api.paging import NewestUploads
 from jobs.errors import Conflict
+from jobs.job_templates import templates_using
 from jobs.localization.archives import LocalizationError, is_archive
 from jobs.models import Job, PartialUpload, Upload
 from jobs.partial_uploads import discard
@@ -39,6 +40,7 @@ def file_list(request: HttpRequest) -> HttpResponse:
     page, links = page_of(uploads, NewestUploads(), request)
     context = {
         "uploads": page,
+        "templates": templates_using(page, user),
         "search": search,
         "total": own.aggregate(count=Count("pk"), size=Sum("size")),
         "unfinished": PartialUpload.objects.visible_to(user).unfinished().order_by("name"),
@@ -54,6 +56,7 @@ def file_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "upload": upload,
         "jobs": Paginator(jobs, JOBS_PAGE).get_page(request.GET.get("jobs")),
         "in_use": upload.jobs.filter(ended_at=None).exists(),
+        "templates": templates_using([upload], user)[upload],
         "can_delete": upload.can_be_deleted_by(user),
         "is_archive": is_archive(upload.name),
         "search": request.GET.get("q", "").strip(),
@@ -76,12 +79,15 @@ def file_page(request: HttpRequest, id: UUID) -> HttpResponse:
 @require_POST
 def delete(request: HttpRequest, id: UUID) -> HttpResponse:
     upload = visible_upload(request, id)
+    templates = templates_using([upload], signed_in(request))[upload]
     try:
         delete_upload(upload, by=signed_in(request))
     except Conflict as refusal:
         messages.error(request, str(refusal))
         return redirect(upload)
     messages.success(request, f"Deleted {upload}.")
+    if templates:
+        messages.warning(request, f"Templates that need another file now: {', '.join(templates)}.")
     return redirect("files")
 
 

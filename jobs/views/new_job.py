@@ -1,9 +1,10 @@
+import re
 from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -11,71 +12,89 @@ from django.views.decorators.http import require_POST
 from jobs.access import signed_in, visible_job
 from jobs.errors import Invalid
 from jobs.example import submit_example
+from jobs.files.advice import advice_on
 from jobs.forms import JobForm, SpecForm, YamlForm
+from jobs.forms.arranging import arrange_form
 from jobs.forms.switching import switched
-from jobs.job_templates import save_template
+from jobs.job_templates import NameTaken, save_template
 from jobs.lifecycle.outlook import offers, outlook_of
 from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.lifecycle.submission import submit_job
 from jobs.localization.archives import SUFFIXES
 from jobs.models import ServerFolder, Sweep, Template, Upload
+from jobs.projects import ENV_FILE
+from jobs.spec import load_yaml
 from jobs.uploads import too_large
 
 RECENT_UPLOADS = 30
+SENT_COOKIE = "gpuyard_sent"  # Tells the next page which draft the browser may forget.
 
 
 def _posted(request: HttpRequest, data: Any) -> SpecForm:
     return (YamlForm if "spec" in data else JobForm)(signed_in(request), data)
 
 
+def _number(text: str) -> int | None:
+    return int(text[:18]) if text.isascii() and text.isdecimal() else None
+
+
 def new_job(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
-        return _page(request, _opened(request))
+        return _opened(request)
     form = _posted(request, request.POST)
+    saving = {key: request.POST.get(key, "") for key in ("template", "shared", "opened")}
     if "switch" in request.POST:
         if (other := switched(form)) is not form:
             _pass_on_remarks(request, form)
-        return _page(request, other)
+        return _page(request, other, saving)
     if form.is_valid():
         try:
-            return _save(request, form) if "save" in request.POST else _submit(request, form)
+            done = _save(request, form) if "save" in request.POST else _submit(request, form)
         except Invalid as refusal:
             form.refuse(refusal)
-    return _page(request, form)
+        except NameTaken as taken:
+            shared = saving["shared"] or taken.template.team_id
+            return _page(request, form, {**saving, "taken": taken.template, "shared": shared})
+        else:
+            if re.fullmatch(r"[0-9a-f-]{1,64}", draft := request.POST.get("draft", "")):
+                done.set_cookie(SENT_COOKIE, draft, max_age=600, samesite="Lax")
+            return done
+    return _page(request, form, saving)
 
 
-def _opened(request: HttpRequest) -> SpecForm:
-    form = (YamlForm if "yaml" in request.GET else JobForm)(signed_in(request))
-    if spec := _starting_point(request):
-        form.show(spec)
+def _opened(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    form = (YamlForm if "yaml" in request.GET else JobForm)(user)
+    kind = next((k for k in ("clone", "resume", "sweep", "template") if k in request.GET), None)
+    number = _number(request.GET.get(kind or "", "")) or 0
+    saving: dict[str, Any] = {}
+    if kind == "template":
+        template = get_object_or_404(Template.objects.visible_to(user), pk=number)
+        form.show(load_yaml(template.written) or template.spec, template.written)
+        if template.can_be_deleted_by(user):
+            saving = {"template": template.name, "shared": template.team_id}
+        if template.owner == user:
+            saving["opened"] = template.pk
+    elif kind == "sweep":
+        sweep = get_object_or_404(Sweep.objects.visible_to(user), pk=number)
+        form.show(spec_to_repeat(sweep, user))
+    elif kind:
+        spec = spec_to_repeat(visible_job(request, number), user)
+        form.show({**spec, "resume": number} if kind == "resume" else spec)
     elif uri := request.GET.get("file"):
-        if upload := Upload.objects.visible_to(form.owner).at(uri):
+        if upload := Upload.objects.visible_to(user).at(uri):
             form.attach(upload)
         else:
             messages.error(request, "That file has been deleted, or is not yours to use.")
-    return form
-
-
-def _starting_point(request: HttpRequest) -> dict[str, Any] | None:
-    kind = next((k for k in ("clone", "resume", "sweep", "template") if k in request.GET), None)
-    if not kind:
-        return None
-    if not (request.GET[kind].isascii() and request.GET[kind].isdecimal()):
-        raise Http404
-    number, user = int(request.GET[kind][:18]), signed_in(request)
-    spec: dict[str, Any]
-    if kind == "template":
-        spec = get_object_or_404(Template.objects.visible_to(user), pk=number).spec
-    elif kind == "sweep":
-        spec = spec_to_repeat(get_object_or_404(Sweep.objects.visible_to(user), pk=number), user)
-    else:
-        spec = spec_to_repeat(visible_job(request, number), user)
-    return {**spec, "resume": number} if kind == "resume" else spec
+    return _page(request, form, saving)
 
 
 def _submit(request: HttpRequest, form: SpecForm) -> HttpResponse:
+    warnings = advice_on(form.parsed, form.owner).warnings
     job = submit_job(owner=form.owner, spec=form.parsed)
     _pass_on_remarks(request, form)
+    for warning in warnings:
+        messages.warning(request, warning.replace("`", ""))
     return redirect(job.sweep or job)
 
 
@@ -85,28 +104,37 @@ def _pass_on_remarks(request: HttpRequest, form: SpecForm) -> None:
 
 
 def _save(request: HttpRequest, form: SpecForm) -> HttpResponse:
-    name, shared = request.POST.get("template", ""), "shared" in request.POST
-    template = save_template(form.owner, name, form.parsed, shared=shared)
-    messages.success(request, f"Saved the template {template}. No job was submitted.")
+    template = save_template(
+        form.owner,
+        request.POST.get("template", ""),
+        form.parsed,
+        shared="shared" in request.POST,
+        written=form.as_yaml(),
+        replacing=_number(request.POST.get("save") or request.POST.get("opened", "")),
+    )
+    whose = template.team or "yourself"
+    messages.success(request, f"Saved the template {template} for {whose}. No job was submitted.")
     tab = "&yaml" * isinstance(form, YamlForm)
     return redirect(f"{reverse('new-job')}?template={template.pk}{tab}")
 
 
-def _page(request: HttpRequest, form: SpecForm) -> HttpResponse:
+def _page(request: HttpRequest, form: SpecForm, saving: dict[str, Any]) -> HttpResponse:
     owner = form.owner
-    templates = Template.objects.visible_to(owner).select_related("team").defer("spec")
+    templates = Template.objects.visible_to(owner).select_related("team").defer("spec", "written")
     context = {
         "uploads": Upload.objects.filter(owner=owner).order_by("-created_at")[:RECENT_UPLOADS],
         "folders": ServerFolder.objects.visible_to(owner),
         "templates": [(each, each.can_be_deleted_by(owner)) for each in templates],
         "secrets": owner.secrets.values_list("name", flat=True),
         "form": form,
+        "saving": saving,
         "as_yaml": isinstance(form, YamlForm),
         "offers": offers(),
         "upload_rules": {
             "maxBytes": settings.MAX_UPLOAD_MIB << 20,
             "tooLarge": too_large(),
             "archives": SUFFIXES,
+            "envFile": ENV_FILE,
         },
     }
     return render(request, "jobs/new.html", context, status=400 if form.errors else 200)
@@ -126,7 +154,17 @@ def check(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         context["outlook"] = outlook_of(form.owner, form.parsed)
         context["sweep"] = form.parsed.sweep
-    return render(request, "jobs/_outlook.html", context)
+        context["advice"] = advice_on(form.parsed, form.owner)
+    return render(request, "jobs/_checked.html", context)
+
+
+@require_POST
+def arrange_files(request: HttpRequest) -> HttpResponse:
+    """For upload.js: where each attached file goes, now that some are new."""
+    try:
+        return JsonResponse({"rows": arrange_form(_posted(request, request.POST))})
+    except Invalid as refusal:
+        return JsonResponse(refusal.messages, status=400)
 
 
 @require_POST

@@ -4,6 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.portal.test_packing import write
+
 REPORT = """echo "{\\"step\\": 1, \\"val_loss\\": $LR}" > "$GPUYARD_OUTPUT_DIR/metrics.jsonl" """
 
 
@@ -72,3 +74,33 @@ def test_a_template_is_saved_from_the_form_and_opened_again(tab):
     expect(page.locator("[name=gpus]")).to_have_value("2")
     tab.press("Delete <b>base")
     expect(page.get_by_role("link", name="<b>base")).to_have_count(0)
+
+
+def test_a_fixed_file_and_then_a_fixed_project_take_the_place_of_the_old(tab, tmp_path):
+    page, rows = tab.page, tab.page.locator("#attachments li")
+    code = {"train.sh": "cat src/model.txt data/set/a.csv; ls -A", "src/model.txt": "old\n"}
+    write(tmp_path / "code", code | {".env": "TOKEN=1"})
+    write(tmp_path, {"data/set/a.csv": "1\n", "model.txt": "fixed\n"})
+    write(tmp_path / "code-v2", code | {"src/model.txt": "newest\n"})
+    page.goto("/jobs/new/")
+    tab.drop(tmp_path / "data")
+    expect(page.get_by_label("goes to")).to_be_visible()
+    tab.drop(tmp_path / "code")
+    expect(rows.first).to_contain_text("Moved aside")
+    expect(rows.last).to_contain_text("could read it: .env")
+    tab.fill(command="sh train.sh")
+    tab.submit()
+    expect(tab.log_lines).to_have_text(["old", "1", "data", "src", "train.sh"])
+
+    tab.follow("Clone")
+    page.wait_for_load_state()
+    tab.drop(tmp_path / "model.txt")
+    expect(page.locator("#file-notes")).to_contain_text("src/model.txt is replaced")
+    tab.drop(tmp_path / "code-v2")
+    expect(rows.last).to_contain_text("Replaces code.tar, model.txt.")
+    tab.press("Keep both")
+    page.get_by_label("goes to").last.fill(".")
+    expect(page.locator("#file-notes")).to_contain_text("code.tar and code-v2.tar both provide")
+    rows.filter(has_text="code.tar").get_by_role("button", name="Remove").click()
+    tab.submit()
+    expect(tab.log_lines).to_have_text(["newest", "1", "data", "src", "train.sh"])

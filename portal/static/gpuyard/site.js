@@ -1,5 +1,6 @@
 // Small behaviours that every page shares.
 
+import { forgetDrafts } from "./draft.js";
 import { takeTurn } from "./pace.js";
 
 document.addEventListener("click", ({ target }) => {
@@ -20,6 +21,15 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  if (event.target.matches(".account-nav form")) forgetDrafts();
+});
+
+// Notes save themselves, so a request that came to nothing must not leave "Saved." standing.
+document.addEventListener("htmx:afterRequest", ({ target, detail: { xhr } }) => {
+  if (target.id !== "notes" || xhr.status === 200) return;
+  const isSignedOut = [204, 403].includes(xhr.status);
+  const why = isSignedOut ? "Copy your text, and sign in again." : "The portal did not answer.";
+  document.getElementById("noted").textContent = `Not saved. ${why}`;
 });
 
 // Arrows and letters change a closed list at every step on the way, so they wait for Enter.

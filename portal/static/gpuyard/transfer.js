@@ -107,6 +107,9 @@ export class Transfer {
         clearTimeout(timer);
         const { status, response } = request;
         if (status >= 200 && status < 300 && response) return resolve(response);
+        if ([401, 403].includes(status)) {
+          return reject(new Error("Your sign-in has expired. Reload the page, which keeps your draft."));
+        }
         const isBehind = status === 409 && method === "PATCH";
         if (isBehind || [0, 408, 429, 502, 503, 504].includes(status)) {
           return reject(new Interrupted("The upload was cut off. Drop it again to carry on."));

@@ -1,5 +1,7 @@
 // The job form's files. Those that are dropped go up at once; the form carries only their addresses.
 
+import { Draft } from "./draft.js";
+import { sift, walk } from "./folders.js";
 import { tar } from "./tar.js";
 import { Transfer } from "./transfer.js";
 
@@ -9,15 +11,17 @@ const address = document.getElementById("address");
 const submit = document.getElementById("submit");
 const note = document.getElementById("submit-note");
 const rules = JSON.parse(document.getElementById("upload-rules").textContent);
-// Large, of no use on another machine, and made again by the tools that own them.
-const LEFT_OUT = new Set([".git", ".venv", "__pycache__", "node_modules"]);
+// A row `isNew` until the portal has said where it goes, and `isGuessed` until someone chooses that.
+const KEPT = ["uri", "name", "detail", "target", "mode", "isNew", "isGuessed", "remark", "secrets"];
 
 const rows = [];
 let submitWhenDone = null; // The button that was pressed while files were still going up.
+let arranging = Promise.resolve();
 
 const archiveSuffix = (name) => rules.archives.find((end) => name.toLowerCase().endsWith(end));
+const isTree = (name) => name.endsWith("/") || Boolean(archiveSuffix(name));
 const failed = () => rows.some((row) => row.problem);
-const uploading = () => rows.some((row) => !row.uri && !row.problem);
+const uploading = () => rows.some((row) => (!row.uri || row.isNew) && !row.problem);
 
 function sizeInWords(bytes) {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
@@ -26,9 +30,9 @@ function sizeInWords(bytes) {
 
 function sync() {
   const done = rows.filter((row) => row.uri);
-  const entries = done.map((row) => ({ source: row.uri, target: row.target || ".", mode: row.mode }));
+  const entries = done.filter((row) => !row.isNew).map((row) => ({ source: row.uri, target: row.target || ".", mode: row.mode }));
   form.elements.files.value = JSON.stringify(entries);
-  form.elements.attached.value = JSON.stringify(done, ["uri", "name", "detail", "target", "mode"]);
+  form.elements.attached.value = JSON.stringify(done, KEPT);
   form.dispatchEvent(new Event("input"));
   if (!submitWhenDone || uploading()) return;
   form.requestSubmit(submitWhenDone);
@@ -39,20 +43,29 @@ function show(row) {
   part(".name").textContent = row.name;
   part(".size").textContent = row.detail ?? "";
   part(".problem").textContent = row.problem ?? "";
-  part("progress").hidden = Boolean(row.uri || row.problem);
-  part(".target").hidden = part(".mode").hidden = !row.uri;
+  part(".remark span").textContent = row.remark ?? "";
+  part(".remark").hidden = !row.remark;
+  part(".remark button").hidden = !row.replaced?.length;
+  part(".private span").textContent = row.secrets ?? "";
+  part(".private").hidden = !row.secrets;
+  const isPlaced = Boolean(row.uri) && !row.isNew;
+  part("progress").hidden = isPlaced || Boolean(row.problem);
+  part(".target").hidden = part(".mode").hidden = !isPlaced;
+  if (part("input").value.trim() !== row.target) part("input").value = row.target;
   sync();
 }
 
-function addRow(row) {
+/** It goes last, or else before the row `next`. Order matters: a later file replaces an earlier. */
+function addRow(row, next) {
   row.element = document.getElementById("attachment").content.firstElementChild.cloneNode(true);
   row.element.querySelector("progress").ariaLabel = `Uploading ${row.name}`;
   const target = row.element.querySelector("input");
-  target.value = row.target;
   target.addEventListener("input", () => {
-    row.target = target.value.trim();
-    sync();
+    Object.assign(row, { target: target.value.trim(), isGuessed: false });
+    if (!row.replaced?.length) row.remark = ""; // It was about the place that the portal chose.
+    show(row);
   });
+  target.addEventListener("change", () => row.repack?.());
   const mode = row.element.querySelector(".mode");
   mode.ariaLabel = `Mode of ${row.name}`;
   mode.value = row.mode;
@@ -63,17 +76,34 @@ function addRow(row) {
   row.element.querySelector("button").addEventListener("click", () => {
     row.transfer?.discard();
     removeRow(row);
+    if (row.target === "." && rows.some((other) => other.isGuessed)) arrange([]);
   });
-  document.getElementById("attachments").append(row.element);
-  rows.push(row);
+  row.element.querySelector(".remark button").addEventListener("click", () => {
+    for (const old of row.replaced.splice(0)) addRow(old, row);
+    const target = stemOf(row.name) || row.name.replace(/\/$/, "");
+    show(Object.assign(row, { target, isGuessed: false, remark: "" }));
+    row.element.querySelector("input").focus();
+    row.repack?.();
+  });
+  putBefore(row, next);
   show(row);
   return row;
 }
 
-function removeRow(row) {
+function putBefore(row, next) {
+  if (rows.includes(row)) rows.splice(rows.indexOf(row), 1);
+  rows.splice(next ? rows.indexOf(next) : rows.length, 0, row);
+  document.getElementById("attachments").insertBefore(row.element, next?.element ?? null);
+}
+
+function detach(row) {
   row.transfer?.stop();
   row.element.remove();
   rows.splice(rows.indexOf(row), 1);
+}
+
+function removeRow(row) {
+  detach(row);
   note.textContent = "";
   submitWhenDone = null;
   sync();
@@ -87,7 +117,7 @@ function fail(row, problem) {
 /** `files` are those that the blob is made of, each as {path, file}. */
 async function send(row, blob, name, files) {
   if (!rows.includes(row)) return;
-  const detail = (row.detail = [sizeInWords(blob.size), row.detail].filter(Boolean).join(", "));
+  const detail = (row.detail = [sizeInWords(blob.size), row.contents].filter(Boolean).join(", "));
   if (blob.size > rules.maxBytes) return fail(row, rules.tooLarge);
   row.transfer = new Transfer(blob, name, files, {
     ...zone.dataset,
@@ -104,11 +134,47 @@ async function send(row, blob, name, files) {
   if (rows.includes(row)) show(row);
 }
 
-/** The first archive or folder is the project itself. */
-function targetFor(folderName, alone) {
-  const isProject = alone && !rows.some((row) => !row.problem && row.target === ".");
-  return isProject || !folderName ? "." : `./${folderName}`;
+/** Asks the portal where the new rows go. It knows what each archive holds. */
+function arrange(added) {
+  arranging = arranging.then(async () => {
+    const asked = rows.filter((row) => row.uri && (!row.isNew || added.includes(row)));
+    const body = new URLSearchParams(new FormData(form));
+    body.set("attached", JSON.stringify(asked, KEPT));
+    let answer;
+    try {
+      answer = await (await fetch(zone.dataset.arrangeUrl, { method: "POST", body })).json();
+    } catch {
+      answer = { files: "The portal did not say where this goes. Reload the page, which keeps your draft." };
+    }
+    const present = asked.filter((row) => rows.includes(row));
+    if (!answer.rows) return present.filter((row) => row.isNew).forEach((row) => fail(row, String(answer.files)));
+    for (const row of present) place(row, answer.rows[asked.indexOf(row)], asked);
+    for (const row of present.filter((row) => rows.includes(row))) {
+      row.repack?.();
+      show(row);
+    }
+  });
 }
+
+function place(row, { target, isGuessed, note, replacedBy }, asked) {
+  const newer = asked[replacedBy];
+  if (rows.includes(newer)) {
+    if (rows.indexOf(row) < rows.indexOf(newer)) putBefore(newer, row);
+    if (isTree(row.name)) (newer.replaced ??= []).push(row);
+    return detach(row);
+  }
+  if (row.isNew) row.remark = [row.remark, note].filter(Boolean).join(" ");
+  else if (note) row.remark = note;
+  if (row.isGuessed) Object.assign(row, { target, isGuessed });
+  row.isNew = false;
+}
+
+/** What is dropped together is arranged together. Each of `sendings` resolves to its row. */
+async function arrangeWhenSent(sendings) {
+  arrange(await Promise.all(sendings));
+}
+
+const hasProject = () => rows.some((row) => !row.problem && row.target === ".");
 
 function stemOf(name) {
   const suffix = archiveSuffix(name);
@@ -116,17 +182,25 @@ function stemOf(name) {
 }
 
 /** Dropping something again replaces it. In a cloned job, a folder is known as the tar made of it. */
-function begin(name, folderName, alone) {
+function begin(name) {
   const earlier = rows.find((row) => [name, name.replace(/\/$/, ".tar")].includes(row.name));
-  if (earlier) removeRow(earlier);
   // Tasks get their own copy, and a project's scripts expect to write among their files.
-  const mode = earlier?.mode ?? "rw";
-  return addRow({ name, mode, target: earlier?.target ?? targetFor(folderName, alone) });
+  const row = { name, mode: "rw", target: ".", isNew: true, isGuessed: true };
+  if (earlier) Object.assign(row, { mode: earlier.mode, target: earlier.target, isGuessed: earlier.isGuessed });
+  if (earlier?.uri) row.remark = `Replaces the earlier ${earlier.name}.`;
+  addRow(row, earlier);
+  if (earlier) removeRow(earlier);
+  return row;
 }
 
-function addFile(file, alone) {
-  send(begin(file.name, stemOf(file.name), alone), file, file.name, [{ path: file.name, file }]);
+async function addFile(file) {
+  const row = begin(file.name);
+  await send(row, file, file.name, [{ path: file.name, file }]);
+  return row;
 }
+
+/** Single files go last, where they replace what an archive or a folder has. */
+const treesFirst = (items, nameOf) => items.toSorted((a, b) => isTree(nameOf(b)) - isTree(nameOf(a)));
 
 function addAddress() {
   const uri = address.value.trim();
@@ -135,47 +209,38 @@ function addAddress() {
   const isGit = /^git\+|\.git(@|$)/i.test(uri);
   const path = uri.replace(/[?#].*/, "").replace(/^job:\/\//i, "job-");
   const name = (isGit ? path.replace(/\.git(@.*)?$/i, "") : path).split("/").findLast(Boolean) ?? "data";
-  const target = targetFor(stemOf(name) || name, isGit);
+  const target = isGit && !hasProject() ? "." : `./${stemOf(name) || name}`;
   addRow({ uri, name: uri, target, mode: target === "." ? "rw" : "ro" });
 }
 
-async function addFolder(name, listing, alone) {
-  const row = begin(`${name}/`, name, alone);
+async function addFolder(name, listing) {
+  const isFirst = !rows.length;
+  const row = begin(`${name}/`);
   try {
-    const found = await listing;
-    const skipped = ({ path }) => path.split("/").find((part) => LEFT_OUT.has(part));
-    const kept = found.filter((entry) => !skipped(entry));
-    const leftOut = [...new Set(found.map(skipped).filter(Boolean))];
+    const { kept, leftOut, secrets } = sift(await listing, new RegExp(rules.envFile, "i"));
     const count = kept.filter((entry) => entry.file).length;
-    row.detail = `${count} file${count === 1 ? "" : "s"}`;
-    if (leftOut.length) row.detail += `, without ${leftOut.join(", ")}`;
+    row.contents = `${count} file${count === 1 ? "" : "s"}`;
+    if (leftOut.length) row.contents += `, without ${leftOut.join(", ")}`;
+    row.secrets = secrets.join(", ");
     // Under the target `.` the portal strips a lone top folder. A project that holds nothing but
     // one subfolder must keep it, so its own name goes on top to be stripped instead.
-    const top = row.target === "." && kept.every(({ path, file }) => !file || path.includes("/"));
-    const entries = top ? kept.map((each) => ({ ...each, path: `${name}/${each.path}` })) : kept;
-    send(row, tar(entries), `${name}.tar`, entries);
+    const tops = new Set(kept.map(({ path }) => path.split("/")[0]).filter((top) => !/^\.(DS_Store$|_)/.test(top)));
+    const isLone = tops.size === 1 && !kept.some(({ path, file }) => file && tops.has(path));
+    let isWrapped = isLone && (row.isGuessed ? isFirst : row.target === ".");
+    const pack = () => {
+      const entries = isWrapped ? kept.map((each) => ({ ...each, path: `${name}/${each.path}` })) : kept;
+      return send(row, tar(entries), `${name}.tar`, entries);
+    };
+    await pack();
+    row.repack = () => {
+      if (!isLone || !row.uri || isWrapped === /^[./]*$/.test(row.target)) return;
+      [isWrapped, row.uri] = [!isWrapped, null];
+      pack();
+    };
   } catch (error) {
     fail(row, `The folder could not be read: ${error.message}`);
   }
-}
-
-async function walk(folder, prefix = "") {
-  const reader = folder.createReader();
-  const found = [];
-  for (;;) {
-    const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
-    if (!batch.length) return found;
-    for (const entry of batch) {
-      const path = prefix + entry.name;
-      if (entry.isFile) {
-        found.push({ path, file: await new Promise((resolve, reject) => entry.file(resolve, reject)) });
-        continue;
-      }
-      found.push({ path });
-      if (LEFT_OUT.has(entry.name)) continue;
-      for (const child of await walk(entry, `${path}/`)) found.push(child);
-    }
-  }
+  return row;
 }
 
 // The whole page takes drops: one that missed the zone would otherwise leave the form.
@@ -191,11 +256,10 @@ document.addEventListener("drop", (event) => {
   event.preventDefault();
   zone.classList.remove("over");
   const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-  for (const item of items) {
-    const entry = item.webkitGetAsEntry();
-    if (entry?.isDirectory) addFolder(entry.name, walk(entry), items.length === 1);
-    else addFile(item.getAsFile(), items.length === 1);
-  }
+  const dropped = items.map((item) => ({ entry: item.webkitGetAsEntry(), file: item.getAsFile() }));
+  const nameOf = ({ entry, file }) => (entry?.isDirectory ? `${entry.name}/` : file.name);
+  const add = ({ entry, file }) => (entry?.isDirectory ? addFolder(entry.name, walk(entry)) : addFile(file));
+  arrangeWhenSent(treesFirst(dropped, nameOf).map(add));
 });
 
 for (const button of zone.querySelectorAll("[data-pick]")) {
@@ -205,8 +269,7 @@ for (const button of zone.querySelectorAll("[data-pick]")) {
     const files = [...picker.files];
     const top = files[0]?.webkitRelativePath.split("/")[0];
     const within = (file) => ({ path: file.webkitRelativePath.slice(top.length + 1), file });
-    if (top) addFolder(top, files.map(within), true);
-    else files.forEach((file) => addFile(file, files.length === 1));
+    arrangeWhenSent(top ? [addFolder(top, files.map(within))] : treesFirst(files, ({ name }) => name).map(addFile));
     picker.value = "";
   });
 }
@@ -225,7 +288,7 @@ for (const button of form.querySelectorAll("[data-address]")) {
 }
 document.getElementById("earlier")?.addEventListener("change", ({ target: list }) => {
   const { name, detail } = list.selectedOptions[0].dataset;
-  if (list.value) show(Object.assign(begin(name, stemOf(name), true), { uri: list.value, detail }));
+  if (list.value) arrange([Object.assign(begin(name), { uri: list.value, detail })]);
   list.value = "";
 });
 // In a closed list an arrow is a choice already, so only the first upload could be reached with one.
@@ -262,5 +325,12 @@ document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
 });
 addEventListener("pageshow", () => (submit.disabled = false));
 
-JSON.parse(form.elements.attached.value || "[]").forEach(addRow);
+const draft = new Draft(form, () => rows.filter((row) => !row.uri).map((row) => row.name));
+const unsent = draft.restore();
+for (const row of JSON.parse(form.elements.attached.value || "[]")) addRow(row);
+for (const name of unsent) {
+  addRow({ name, mode: "rw", target: ".", isGuessed: true, problem: "It did not arrive. Drop it again to carry on." });
+}
+if (rows.some((row) => row.isNew)) arrange([...rows]);
+draft.watch();
 form.querySelector(".is-invalid")?.focus();

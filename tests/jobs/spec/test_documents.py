@@ -96,7 +96,7 @@ def test_anchors_and_merge_keys_work():
         ("command: a\nname: x\ncommand: b", ["Line 3", "'command' is given twice"]),
         ("command: a\nenv:\n  A: 1\n  'A': 2", ["Line 4", "'A' is given twice"]),
         ("command: a\nfiles:\n- upload://7f: ./data", ["files.0", "no spaces"]),
-        ("command: a\nenv: &loop {A: *loop}", ["env.A", "text"]),
+        ("command: a\nenv: &loop {A: *loop}", ["Line 2", "*loop lies within"]),
         ("command: " + "[" * 21 + "]" * 21, ["20 levels"]),
     ],
 )
