@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from django.contrib.auth.models import User
 from django.utils import timezone
 
 from devices.errors import NotFound
 from jobs.engines.folder import AttemptFolder, Item
 from jobs.engines.outputs import Outputs
 from jobs.lifecycle.engines import engine_for
+from jobs.masking import MaskedStore, words_hidden_from
 from jobs.models import Job
 
 MAX_MATCHES = 200
@@ -53,7 +55,8 @@ def log_of(job: Job, task: int, attempt_number: int | None = None) -> Log:
     return Log(engine_for(job).folder(attempt.folder), task)
 
 
-def outputs_of(job: Job) -> Outputs:
+def outputs_of(job: Job, reader: User | None = None) -> Outputs:
+    """Its secrets are masked, unless the reader is its owner."""
     if job.outputs_removed:
         raise NotFound(job.outputs_removed)
     attempts = list(job.attempts.order_by("-number")[:2])
@@ -61,7 +64,10 @@ def outputs_of(job: Job) -> Outputs:
     holders = attempts[:1] if attempts[0].prepared_at else attempts[::-1]
     engine, spec = engine_for(job), job.parsed_spec
     resumed_at = job.started_at.timestamp() if spec.resume and job.started_at else 0
-    return Outputs([engine.folder(a.folder).store for a in holders], len(spec.tasks()), resumed_at)
+    stores = [engine.folder(attempt.folder).store for attempt in holders]
+    if words := words_hidden_from(reader, job):
+        stores = [MaskedStore(store, words) for store in stores]
+    return Outputs(stores, len(spec.tasks()), resumed_at)
 
 
 def paged_listing(job: Job, outputs: Outputs) -> Callable[[str], list[Item]]:

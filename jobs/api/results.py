@@ -168,7 +168,8 @@ class OutputView(APIView):
     @extend_schema(responses=BYTES)
     def get(self, request: Request, job_id: int, path: str) -> StreamingHttpResponse:
         """One output file."""
-        size, chunks = outputs_of(visible_job(request, job_id)).open_output(path)
+        outputs = outputs_of(visible_job(request, job_id), signed_in(request))
+        size, chunks = outputs.open_output(path)
         return _download(path.rpartition("/")[2], size, chunks)
 
     @extend_schema(responses={204: None})
@@ -188,7 +189,7 @@ class ArchiveView(APIView):
     def get(self, request: Request, job_id: int) -> StreamingHttpResponse:
         """All of the outputs, as one zip file."""
         job, query = visible_job(request, job_id), read_query(ArchiveQuerySerializer, request)
-        outputs = outputs_of(job)
+        outputs = outputs_of(job, signed_in(request))
         within = outputs.find_folder(query["folder"].removesuffix("/"))
         if within and not outputs.listing(within):
             raise NotFound(f"The outputs have no folder {query['folder']}, or it is empty.")

@@ -62,6 +62,7 @@ class Launch:
     progress: Callable[[int, str], None] = lambda entry, step: None
     variables: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    masks: list[str] = field(default_factory=list, repr=False)  # Also kept out of its log.
     environment: str | None = None
     time_limit_seconds: int | None = None
     grace_seconds: int = 30
@@ -72,6 +73,10 @@ class Launch:
     opportunistic: bool = False
     node_label: str | None = None
     image: str | None = None
+
+    def private(self) -> dict[str, Any] | None:
+        """The content of `secrets.json`, if it needs one."""
+        return {"values": self.secrets, "masks": self.masks} if self.secrets or self.masks else None
 
     def for_runner(self) -> dict[str, Any]:
         """The part of `launch.json` that is the same on every engine."""
@@ -185,10 +190,13 @@ class Engine(Protocol):
         """A tidied attempt's outputs on this machine, to read. A copy is cached under `key`."""
 
     def start(self, launch: Launch) -> Handle:
-        """Repeating a launch returns the first handle, and runs nothing twice."""
+        """Repeating a launch returns the first handle, and runs nothing twice.
 
-    def may_have_started(self, folder: str) -> bool:
-        """False only if no call of `start` got far enough to leave anything to stop."""
+        `Refused` means that none of its commands has run, or ever will.
+        """
+
+    def find(self, folder: str, tasks: int) -> Handle | None:
+        """None only if no call of `start` got far enough to leave anything to stop."""
 
     def observe(self, handle: Handle) -> Observation: ...
 

@@ -20,6 +20,7 @@ from jobs.localization.sources import git, hdfs, http, s3, server
 from jobs.localization.sources.base import Found, Rules, Sink, version_of
 from jobs.localization.sources.bundles import add_member, end_bundle
 from jobs.localization.sources.limits import check_members
+from jobs.masking import remember_secrets
 from jobs.models import Job
 from jobs.results import outputs_of
 
@@ -39,7 +40,10 @@ def find(job: Job, source: str, rules: Rules) -> Finding:
             return Finding(server.find(place.path, rules, task_uid(), place.groups))
         case "job":
             earlier, path = origins.earlier_job(source, job.owner)
-            return Finding(_find_outputs(earlier, path, rules), reader=earlier.key.hex)
+            remember_secrets(job, [earlier])
+            is_masked = bool(earlier.masks) and earlier.owner != job.owner
+            found = _find_outputs(earlier, outputs_of(earlier, job.owner), path, rules)
+            return Finding(found, reader=f"{earlier.key.hex} {is_masked}")
         case "hdfs":
             return _find_in_hdfs(job, source, rules)
         case "git":
@@ -82,8 +86,7 @@ def _root_uri(cluster: Cluster) -> str:
     return yarn_engine(cluster, cluster.hadoop_user).connection.uri("")
 
 
-def _find_outputs(job: Job, path: str, rules: Rules) -> Found:
-    folder = outputs_of(job)
+def _find_outputs(job: Job, folder: Outputs, path: str, rules: Rules) -> Found:
     for spelling in dict.fromkeys([path, unquote(path)]):
         if found := _output_file(folder, spelling) or _output_folder(job, folder, spelling, rules):
             return found

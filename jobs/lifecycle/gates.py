@@ -5,7 +5,7 @@ from django.db.models import Exists, OuterRef
 from devices.locks import turn
 from jobs.engines.base import Failure
 from jobs.lifecycle import states
-from jobs.lifecycle.nudges import nudge_prepare
+from jobs.lifecycle.nudges import nudge_new_attempt
 from jobs.lifecycle.waiting import jobs_in_words
 from jobs.models import Job, Reason, State, Sweep
 from jobs.spec import JobSpec
@@ -43,7 +43,7 @@ def _release(job_id: int) -> None:
         if not job.ended_at:
             job.held, job.waiting = False, states.PREPARING
             job.save(update_fields=["held", "waiting"])
-            nudge_prepare(job)
+            nudge_new_attempt(job)
 
 
 def _give_up(job_id: int) -> None:

@@ -1,12 +1,16 @@
 """Takes outputs from one attempt to the next, and from a job to one that resumes it."""
 
+from pathlib import Path
+
 from django.conf import settings
+from django.contrib.auth.models import User
 
 from devices.locks import lock
 from jobs.engines.base import Resume
 from jobs.files.origins import earlier_job
 from jobs.files.trimming import export_key
-from jobs.lifecycle.engines import engine_for
+from jobs.lifecycle.engines import engine_for, file_cache
+from jobs.masking import masked_copy, remember_secrets, words_hidden_from
 from jobs.metrics.formats import is_log
 from jobs.models import Attempt, Job, Task
 from jobs.runner import layout, trees
@@ -38,12 +42,21 @@ def carry_on(job: Job, attempt: Attempt) -> Resume | None:
     if not job.parsed_spec.resume or _has_run(job):
         return None
     earlier, _ = earlier_job(f"job://{job.parsed_spec.resume}", job.owner)
-    source = finish_keeping(earlier).folder
-    folder = engine_for(earlier).export(source, export_key(earlier.pk), settings.MIN_FREE_DISK_MIB)
+    remember_secrets(job, [earlier])
+    folder = _outputs_for(job.owner, earlier)
     # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
     names = (layout.OUTPUTS, *layout.work_folders(str(folder))) if job.sweep_id else ()
     paths = {path for name in names for path, _ in trees.walk(str(folder / name))}
     return Resume(folder, skip=sorted(filter(is_log, paths)))
+
+
+def _outputs_for(reader: User, job: Job) -> Path:
+    key, margin_mib = export_key(job.pk), settings.MIN_FREE_DISK_MIB
+    folder = engine_for(job).export(finish_keeping(job).folder, key, margin_mib)
+    if not (words := words_hidden_from(reader, job)):
+        return folder
+    key = f"{key}.masked-{job.key.hex}-{job.stored_bytes}"  # Deleting some outputs changes that.
+    return file_cache().ensure(key, lambda copy: masked_copy(folder, copy, words, margin_mib))
 
 
 def _carry_over(job: Job, attempt: Attempt) -> None:

@@ -10,7 +10,7 @@ from jobs.lifecycle.device_access import access_to
 from jobs.lifecycle.limits import gpus_in_words
 from jobs.localization.unpacking import Limits
 from jobs.models import Attempt, Job, Task, Variable
-from jobs.secrets import secrets_for
+from jobs.secrets import decrypt, secrets_for
 from jobs.spec import JobSpec, TaskSpec
 from jobs.spec.values import format_mib
 
@@ -39,6 +39,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         ),
         variables=dict(Variable.objects.values_list("name", "value")) | spec.env,
         secrets=secrets_for(spec.secrets, job.owner, job.cluster),
+        masks=list(filter(None, map(decrypt, job.masks))) if job.cluster.takes_secrets else [],
         environment=job.environment_path or None,
         time_limit_seconds=spec.time_limit,
         grace_seconds=spec.grace_period,

@@ -5,22 +5,47 @@ import time
 
 from celery import current_app
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from kombu.exceptions import OperationalError
 
-from jobs.models import Job
+from jobs.models import Attempt, Job, State
+from jobs.models.job import JobQuerySet
 
 FAST, SLOW = "fast", "slow"
 QUICK_TO_UNPACK_BYTES = 2 << 20
 # The sweep sends these again and again, so a backlog of old ones is only wasted work.
 EXPIRES_SECONDS = 30
+BACKLOG = 20
 
 log = logging.getLogger(__name__)
 _resting_until = 0.0
 
 
-def nudge_prepare(job: Job) -> None:
+def nudge_new_attempt(job: Job) -> None:
+    """Behind its owner's backlog it gets no message yet, as colleagues' would wait behind it."""
+
+    def unless_backlog() -> None:
+        if not _unprepared(job.owner_id).filter(pk__lt=job.pk)[BACKLOG - 1 : BACKLOG].exists():
+            nudge_prepare(job)
+
     if job.held:
         return nudge_gates()
+    transaction.on_commit(unless_backlog, robust=True)
+
+
+def nudge_next_prepare(owner_id: int) -> None:
+    """Each job that is taken up calls the next, so people's backlogs take turns."""
+    if job := _unprepared(owner_id).filter(disk_needed=0).first():
+        nudge_prepare(job)
+
+
+def _unprepared(owner_id: int) -> JobQuerySet:
+    waiting = Attempt.objects.filter(ended_at=None, launched_at=None, prepared_at=None)
+    own = Job.objects.unfinished().filter(owner=owner_id, held=False, state=State.QUEUED)
+    return own.filter(Exists(waiting.filter(job=OuterRef("pk")))).order_by("pk")
+
+
+def nudge_prepare(job: Job) -> None:
     # Only an upload's size is known at submission, and only an upload needs no fetching.
     copied = job.files.filter(in_place=False) if job.parsed_spec.files else ()
     sizes = [file.size if file.digest else None for file in copied]

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.text import capfirst
 
 from jobs.engines.base import Failure
-from jobs.lifecycle.nudges import nudge_gates, nudge_placement, nudge_prepare, nudge_tidy
+from jobs.lifecycle.nudges import nudge_gates, nudge_new_attempt, nudge_placement, nudge_tidy
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Job, Reason, State, Task
 from jobs.usage import ledger
@@ -67,7 +67,7 @@ def begin_attempt(job: Job, number: int) -> None:
         Task(attempt=attempt, index=index, role=task.role, rank=task.rank)
         for index, task in enumerate(job.parsed_spec.tasks())
     )
-    nudge_prepare(job)
+    nudge_new_attempt(job)
 
 
 def end_attempt(

@@ -1,7 +1,6 @@
 """The steps that call an engine."""
 
 import logging
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -14,7 +13,7 @@ from devices.errors import Refused, Unreachable
 from devices.locks import discard_lock, lock
 from jobs.diagnosis.verdicts import diagnose
 from jobs.disk_space import has_room
-from jobs.engines.base import Engine, Failure, Unprepared
+from jobs.engines.base import Engine, Failure, Handle, Unprepared
 from jobs.files.fetching import fetch_files, groups_of, note_progress
 from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
@@ -22,12 +21,14 @@ from jobs.lifecycle.engines import engine_for
 from jobs.lifecycle.full_disk import wait_for_room, waits_for_disk
 from jobs.lifecycle.keeping import carry_on, keep_outputs
 from jobs.lifecycle.launches import handle_of, launch_of
-from jobs.lifecycle.nudges import nudge_advance, nudge_placement, nudge_tidy
+from jobs.lifecycle.nudges import nudge_advance, nudge_next_prepare, nudge_placement, nudge_tidy
 from jobs.lifecycle.recording import record
+from jobs.lifecycle.turns import turn_to_prepare
 from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
+from jobs.masking import remember_secrets
 from jobs.metrics.reading import read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
@@ -38,10 +39,8 @@ from jobs.secrets import MissingSecret
 
 log = logging.getLogger(__name__)
 
+LEEWAY_BYTES = 8 << 20
 UNPREPARED = Failure(Reason.REQUEUED, "Its files were no longer in the cache.")
-
-# Half of a worker's threads, so that long downloads leave it able to follow clusters.
-_preparing = threading.Semaphore(8)
 
 
 def prepare(job_id: int) -> None:
@@ -53,14 +52,12 @@ def prepare(job_id: int) -> None:
     )
     if not attempt or waits_for_disk() or not has_room(attempt.job.disk_needed):
         return
-    if not _preparing.acquire(blocking=False):
-        return
-    try:
-        with lock(f"files-{attempt.pk}", wait=False) as held:
-            if held:
-                _prepare(job_id, attempt)
-    finally:
-        _preparing.release()
+    with (
+        turn_to_prepare(attempt.job.owner_id) as may,
+        lock(f"files-{attempt.pk}", wait=False) as held,
+    ):
+        if may and held:
+            _prepare(job_id, attempt)
 
 
 def _prepare(job_id: int, attempt: Attempt) -> None:
@@ -69,6 +66,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         if attempt.prepared_at or attempt.ended_at:
             return
         states.move(job, State.LOCALIZING, waiting="Putting its files in place.")
+        nudge_next_prepare(job.owner_id)
         if job.cluster.is_yarn:
             for task, spec in zip(attempt.tasks.all(), job.parsed_spec.tasks(), strict=True):
                 task.cpus, task.memory_mib = size_of(spec, job.cluster)
@@ -76,10 +74,12 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
     failure, disk_needed = None, 0
     try:
         files, groups = (fetch_files(job), groups_of(job)) if job.parsed_spec.files else ([], [])
-        progress = partial(note_progress, job)
+        remember_secrets(job)
+        resume, progress = carry_on(job, attempt), partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
-        resume = carry_on(job, attempt)
         disk_needed = engine_for(job).prepare(replace(launch, resume=resume))
+        if disk_needed and attempt.number > 1:  # Or an estimate just too low would repeat for ever.
+            disk_needed += LEEWAY_BYTES * job.attempts.filter(reason=Reason.REQUEUED).count()
     except Busy:
         return
     except NoRoom as error:
@@ -137,17 +137,9 @@ def advance(job_id: int) -> None:
 
 def _advance(job: Job, attempt: Attempt, engine: Engine) -> None:
     if is_new := not attempt.accepted_at:
-        try:
-            if job.cancelled_by and not engine.may_have_started(attempt.folder):
-                with states.changing(job.pk) as job:
-                    return states.end_attempt(job, attempt, states.cancellation(job))
-            handle = engine.start(launch_of(job, attempt))
-        except Unprepared:
+        if isinstance(handle := _start(job, attempt, engine), Failure):
             with states.changing(job.pk) as job:
-                return states.end_attempt(job, attempt, UNPREPARED)
-        except Refused as error:
-            with states.changing(job.pk) as job:
-                return states.end_attempt(job, attempt, Failure(Reason.LAUNCH, str(error)))
+                return states.end_attempt(job, attempt, handle)
         _stamp(attempt, accepted_at=timezone.now(), application=handle.application)
     handle = handle_of(attempt)
     observation = engine.observe(handle)
@@ -158,6 +150,24 @@ def _advance(job: Job, attempt: Attempt, engine: Engine) -> None:
         engine.stop(handle, job.parsed_spec.grace_period)
     if job.cluster.is_local:
         watch(job, handle, observation)
+
+
+def _start(job: Job, attempt: Attempt, engine: Engine) -> Handle | Failure:
+    """A worker may have started it and died. Then it must be followed, or its GPUs go to two."""
+    find = partial(engine.find, attempt.folder, len(job.parsed_spec.tasks()))
+    if job.cancelled_by and not find():
+        return states.cancellation(job)
+    try:
+        launch = launch_of(job, attempt)
+    except Refused as error:
+        return find() or Failure(Reason.LAUNCH, str(error))
+    remember_secrets(job)
+    try:
+        return engine.start(launch)
+    except Unprepared:
+        return UNPREPARED
+    except Refused as error:
+        return Failure(Reason.LAUNCH, str(error))
 
 
 def tidy(attempt_id: int) -> None:

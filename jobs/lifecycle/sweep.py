@@ -12,10 +12,11 @@ from jobs.lifecycle.nudges import (
     nudge_tidy,
 )
 from jobs.models import Attempt, Job
+from jobs.models.job import AttemptQuerySet
 
 # Of each backlog, only the oldest are nudged; the next sweep takes the next. Each cluster has its
 # own, or those of one that is silent would be the oldest for ever.
-BATCH = 200
+BATCH, BATCH_OF_A_PERSON = 200, 40
 
 
 def sweep() -> None:
@@ -27,13 +28,22 @@ def sweep() -> None:
         nudge_advance(attempt.job)
     nudge_placement()
     nudge_gates()
-    unprepared = current.filter(prepared_at=None, job__held=False).order_by("job")
-    for cluster in Cluster.objects.all():
-        for attempt in unprepared.filter(job__cluster=cluster)[:BATCH]:
-            nudge_prepare(attempt.job)
+    _nudge_unprepared(current.filter(prepared_at=None, job__held=False))
     for cluster_id in set(jobs.exclude(started_at=None).values_list("cluster", flat=True)):
         nudge_metrics(cluster_id)
     _nudge_untidy()
+
+
+def _nudge_unprepared(attempts: AttemptQuerySet) -> None:
+    """Everyone's oldest job first, then everyone's second oldest, and so on."""
+    seen, turns = Counter[tuple[int, int]](), {}
+    for job, *whose in attempts.order_by("job").values_list("job", "job__owner", "job__cluster"):
+        seen[backlog := (whose[0], whose[1])] += 1
+        if seen[backlog] <= BATCH_OF_A_PERSON:
+            turns[job] = seen[backlog]
+    jobs = Job.objects.select_related("cluster").in_bulk(turns)
+    for job in sorted(jobs, key=turns.__getitem__):
+        nudge_prepare(jobs[job])
 
 
 def _nudge_untidy() -> None:

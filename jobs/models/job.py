@@ -28,6 +28,7 @@ class State(models.TextChoices):
 class Reason(models.TextChoices):
     EXIT_CODE = "exit_code", "The command failed"
     OUT_OF_MEMORY = "out_of_memory", "Out of memory"
+    DISK_FULL = "disk_full", "Filled the disk"
     TIME_LIMIT = "time_limit", "Time limit reached"
     PREEMPTED = "preempted", "Preempted"
     LOST = "lost", "Lost"
@@ -90,6 +91,8 @@ class Job(models.Model):
     # Stamped at submission: the job's folders stay in this user's HDFS home.
     hadoop_user = models.CharField(max_length=100, blank=True)
     uploads = models.ManyToManyField(Upload, related_name="jobs")
+    # The secrets that its outputs may hold, encrypted. Only its owner gets them unmasked.
+    masks = models.JSONField(db_default=[], default=list)
     sweep = models.ForeignKey(Sweep, models.PROTECT, null=True, related_name="jobs")
     after = models.ManyToManyField("self", symmetrical=False, related_name="followers")
     held = models.BooleanField(default=False)  # By `after`, or by its sweep's `parallel`.

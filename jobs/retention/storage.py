@@ -92,7 +92,9 @@ def measure(job: Job) -> None:
     for attempt in () if job.log_removed else job.attempts.all():
         folder = engine.folder(attempt.folder)
         size += sum(map(folder.log_size, range(len(job.parsed_spec.tasks()))))
-    Job.objects.filter(pk=job.pk).update(stored_bytes=size)
+    Job.objects.filter(pk=job.pk).update(
+        stored_bytes=size, masks=[] if job.outputs_removed else F("masks")
+    )
 
 
 def _remove(job: Job, names: Sequence[str]) -> None:

@@ -73,5 +73,8 @@ def requested_grace(folder: str, usual_seconds: int) -> float | None:
     return float(marker["grace_seconds"]) if marker else None
 
 
-def read_secrets(folder: str) -> dict[str, str]:
-    return dict((read(os.path.join(folder, SECRETS)) or {}).get("values", {}))
+def read_secrets(folder: str) -> tuple[dict[str, str], list[str]]:
+    """Its variables, and all that is to be kept out of the log."""
+    private = read(os.path.join(folder, SECRETS)) or {}
+    values = private.get("values", {})
+    return values, [*values.values(), *private.get("masks", [])]

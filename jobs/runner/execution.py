@@ -32,7 +32,7 @@ class Execution:
         self.exit_code: int | None = None
         self._kill_at: float | None = None
         self._heard = b""
-        self._masker = Masker(host.secrets.values())
+        self._masker = Masker(host.masks)
         self._log = log
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)

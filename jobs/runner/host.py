@@ -16,6 +16,7 @@ class LaunchError(Exception):
 class Host(Protocol):
     launch: dict[str, Any]
     secrets: dict[str, str]
+    masks: list[str]
     index: int
     address: str  # Where the job's other tasks reach this one.
     isolation: str
@@ -37,6 +38,9 @@ class Host(Protocol):
 
     def stop_request(self) -> float | None:
         """The grace period in seconds, once this task should stop. Called all the time."""
+
+    def fills_disk(self) -> str:
+        """What to tell the user, once the task has to be stopped for it. Called all the time."""
 
     def report_failure(self) -> None:
         """Have the attempt's other tasks stopped."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from jobs.runner import documents, layout, trees
 from jobs.runner.clock import Clock
+from jobs.runner.disk_watch import DiskWatch
 from jobs.runner.host import LaunchError
 from jobs.runner.log import MIB, free_bytes
 from jobs.runner.restoring import DiskSource, Incoming, copy_tree, hand_over
@@ -26,7 +27,7 @@ class LocalHost:
         self.folder = folder
         self.index = index
         self.launch = documents.read(os.path.join(folder, layout.LAUNCH)) or {}
-        self.secrets = documents.read_secrets(folder)
+        self.secrets, self.masks = documents.read_secrets(folder)
         self.confinement: dict[str, Any] | None = self.launch["confinement"]
         self.isolation = "bubblewrap" if self.confinement else "unconfined"
         self.log = self._task_file(index, layout.LOG)
@@ -109,6 +110,11 @@ class LocalHost:
         for incoming in self._incoming:
             incoming.move_in(self.launch["exclude"], self._owner)
         self._incoming.clear()
+        folders, margin_mib = (
+            [self.scratch, self.work, self.outputs],
+            self.launch["files"]["margin_mib"],
+        )
+        self._disk_watch = DiskWatch(folders, self.launch["cache"], margin_mib)
 
     def meet(self, address: str) -> list[str] | None:
         documents.write_once(self._task_file(self.index, layout.READY), {"address": address})
@@ -136,6 +142,9 @@ class LocalHost:
         if self.launch["tasks"][self.index]["background"] and self._foreground_has_ended():
             return float(self.launch["grace_seconds"])
         return None
+
+    def fills_disk(self) -> str:
+        return self._disk_watch.verdict()
 
     def report_failure(self) -> None:
         with contextlib.suppress(OSError):  # This task must still end; the portal stops the others.

@@ -8,13 +8,15 @@ MASK = b"***"
 SHORTEST = 6  # Anything shorter turns up in logs by chance.
 
 
-class Masker:
-    """Each line of a secret is masked by itself, since programs change line endings."""
+def words_of(secrets: Iterable[str]) -> list[bytes]:
+    """Longest first. Each line is masked by itself, since programs change line endings."""
+    lines = {line.strip() for secret in secrets for line in secret.split("\n")}
+    return sorted((line.encode() for line in lines if len(line) >= SHORTEST), key=len, reverse=True)
 
+
+class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        lines = {line.strip() for secret in secrets for line in secret.split("\n")}
-        words = (line.encode() for line in lines if len(line) >= SHORTEST)
-        self._words = sorted(words, key=len, reverse=True)
+        self._words = words_of(secrets)
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:

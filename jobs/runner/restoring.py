@@ -107,6 +107,12 @@ class Incoming:
         for path, problem in source.unreadable.items():
             self._note_failure(path, problem)
 
+    def copy(self, source: Source) -> None:
+        """Make the folder a copy of another, with what a later run needs of its record."""
+        self.restore(source, is_own=True)
+        self.record.given, self.record.borrows = source.record.given, source.record.borrows
+        self.move_in(exclude=[])
+
     def borrow(self, sources: Iterable[Source], skip: Collection[str] = ()) -> None:
         """For an output folder: see `lends_work`."""
         self.record.borrows = True

@@ -79,6 +79,8 @@ def _watch(execution: Execution, host: Host, isolation: Isolation, clock: Clock)
             if message := isolation.out_of_memory(started=execution.started):
                 # It would go on growing through a grace period, at the other jobs' cost.
                 ending, grace = {"reason": "out_of_memory", "message": message}, 0
+            elif execution.exit_code != 0 and (message := host.fills_disk()):
+                ending, grace = {"reason": "disk_full", "message": message}, 0
             # A shutdown signals the command too, and how that takes it is not its outcome.
             elif execution.exit_code is not None and not terminated:
                 ending = {"reason": "exit_code" if execution.exit_code else None}

@@ -56,7 +56,7 @@ def preview(request: HttpRequest, job_id: int) -> HttpResponse:
     job, path = visible_job(request, job_id), request.GET.get("file", "")
     context: dict[str, Any] = {"job": job, "path": path, "max_image_bytes": MAX_IMAGE_BYTES}
     try:
-        context["preview"] = path and preview_of(outputs_of(job), path)
+        context["preview"] = path and preview_of(outputs_of(job, signed_in(request)), path)
     except NotFound:
         context["problem"] = "There is no such output."
     except (Unreachable, Refused) as error:
@@ -67,7 +67,7 @@ def preview(request: HttpRequest, job_id: int) -> HttpResponse:
 def image(request: HttpRequest, job_id: int) -> HttpResponse | StreamingHttpResponse:
     job = visible_job(request, job_id)
     try:
-        outputs = outputs_of(job)
+        outputs = outputs_of(job, signed_in(request))
         found = preview_of(outputs, request.GET.get("file", ""))
         if not found.image_type:
             raise Http404

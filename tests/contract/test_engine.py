@@ -37,10 +37,10 @@ def test_repeating_any_step_runs_the_command_once(engine, tmp_path):
     launch = launch_of(f"echo ran | tee -a {tmp_path}/runs; sleep 1; exit 5")
     engine.prepare(launch)
     engine.prepare(launch)
-    assert not engine.may_have_started(launch.folder)
+    assert engine.find(launch.folder, 1) is None
 
     handle = engine.start(launch)
-    assert engine.may_have_started(launch.folder)
+    assert engine.find(launch.folder, 1) == handle
     assert engine.start(launch) == handle
     first = await_end(engine, handle)
     assert engine.start(launch) == handle

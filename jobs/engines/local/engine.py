@@ -106,7 +106,9 @@ class LocalEngine:
 
     def start(self, launch: Launch) -> Handle:
         root = self._root(launch.folder)
-        files = self._files(launch)
+        handle = Handle(launch.folder, len(launch.tasks))
+        is_repeat = self.find(launch.folder, handle.tasks) is not None
+        files = {} if is_repeat else self._files(launch)
         environment = Path(launch.environment or self.default_environment)
         try:
             readable = environments.interpreter_folders(environment)
@@ -128,27 +130,29 @@ class LocalEngine:
                 "margin_mib": launch.limits.margin_mib,
                 "mounted": [os.path.relpath(mount["target"], WORK) for mount in mounts],
             }
-            if launch.secrets:
-                documents.write_once(str(root / layout.SECRETS), {"values": launch.secrets}, 0o600)
+            if private := launch.private():
+                documents.write_once(str(root / layout.SECRETS), private, 0o600)
             documents.write_once(str(root / layout.LAUNCH), document)
             for index in range(len(launch.tasks)):
                 self._start_runner(root, index)
         except OSError as error:
+            if is_repeat:  # It may be running. A task that is not will be seen as lost.
+                return handle
             # Tasks that did start are still waiting for the rest, and must not wait for ever.
-            self.stop(Handle(launch.folder, len(launch.tasks)), 0)
+            self.stop(handle, 0)
             raise Refused(f"The job could not be started: {error}.") from error
-        return Handle(launch.folder, len(launch.tasks))
+        return handle
 
     def _files(self, launch: Launch) -> dict[str, Any]:
         files = documents.read(str(self._root(launch.folder) / layout.FILES)) or {}
         is_whole = files and all(map(self.cache.get, files["keys"]))
         is_whole = is_whole and os.path.exists(files["resume"] or "/")
-        if not (is_whole or self.may_have_started(launch.folder)):
+        if not is_whole:
             raise Unprepared
         return files
 
-    def may_have_started(self, folder: str) -> bool:
-        return (self._root(folder) / layout.LAUNCH).exists()
+    def find(self, folder: str, tasks: int) -> Handle | None:
+        return Handle(folder, tasks) if (self._root(folder) / layout.LAUNCH).exists() else None
 
     def observe(self, handle: Handle) -> Observation:
         alive = [self._is_alive(handle, index) for index in range(handle.tasks)]

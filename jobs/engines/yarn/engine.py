@@ -46,6 +46,15 @@ def knowing(applications: Iterable[Application]) -> Iterator[None]:
         _listed.reset(earlier)
 
 
+@contextmanager
+def _in_doubt() -> Iterator[None]:
+    """A cluster that refuses to say whether it runs an application may well be running it."""
+    try:
+        yield
+    except Refused as refusal:
+        raise Unreachable(str(refusal)) from refusal
+
+
 @dataclass(frozen=True)
 class YarnEngine:
     connection: Connection
@@ -70,23 +79,32 @@ class YarnEngine:
 
     def start(self, launch: Launch) -> Handle:
         yarn, store = self.connection.yarn, HdfsStore(self.connection, launch.folder)
+        with _in_doubt():
+            found = self.find(launch.folder, len(launch.tasks))
+            is_posted = found and (self._application(found) or store.status)
         # The id is on record before it is posted, so a repeat can ask what became of it.
-        record = self._write_once(
-            launch.folder, APPLICATION, lambda: {"id": yarn.new_application()}
+        record = (
+            {"id": found.application}
+            if found
+            else self._write_once(
+                launch.folder, APPLICATION, lambda: {"id": yarn.new_application()}
+            )
         )
         handle = Handle(launch.folder, len(launch.tasks), str(record["id"]))
-        if not self._application(handle) and not store.status:
+        if not is_posted:
             yarn.submit(self._submission(launch, handle))
         # Until then a failover would lose it, and only a caller that repeats would post it again.
         for seconds in SAVE_WAITS_SECONDS:
-            application = self._application(handle)
-            if application.is_saved if application else store.status:
-                return handle
+            with _in_doubt():
+                application = self._application(handle)
+                if application.is_saved if application else store.status:
+                    return handle
             time.sleep(seconds)
         raise Unreachable("The ResourceManager has yet to save the application.")
 
-    def may_have_started(self, folder: str) -> bool:
-        return self.folder(folder).document(APPLICATION) is not None
+    def find(self, folder: str, tasks: int) -> Handle | None:
+        record = self.folder(folder).document(APPLICATION)
+        return Handle(folder, tasks, str(record["id"])) if record and "id" in record else None
 
     def observe(self, handle: Handle) -> Observation:
         # In this order: once the application has ended, its files are final.

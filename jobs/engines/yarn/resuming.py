@@ -50,11 +50,7 @@ def download_outputs(hdfs: WebHdfs, root: str, cache: Cache, key: str, margin_mi
         room = Room(str(folder.parent), margin_mib)
         for source in (outputs, *works.values()):
             staging = folder.with_name(source.name.replace("/", "-"))
-            incoming = Incoming(str(folder / source.name), str(staging), room)
-            incoming.restore(source, is_own=True)
-            incoming.record.given = source.record.given
-            incoming.record.borrows = source.record.borrows
-            incoming.move_in(exclude=[])
+            Incoming(str(folder / source.name), str(staging), room).copy(source)
 
     return cache.ensure(f"{key}.{version_of([root, *files.items()])}", build)
 

@@ -56,10 +56,8 @@ def stage(connection: Connection, launch: Launch, cache: Cache, patience_seconds
         put(f"{STAGED}/{layout.SECRET}", secrets.token_hex(32).encode()),
         *(entry.file for entry in entries),
     ]
-    if launch.secrets:
-        files.append(
-            put(f"{STAGED}/{layout.SECRETS}", documents.encode({"values": launch.secrets}))
-        )
+    if private := launch.private():
+        files.append(put(f"{STAGED}/{layout.SECRETS}", documents.encode(private)))
     python = "python3" if launch.image else connection.python
     plan = Plan(
         folder=connection.uri(root),

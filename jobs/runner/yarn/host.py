@@ -48,7 +48,7 @@ class YarnHost:
         self.index = int(os.environ["GPUYARD_TASK"])
         self.address = os.environ["NM_HOST"]
         self.launch = documents.read(layout.LAUNCH) or {}
-        self.secrets = documents.read_secrets(os.curdir)
+        self.secrets, self.masks = documents.read_secrets(os.curdir)
         # What the NodeManager or the image has set: HADOOP_CONF_DIR, PATH, LD_LIBRARY_PATH.
         self.launch["inherited"] = {
             name: value for name, value in os.environ.items() if name not in PRIVATE_VARIABLES
@@ -145,6 +145,9 @@ class YarnHost:
 
     def stop_request(self) -> float | None:
         return self._heartbeat.grace_seconds
+
+    def fills_disk(self) -> str:
+        return ""  # A NodeManager looks after its own disks.
 
     def report_failure(self) -> None:
         self._heartbeat.fail()

@@ -11,11 +11,13 @@ from devices.errors import NotFound
 from jobs.engines.local.bubblewrap import Unconfined
 from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import engines, placement, steps
+from jobs.lifecycle.launches import launch_of
 from jobs.lifecycle.submission import cancel_job
 from jobs.localization.workspace import remove_tree
 from jobs.models import Job
 from jobs.results import outputs_of
 from jobs.runner.trees import disk_use
+from jobs.secrets import set_secret
 from tests.faults.conftest import disk  # noqa: F401
 from tests.jobs.files.conftest import finish
 from tests.jobs.lifecycle.stepping import fresh
@@ -138,6 +140,15 @@ def test_a_link_left_where_a_mount_goes_is_never_followed(run, upload, tmp_path)
     assert any("Renamed" in text for text in outputs_of(tidied(retried)).notes())
 
 
+def test_a_resumed_job_inherits_metrics_unless_a_sweep_ranks_it(run):
+    first = run("touch metrics.jsonl last.pt")
+
+    alone = run("ls", resume=first.pk)
+    swept = run("ls", resume=first.pk, sweep={"grid": {"A": [1]}})
+
+    assert (alone.log, swept.log) == ("last.pt\nmetrics.jsonl\n", "last.pt\n")
+
+
 def test_what_cannot_be_kept_is_named(run):
     job = tidied(run("mkfifo pipe; echo 1 > locked; chmod 0 locked"))
 
@@ -235,10 +246,16 @@ def test_the_cache_gives_way_on_a_disk_that_is_short(small_disk, run, upload):
     assert disk_use([str(small_disk.path / "files")]) < MIB
 
 
-def test_a_job_that_fills_the_disk_after_saving_keeps_its_model(small_disk, run):
-    job = tidied(run("echo weights > model.pt; cat /dev/zero > filler || true"))
+def test_a_job_that_ends_on_a_full_disk_keeps_its_model(small_disk, submit, settings):
+    hold = 'until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do sleep 0.02; done'
+    job = started(submit(f"echo weights > model.pt; {hold}"))
+    wait_for(lambda: paths_of(job) and content_of(job, "model.pt"))
+    small_disk.fill()
+    (folder_of(job, settings) / "outputs/go").touch()
 
-    assert (job.state, paths_of(job)) == ("succeeded", ["filler", "model.pt"])
+    job = tidied(finish(job))
+
+    assert (job.state, paths_of(job)) == ("succeeded", ["go", "model.pt"])
     assert content_of(job, "model.pt") == b"weights\n"
 
 
@@ -250,3 +267,40 @@ def test_a_job_whose_files_left_the_cache_has_them_put_in_place_again(submit, up
     job = finish(job)
 
     assert (job.state, job.log) == ("succeeded", "code")
+
+
+@pytest.mark.parametrize("folder", [".", "~/.cache"])
+def test_a_job_that_is_filling_the_disk_is_stopped_and_its_neighbour_is_not(
+    small_disk, submit, folder
+):
+    log = 'until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do date >> log; sleep 0.02; done'
+    neighbour = started(submit(f"head -c 20M /dev/zero > model.pt; {log}"))
+    wait_for(lambda: "log" in paths_of(neighbour))
+    filling = f"echo 1 > last.pt; while head -c 1M /dev/zero >> {folder}/data; do sleep 0.1; done"
+
+    job = tidied(finish(submit(filling, retries=1)))
+
+    assert (job.reason, job.diagnosis.rule, job.attempts.count()) == ("disk_full", "filled_disk", 1)
+    assert shutil.disk_usage(small_disk.path).free > 15 * MIB
+    assert content_of(job, "last.pt") == b"1\n"
+    (next(small_disk.path.glob(f"attempts/{neighbour.pk}-*/1/outputs")) / "go").touch()
+    assert finish(neighbour).state == "succeeded"
+
+
+def test_a_job_that_a_dead_worker_started_keeps_its_gpus_when_its_secret_goes(submit, owner):
+    set_secret(owner, "TOKEN", "long enough")
+    hold = 'until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do sleep 0.02; done; echo ${#TOKEN}'
+    job = submit(hold, secrets=["TOKEN"], resources={"gpus": 4})
+    steps.prepare(job.pk)
+    placement.place_jobs()
+    engine, attempt = engines.local_engine(), job.latest_attempt()
+    engine.start(launch_of(fresh(job), attempt))
+    owner.secrets.all().delete()
+
+    steps.advance(job.pk)
+    waiting = started(submit("true", resources={"gpus": 1}))
+
+    (engine.home / "attempts" / attempt.folder / "outputs/go").touch()
+    assert not waiting.latest_attempt().launched_at
+    assert (finish(job).state, finish(job).log) == ("succeeded", "11\n")
+    finish(waiting)

@@ -173,20 +173,3 @@ def test_a_teammate_cannot_cancel_a_sweep(client, owner, teammate):
     client.force_login(teammate)
     assert client.post(f"/api/v1/sweeps/{sweep.pk}/cancel/").status_code == 403
     assert sweep.jobs.unfinished().count() == 2
-
-
-def test_a_resumed_job_inherits_metrics_unless_a_sweep_ranks_it(owner, settings):
-    def outputs(job):
-        return settings.HOME / "attempts" / job.latest_attempt().folder / "outputs"
-
-    parent = submit(owner)
-    settle()
-    for name in ("metrics.jsonl", "last.pt"):
-        (outputs(parent) / name).touch()
-    end(parent)
-    alone = submit(owner, resume=parent.pk)
-    swept = submit(owner, resume=parent.pk, sweep={"grid": {"A": [1]}})
-
-    settle()
-
-    assert [len(list(outputs(job).iterdir())) for job in (alone, swept)] == [2, 1]
