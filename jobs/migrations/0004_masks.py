@@ -19,7 +19,7 @@ def remember_secrets(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> Non
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("jobs", "0002_kept_outputs"),
+        ("jobs", "0003_template_written"),
     ]
 
     operations = [
