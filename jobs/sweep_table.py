@@ -2,11 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
 
+from jobs.metrics.names import BEST_IS, Goal, across_jobs, goal_of, is_loss, tensorboard_name
 from jobs.models import Attempt, Job, Metric, State, Sweep
-
-Goal = Literal["min", "max"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +13,7 @@ class Row:
     values: dict[str, str]
     result: float | None  # The best that the metric reached.
     last: float | None  # The last that was finite.
-    diverged: bool
+    diverged: bool  # The metric or a loss ended in NaN or an infinity.
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,13 @@ class Table:
     sweep: Sweep
     metrics: list[str]
     metric: str | None
-    goal: Goal
+    goal: Goal | None  # Without one there are no results, and the user is asked.
     rows: list[Row]
     is_final: bool  # A job's last metrics are read a moment after it has ended.
+
+    @property
+    def best_is(self) -> str | None:
+        return BEST_IS[self.goal] if self.goal else None
 
     @property
     def states(self) -> Counter[str]:
@@ -43,21 +45,38 @@ class Table:
 
 
 def table_of(sweep: Sweep, metric: str | None = None, goal: Goal | None = None) -> Table:
-    """Jobs that have not reported the metric come last, in their order."""
+    """Jobs that ended in NaN come after the others, and those with no result last."""
     is_final = not Attempt.objects.filter(job__sweep=sweep, tidied=False).exists()
     reported = Metric.objects.filter(job__sweep=sweep)
-    names = list(reported.order_by("name").values_list("name", flat=True).distinct())
-    losses = [name for name in names if "loss" in name.lower()]
-    metric = metric or sweep.terms.metric or max(losses, key=lambda n: "val" in n, default=None)
-    goal = goal or sweep.terms.goal
-    found = {
-        job: rest
-        for job, *rest in reported.filter(name=metric).values_list("job", goal, "last", "diverged")
-    }
-    rows = [
-        Row(job, sweep.values_in(job.spec["env"]), *found.get(job.pk, (None, None, False)))
-        for job in sweep.jobs.order_by("id")
-    ]
+    stored = list(reported.order_by("name").values_list("name", flat=True).distinct())
+    names = list(dict.fromkeys(map(across_jobs, stored)))
+    own = _as_reported(sweep.terms.metric, names) or _likeliest_loss(names)
+    metric = _as_reported(metric, names) or own
+    # The sweep's goal is for its own metric, and may be the opposite of another's.
+    goal = goal or (sweep.terms.goal if metric == own else None) or goal_of(metric or "")
+    ranked = [name for name in stored if across_jobs(name) == metric]
+    found = {each.job_id: each for each in reported.filter(name__in=ranked)}
+    # A model whose loss is NaN still has an accuracy.
+    broken = reported.filter(diverged=True).values_list("job", "name")
+    diverged = {job for job, name in broken if name in ranked or is_loss(name)}
+    rows = []
+    for job in sweep.jobs.order_by("id"):
+        figures = found.get(job.pk) or Metric()
+        result = getattr(figures, goal) if goal else None
+        values = sweep.values_in(job.spec["env"])
+        rows.append(Row(job, values, result, figures.last, job.pk in diverged))
     sign = 1 if goal == "min" else -1
-    rows.sort(key=lambda row: (row.result is None, sign * (row.result or 0)))
+    rows.sort(key=lambda row: (row.result is None, row.diverged, sign * (row.result or 0)))
     return Table(sweep, names, metric, goal, rows, is_final)
+
+
+def _as_reported(metric: str | None, names: list[str]) -> str | None:
+    if not metric:
+        return None
+    spellings = (across_jobs(metric), tensorboard_name(metric))
+    return next((name for name in spellings if name in names), metric)
+
+
+def _likeliest_loss(names: list[str]) -> str | None:
+    losses = [name for name in names if "loss" in name.lower()]
+    return max(losses, key=lambda name: (goal_of(name) == "min", "val" in name), default=None)

@@ -23,7 +23,9 @@ class SweepJobSerializer(serializers.Serializer[Row]):
     values = serializers.DictField(child=serializers.CharField())
     result = serializers.FloatField(allow_null=True, help_text="The best that the metric reached.")
     last = serializers.FloatField(allow_null=True)
-    diverged = serializers.BooleanField(help_text="Its newest value is NaN or infinite.")
+    diverged = serializers.BooleanField(
+        help_text="The metric or a loss ended in NaN or an infinity."
+    )
 
 
 class SweepTableSerializer(serializers.Serializer[Table]):
@@ -35,7 +37,10 @@ class SweepTableSerializer(serializers.Serializer[Table]):
     variables = serializers.ListField(source="sweep.variables", child=serializers.CharField())
     metrics = serializers.ListField(child=serializers.CharField())
     metric = serializers.CharField(allow_null=True)
-    goal = serializers.CharField()
+    goal = serializers.CharField(
+        allow_null=True, help_text="Null if none was given and the metric's name does not say."
+    )
+    best_is = serializers.CharField(allow_null=True, help_text="`lowest` or `highest`.")
     best = serializers.IntegerField(source="best.job.pk", allow_null=True, help_text="A job.")
     ended = serializers.BooleanField()
     jobs = SweepJobSerializer(source="rows", many=True)

@@ -15,6 +15,7 @@ from jobs.lifecycle.limits import limit_refusals
 from jobs.lifecycle.machine import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.localization.archives import LocalizationError
+from jobs.metrics.names import goal_of
 from jobs.models import Environment, Job, JobFile, State, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages
@@ -57,6 +58,11 @@ def admit(owner: User, spec: JobSpec) -> Admission:
         refusals["priority"] = "Only a lead of the job's team, or an admin, may raise `priority`."
     if spec.placement != "pack" and cluster.is_yarn:
         refusals["placement"] = "YARN chooses the GPUs itself. Remove `placement` to run there."
+    if (sweep := spec.sweep) and sweep.metric and not (sweep.goal or goal_of(sweep.metric)):
+        refusals["sweep.goal"] = (
+            f"Is the highest {sweep.metric} best, or the lowest? Its name does not say. "
+            "Set the goal to `max` or `min`."
+        )
     if refusals:
         raise Invalid({field: [message] for field, message in refusals.items()})
     return admission

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator
 
 from django.db import transaction
 
-from jobs.metrics import formats, points
-from jobs.metrics.points import Point
+from jobs.metrics.formats import Format, format_of
+from jobs.metrics.joining import Part, join
+from jobs.metrics.names import tensorboard_name
+from jobs.metrics.points import Point, Series, unpack
 from jobs.models import Curve, Job, Metric
 
 MAX_SOURCE_LENGTH = 190
@@ -15,35 +17,40 @@ MAX_SOURCE_LENGTH = 190
 
 def curves_of(job: Job, names: Collection[str] = ()) -> Iterator[tuple[str, list[Point]]]:
     """All of them, or those named."""
-    rows = Curve.objects.filter(file__job=job)
+    rows = Curve.objects.filter(file__job=job).select_related("file")
     if names:
-        rows = rows.filter(name__in={*names, *(n for name in names for n in _stems(name))})
-    first_sources: dict[str, str] = {}
-    parts: dict[str, list[bytes]] = {}
-    found = rows.values_list("file__path", "name", "points")
-    for path, name, data in sorted(found, key=lambda row: (_source(row[0]), row[0])):
-        # The first source of a name keeps it. The others' curves also say where they are from.
-        if first_sources.setdefault(name, source := _source(path)[2]) != source:
-            name = f"{name} ({source[-MAX_SOURCE_LENGTH:]})"
-        parts.setdefault(name, []).append(bytes(data))
-    for name in parts.keys() & names if names else parts:
-        joined: list[Point] = []
-        for part in map(points.unpack, parts[name]):
-            points.add(joined, *part[0])
-            joined += part[1:]
-        yield name, joined
+        stems = {*names, *(stem for name in names for stem in _stems(name))}
+        rows = rows.filter(name__in={*stems, *map(tensorboard_name, stems)})
+    stored: dict[str, list[Curve]] = {}
+    for curve in rows:
+        stored.setdefault(curve.name, []).append(curve)
+    given = set()
+    for name in sorted(stored):
+        parts = list(map(_part, stored[name]))
+        # Trainer writes the same values to TensorBoard, and sooner.
+        twins = stored.get(tensorboard_name(name), ())
+        twice = {twin.attempt for twin in twins if format_of(twin.file.path) is Format.EVENTS}
+        parts = [p for p in parts if not (p.format is Format.TRAINER_STATE and p.attempt in twice)]
+        # With what they inherit, a sweep's jobs would all rank by the same best value.
+        for index, (first, series) in enumerate(join(parts, with_inherited=not job.sweep_id)):
+            # The first source of a name keeps it. The others' curves also say where they are from.
+            label = f"{name} ({first.source[-MAX_SOURCE_LENGTH:]})" if index else name
+            if label not in given and (label in names or not names):
+                given.add(label)
+                yield label, series.points
+
+
+def series_of(curve: Curve) -> Series:
+    return Series(unpack(curve.points), **curve.counting)
+
+
+def _part(curve: Curve) -> Part:
+    return Part(curve.file.path, curve.attempt, series_of(curve), curve.file.is_gone)
 
 
 def _stems(name: str) -> list[str]:
     """What the metric may be called in its file, before its source was added."""
     return [name[: bracket.start()] for bracket in re.finditer(r" \(", name)]
-
-
-def _source(path: str) -> tuple[bool, bool, str]:
-    """In order of precedence. To TensorBoard a run is a folder, with a file for each restart."""
-    if formats.parser_for(path) is formats.parse_events:
-        return True, "/" in path, path.rpartition("/")[0] or "TensorBoard"
-    return False, path != "metrics.jsonl", path
 
 
 def summarize(job: Job) -> None:

@@ -3,20 +3,23 @@
 import logging
 import time
 import zlib
-from collections import deque
-from collections.abc import Iterator, Set
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
-from posixpath import dirname
+from dataclasses import dataclass, field
 
 from django.db import transaction
 
 from devices.errors import NotFound, Refused, Unreachable
 from devices.locks import lock
-from jobs.engines.folder import Item
-from jobs.engines.outputs import Outputs
-from jobs.metrics import formats, points
-from jobs.metrics.curves import summarize
+from jobs.engines.folder import AttemptFolder, Item
+from jobs.metrics import points, records
+from jobs.metrics.curves import series_of, summarize
+from jobs.metrics.events import parse_events
+from jobs.metrics.formats import Format, format_of, source_of
+from jobs.metrics.inheriting import inherit
+from jobs.metrics.joining import INHERITED
+from jobs.metrics.points import Sample, Series
+from jobs.metrics.search import find_files
 from jobs.models import Curve, Job, MetricFile, State
 from jobs.results import answers_promptly, outputs_of
 
@@ -24,9 +27,9 @@ PIECE_BYTES = 1 << 20
 FINGERPRINT_BYTES = 1024
 WORKER_SECONDS = 3
 REQUEST_SECONDS = 0.3
-MAX_FOLDERS = 200
-MAX_FILES = 100
+HANDOVER_SECONDS = 60
 MAX_FILE_BYTES = 16 << 30
+MAX_STATE_BYTES = 32 << 20  # It is parsed whole.
 MAX_CURVES = 1000
 MAX_FILE_POINTS = 400_000  # All of a file's curves are in memory at once.
 MAX_NAME_LENGTH = 200
@@ -62,117 +65,228 @@ def read_metrics_if_quick(job: Job) -> None:
     """For whoever asks between a worker's rounds."""
     if job.started_at and answers_promptly(job) and not is_settled(job):
         with suppress(Refused, Unreachable):
-            read_metrics(job, REQUEST_SECONDS)
+            read_metrics(job, REQUEST_SECONDS, thorough=False)
 
 
-def read_metrics(job: Job, seconds: float = WORKER_SECONDS) -> bool:
-    """False if there is more to read than the time allowed."""
-    with lock(f"metrics-{job.pk}", wait=bool(job.ended_at)) as held:
+def read_before_attempt(job: Job) -> None:
+    """Call before a retry starts, since it may add to a file or replace it."""
+    with suppress(Refused):
+        read_metrics(job, HANDOVER_SECONDS, thorough=True)
+
+
+def read_metrics(job: Job, seconds: float = WORKER_SECONDS, thorough: bool | None = None) -> bool:
+    """False if there is more to read than the time allowed. Searches all outputs when it is due."""
+    if thorough is None and job.ended_at:
+        thorough = True
+    with lock(f"metrics-{job.pk}", wait=bool(job.ended_at or thorough)) as held:
         if not held:
             return False
-        folder = outputs_of(job)
+        outputs = outputs_of(job)
+        if not _take_over(job, seconds):
+            return False
         known = {file.path: file for file in job.metric_files.all()}
-        items = _files_to_read(folder, known.keys())
-        if gone := [file.pk for path, file in known.items() if path not in items]:
-            with transaction.atomic():
-                job.metric_files.filter(pk__in=gone).delete()
-                summarize(job)
-        deadline, changed, finished = time.monotonic() + seconds, False, True
+        present = {path for path, file in known.items() if not file.is_gone}
+        items = find_files(job, outputs, present, thorough=thorough)
+        changed = bool(gone := [known[path].pk for path in present - items.keys()])
+        if gone:
+            job.metric_files.filter(pk__in=gone).update(is_gone=True, version="")
+        deadline, has_read, finished = time.monotonic() + seconds, False, True
         try:
             for path, item in items.items():
                 file = known.get(path) or MetricFile(job=job, path=path)
-                if file.version == _version(item):
+                has_last_line = job.state == State.SUCCEEDED and file.offset < item.size
+                if file.version == _version(item) and not has_last_line:
                     continue
-                if changed and time.monotonic() > deadline:
+                if has_read and time.monotonic() > deadline:
                     return False
-                changed = True
+                changed, has_read = True, has_read or file.version != _version(item)
                 with suppress(NotFound):
-                    finished = _catch_up(file, folder, item, deadline) and finished
+                    finished = _Reader(job, file, outputs, item).catch_up(deadline) and finished
         finally:
             if changed:
+                _forget_outdated(job)
                 summarize(job)
         return finished
 
 
-def _files_to_read(folder: Outputs, known: Set[str]) -> dict[str, Item]:
-    """A file that is known stays so, however many checkpoints come to lie before it."""
-    found = {item.printable: item for item in islice(_metrics_files(folder), MAX_FILES)}
-    for parent in sorted(set(map(dirname, known - found.keys()))):
-        files = (item for item in folder.listing(folder.find_folder(parent)) if not item.is_folder)
-        found |= {item.printable: item for item in files if formats.parser_for(item.path)}
-    kept = sorted(found, key=lambda path: path not in known)[:MAX_FILES]
-    return {path: found[path] for path in kept}
-
-
-def _metrics_files(folder: Outputs) -> Iterator[Item]:
-    """Nearest the top first, since the outputs may also hold a great many samples."""
-    pending = deque([""])
-    for _ in range(MAX_FOLDERS):
-        for item in folder.listing(pending.popleft()) if pending else ():
-            if item.is_folder:
-                pending.append(item.path)
-            elif formats.parser_for(item.path):
-                yield item
+def _take_over(job: Job, seconds: float) -> bool:
+    """False while the job that it resumes has more to read."""
+    if not (number := job.spec.get("resume")) or job.metric_files.exists():
+        return True
+    if earlier := Job.objects.filter(pk=number).select_related("cluster").first():
+        with suppress(Refused):
+            if not (is_settled(earlier) or read_metrics(earlier, seconds)):
+                return False
+        if inherit(job, earlier):
+            summarize(job)
+    return True
 
 
 def _version(item: Item) -> str:
     return f"{item.size} {item.modified_at}"
 
 
-def _catch_up(file: MetricFile, folder: Outputs, item: Item, deadline: float) -> bool:
-    parse = formats.parser_for(item.path)
-    assert parse
-    if parse is formats.parse_events and not formats.can_parse_events():
-        file.problem = formats.NEEDS_EXTRA
-        file.save()
+def _attempt_at(job: Job, moment: float) -> int:
+    """The attempt that wrote a file. Outputs keep their times as they are handed on."""
+    launches = job.attempts.exclude(launched_at=None).values_list("number", "launched_at")
+    begun = [number for number, at in launches if at and at.timestamp() <= moment]
+    return max(begun, default=INHERITED if job.spec.get("resume") else 1)
+
+
+def _forget_outdated(job: Job) -> None:
+    """Trainer's older states, and logs that the attempt that wrote them has removed."""
+    latest = job.latest_attempt().number
+    attempts: dict[int, set[int]] = {}
+    for pk, attempt in Curve.objects.filter(file__job=job).values_list("file", "attempt"):
+        attempts.setdefault(pk, set()).add(attempt)
+    files = sorted(job.metric_files.all(), key=lambda f: (f.modified_at, len(f.path), f.path))
+    sources: set[tuple[str, bool]] = set()
+    for file in reversed(files):
+        own = attempts.get(file.pk, set())
+        if format_of(file.path) is Format.TRAINER_STATE:
+            # What was inherited stays, to tell it from what a sweep's job has added.
+            keys = {(source_of(file.path), attempt <= INHERITED) for attempt in own}
+            is_outdated = keys <= sources
+            sources |= keys
+        else:
+            is_outdated = file.is_gone and own <= {latest}
+        if is_outdated and file.is_gone:
+            file.delete()
+        elif is_outdated and own:
+            file.curves.all().delete()
+
+
+@dataclass
+class _Reader:
+    """Adds what is new in one file to the curves of the attempt that wrote it."""
+
+    job: Job
+    file: MetricFile
+    outputs: AttemptFolder
+    item: Item
+    stored: dict[str, Series] = field(default_factory=dict)
+    changed: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.format = format_of(self.item.path)
+        self.attempt = _attempt_at(self.job, self.item.modified_at)
+        others = Curve.objects.filter(file__job=self.job, attempt=self.attempt)
+        others = others.exclude(file=self.file.pk)
+        if self.format is Format.TRAINER_STATE:  # It takes the place of an older one.
+            others = others.exclude(file__path__endswith="trainer_state.json")
+        self.room = MAX_CURVES - others.count()
+        self.earlier: dict[str, Curve] = {}
+        for curve in self.file.curves.order_by("attempt") if self.file.pk else ():
+            if curve.attempt == self.attempt:
+                self.stored[curve.name] = series_of(curve)
+            elif curve.attempt < self.attempt:
+                self.earlier[curve.name] = curve
+
+    def catch_up(self, deadline: float) -> bool:
+        """False if the time ran out."""
+        is_state = self.format is Format.TRAINER_STATE
+        finished = self._read_state() if is_state else self._read_piece()
+        while not finished and time.monotonic() < deadline:
+            finished = self._read_piece()
+        self.file.version = _version(self.item) if finished else ""
+        self.file.modified_at, self.file.is_gone = self.item.modified_at, False
+        self._save()
+        return finished
+
+    def _read_state(self) -> bool:
+        self.file.offset, self.file.problem = self.item.size, ""
+        if self.item.size > MAX_STATE_BYTES:
+            self.file.problem = f"It is over {MAX_STATE_BYTES >> 20} MiB, and is not read."
+            return True
+        try:
+            document = self.outputs.read_output(self.item.path, 0, self.item.size)
+            samples = records.parse_trainer_state(document)
+        except ValueError:  # It is being written, or the save was cut short. An older one stands.
+            return True
+        self.stored, self.earlier = {}, {}
+        self._add(samples)
         return True
 
-    def fingerprint() -> int:
-        start = max(file.offset - FINGERPRINT_BYTES, 0)
-        return zlib.crc32(folder.read_output(item.path, start, file.offset - start))
-
-    if not file.offset or fingerprint() != file.fingerprint:  # It was written anew.
-        file.offset, file.problem, stored = 0, "", {}
-    else:
-        stored = {curve.name: points.unpack(curve.points) for curve in file.curves.all()}
-    room = MAX_CURVES - Curve.objects.filter(file__job=file.job).exclude(file=file.pk).count()
-    changed: set[str] = set()
-    finished = False
-    while not finished:
-        parsed = parse(folder.read_output(item.path, file.offset, PIECE_BYTES))
-        for name, step, value in parsed.values:
-            if name not in stored:
-                if len(stored) >= room or not _is_name(name):
-                    parsed.problem = TOO_MANY
-                    continue
-                stored[name] = []
-            points.add(stored[name], step, value)
-            changed.add(name)
-        for name in changed:
-            limit = min(points.KEPT_POINTS, MAX_FILE_POINTS // len(stored))
-            stored[name] = points.thin(stored[name], limit)
+    def _read_piece(self) -> bool:
+        """Whether that was the last."""
+        file = self.file
+        # In one read with the bytes before it, since Lightning rewrites its file for a new column.
+        overlap = min(file.offset, FINGERPRINT_BYTES)
+        data = self._read(file.offset - overlap, overlap + PIECE_BYTES)
+        if not file.offset or zlib.crc32(data[:overlap]) != file.fingerprint:
+            self.stored, self.earlier, self.changed = {}, {}, set()
+            if file.offset:
+                data = self._read(0, PIECE_BYTES)
+            file.offset, file.problem, file.header, overlap = 0, "", "", 0
+        parsed = self._parse(data[overlap:])
         file.offset += parsed.used
-        file.problem = file.problem or parsed.problem
+        start = max(file.offset - FINGERPRINT_BYTES, 0)
+        if (end := overlap + parsed.used) <= len(data):
+            file.fingerprint = zlib.crc32(data[end - (file.offset - start) : end])
+        else:  # A long event was stepped over.
+            file.fingerprint = zlib.crc32(self._read(start, file.offset - start))
+        if parsed.header and not file.header:
+            file.problem = ""
+        file.problem, file.header = file.problem or parsed.problem, parsed.header
+        if self.format is Format.CSV and file.offset and not file.header:
+            file.problem = records.NO_HEADER
+        self._add(parsed.samples)
         if file.offset > MAX_FILE_BYTES:
             file.problem = f"Only its first {MAX_FILE_BYTES >> 30} GiB are read."
-        finished = not parsed.used or file.offset >= min(item.size, MAX_FILE_BYTES + 1)
-        if time.monotonic() > deadline:
-            break
-    file.fingerprint, file.version = fingerprint(), _version(item) if finished else ""
-    _save(file, stored, changed)
-    return finished
+        return not parsed.used or file.offset >= min(self.item.size, MAX_FILE_BYTES + 1)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        # HDFS refuses an offset past the end, as that of a file that has shrunk may be.
+        is_within = offset < self.item.size
+        return self.outputs.read_output(self.item.path, offset, length) if is_within else b""
+
+    def _parse(self, piece: bytes) -> records.Parsed:
+        if self.format is Format.EVENTS:
+            return parse_events(piece)
+        if self.format is Format.CSV:
+            is_whole = self.job.state == State.SUCCEEDED and len(piece) < PIECE_BYTES
+            return records.parse_csv(piece, self.file.header, is_whole=is_whole)
+        parsed = records.parse_json_lines(piece, is_sure=self.format is Format.JSON_LINES)
+        may_be_table = self.format is Format.UNSURE and not self.item.path.lower().endswith("json")
+        if self.file.header or (may_be_table and not (parsed.samples or self.stored)):
+            table = records.parse_csv(piece, self.file.header)
+            return table if table.header else parsed
+        return parsed
+
+    def _add(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            if (series := self.stored.get(sample.name)) is None:
+                if len(self.stored) >= self.room or not _is_name(sample.name):
+                    self.file.problem = self.file.problem or TOO_MANY
+                    continue
+                series = self.stored[sample.name] = Series()
+                earlier = self.earlier.get(sample.name)
+                if earlier and (sample.step, sample.epoch) == (None, None):
+                    sample = sample._replace(step=points.unpack(earlier.points)[-1][0] + 1)
+            series.add(sample)
+            self.changed.add(sample.name)
+        for name in self.changed:
+            limit = min(points.KEPT_POINTS, MAX_FILE_POINTS // len(self.stored))
+            self.stored[name].points = points.thin(self.stored[name].points, limit)
+
+    def _save(self) -> None:
+        file, attempt = self.file, self.attempt
+        curves = [
+            Curve(
+                file=file,
+                name=name,
+                attempt=attempt,
+                points=points.pack(self.stored[name].points),
+                counting=self.stored[name].counting,
+            )
+            for name in self.changed
+        ]
+        with transaction.atomic():
+            file.save()
+            unchanged = self.stored.keys() - self.changed
+            file.curves.filter(attempt=attempt).exclude(name__in=unchanged).delete()
+            Curve.objects.bulk_create(curves)
 
 
 def _is_name(name: str) -> bool:
-    # Protobuf gives bytes for a tag that is not UTF-8.
-    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
-
-
-def _save(file: MetricFile, stored: dict[str, list[points.Point]], changed: set[str]) -> None:
-    packed = {name: points.pack(stored[name]) for name in changed}
-    with transaction.atomic():
-        file.save()
-        file.curves.exclude(name__in=stored.keys() - changed).delete()
-        Curve.objects.bulk_create(
-            Curve(file=file, name=name, points=data) for name, data in packed.items()
-        )
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()

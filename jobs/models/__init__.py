@@ -9,7 +9,7 @@ from jobs.models.job import Attempt, Event, Job, Reason, State, Task
 from jobs.models.ledger import Allocation, Source
 from jobs.models.library import Secret, Tag, Template
 from jobs.models.limits import IdlePolicy, Limit
-from jobs.models.metrics import Curve, Metric, MetricFile
+from jobs.models.metrics import Curve, Metric, MetricFile, MetricSearch
 from jobs.models.prices import Price
 from jobs.models.rollups import Books, Rollup, Stamp
 from jobs.models.site import Environment, Variable
@@ -40,6 +40,7 @@ __all__ = [
     "Membership",
     "Metric",
     "MetricFile",
+    "MetricSearch",
     "OutsideApplication",
     "PartialUpload",
     "Price",

@@ -1,6 +1,7 @@
-"""What was read from a job's metrics files. All of it can be read again from the outputs."""
+"""What was read from a job's metrics files."""
 
 from django.db import models
+from django.utils import timezone
 
 from jobs.models.job import Job
 
@@ -32,6 +33,9 @@ class MetricFile(models.Model):
     version = models.CharField(max_length=60, blank=True)  # Set once all of it has been read.
     offset = models.BigIntegerField(default=0)
     fingerprint = models.BigIntegerField(default=0)  # Of the bytes just before `offset`.
+    header = models.TextField(blank=True, default="")  # Of a table.
+    modified_at = models.FloatField(default=0)  # In Unix time.
+    is_gone = models.BooleanField(default=False)  # Its curves outlast it.
     problem = models.TextField(blank=True)
 
     def __str__(self) -> str:
@@ -39,14 +43,29 @@ class MetricFile(models.Model):
 
 
 class Curve(models.Model):
-    """One metric's thinned points from one file."""
+    """One metric's thinned points from one file and one attempt."""
 
     file = models.ForeignKey(MetricFile, models.CASCADE, related_name="curves")
     name = models.CharField(max_length=200)
+    attempt = models.IntegerField(default=1)  # Below 1 for what came with `resume`.
     points = models.BinaryField()
+    counting = models.JSONField(default=dict)  # How logged steps became those of the points.
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["file", "name"], name="one_curve")]
+        constraints = [
+            models.UniqueConstraint(fields=["file", "name", "attempt"], name="one_curve")
+        ]
 
     def __str__(self) -> str:
         return self.name
+
+
+class MetricSearch(models.Model):
+    """For a job with too many outputs to look through in every round."""
+
+    job = models.OneToOneField(Job, models.CASCADE, related_name="+")
+    due_at = models.DateTimeField(default=timezone.now)  # Of the next search through them all.
+    large_folders = models.JSONField(default=dict)  # Each with the newest folders in it.
+
+    def __str__(self) -> str:
+        return f"search of job {self.job_id}"

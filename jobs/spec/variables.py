@@ -41,7 +41,7 @@ class Sweep(Section):
     runs: list[Variables] = Field([], alias="list")
     parallel: Annotated[int, Field(ge=1, le=MAX_SWEEP_JOBS), Whole] | None = None
     metric: Name | None = None
-    goal: Annotated[Literal["min", "max"], AnyCase] = "min"
+    goal: Annotated[Literal["min", "max"], AnyCase] | None = None
 
     @model_validator(mode="after")
     def _makes_jobs(self) -> Self:

@@ -2,8 +2,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from jobs.access import signed_in
+from jobs.metrics.names import Goal
 from jobs.models import Sweep
-from jobs.sweep_table import Goal, table_of
+from jobs.sweep_table import table_of
 
 COMPARED = 12
 GOALS: dict[str, Goal] = {"min": "min", "max": "max"}
@@ -12,10 +13,12 @@ GOALS: dict[str, Goal] = {"min": "min", "max": "max"}
 def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     sweep = get_object_or_404(Sweep.objects.visible_to(signed_in(request)), pk=sweep_id)
     metric = request.GET.get("metric", "").replace("\0", "")
-    table = table_of(sweep, metric, GOALS.get(request.GET.get("goal", "")))
+    chosen_goal = GOALS.get(request.GET.get("goal", ""))
+    table = table_of(sweep, metric, chosen_goal)
     context = {
         "sweep": sweep,
         "table": table,
+        "chosen_goal": chosen_goal,
         "states": sorted(table.states.items()),
         "compared": table.rows[:COMPARED],
     }

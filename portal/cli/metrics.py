@@ -26,14 +26,14 @@ def metrics(job_id: int, names: tuple[str, ...], as_json: bool) -> None:
         return print_json(answer["results"])
     if not answer["results"]:
         return click.echo(
-            'No such metrics yet. A job adds lines like {"step": 1, "loss": 0.9} to '
-            "$GPUYARD_OUTPUT_DIR/metrics.jsonl."
+            "No such metrics yet. They are read from TensorBoard's files, metrics.csv and "
+            'trainer_state.json, or from lines like {"step": 1, "loss": 0.9} in metrics.jsonl.'
         )
     print_table([("Metric", "Curve", "Last", "Min", "Max", "Step"), *map(_row, answer["results"])])
 
 
 def _row(metric: dict[str, Any]) -> tuple[object, ...]:
-    last = "NaN" if metric["last"] is None else number(metric["last"])
+    last = "NaN" if metric["diverged"] else number(metric["last"])
     curve = sparkline(metric["steps"], metric["values"])
     step = "-" if metric["step"] is None else metric["step"]
     return metric["name"], curve, last, number(metric["min"]), number(metric["max"]), step

@@ -25,19 +25,21 @@ VALUE_COLUMNS = 40
 
 @click.command()
 @click.argument("sweep_id", metavar="ID", type=SWEEP)
-@click.option("--metric", help="Rank by this one instead, with --goal.")
-@click.option("--goal", type=click.Choice(["min", "max"]))
+@click.option("--metric", help="Rank by this one instead.")
+@click.option(
+    "--goal", type=click.Choice(["min", "max"]), help="Whether lowest or highest is best."
+)
 @click.option("--best", is_flag=True, help="Print only the id of the best job that succeeded.")
 @click.option("-w", "--wait", is_flag=True, help="Follow its jobs to their end first.")
 @json_option
 def sweep(sweep_id: int, best: bool, wait: bool, as_json: bool, **ranking: str | None) -> None:
     """Show a sweep's jobs, best first."""
-    if ranking["metric"] and not ranking["goal"]:
-        # The sweep's own goal may be the opposite one, and would put the worst job first.
-        raise click.UsageError("With --metric, say which way is better: --goal min or --goal max.")
+    table = call_sweep("GET", sweep_id, params=ranking)
+    if table["metric"] and not table["goal"] and (best or ranking["metric"]):
+        raise click.UsageError(_which_way(table))
     if wait and not best:
         return wait_for_sweep(sweep_id, ranking, as_json=as_json)
-    table = _follow(sweep_id, ranking) if wait else call_sweep("GET", sweep_id, params=ranking)
+    table = _follow(sweep_id, ranking) if wait else table
     if not best:
         return _show(table, as_json)
     if not table["best"]:
@@ -45,18 +47,30 @@ def sweep(sweep_id: int, best: bool, wait: bool, as_json: bool, **ranking: str |
     click.echo(table["best"])
 
 
+def _which_way(table: dict[str, Any]) -> str:
+    return f"Is the highest {table['metric']} best, or the lowest? Give --goal max or --goal min."
+
+
+def _result(job: dict[str, Any]) -> str:
+    return number(job["result"]) + " (ended in NaN)" * bool(job["diverged"])
+
+
 def _show(table: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print_json(table)
-    result = f"{table['goal']} {table['metric']}" if table["metric"] else "Result"
+    result = (
+        f"{table['best_is']} {table['metric']}" if table["metric"] and table["goal"] else "Result"
+    )
     rows = [["Job", "State", *table["variables"], result]]
     for job in table["jobs"]:
         values = (shortened(job["values"].get(v, ""), VALUE_COLUMNS) for v in table["variables"])
-        rows.append([job["id"], job["state"], *values, number(job["result"])])
+        rows.append([job["id"], job["state"], *values, _result(job)])
     say(f"Sweep {table['id']}, {table['name']}: {table['url']}")
     print_table(rows)
     if table["metrics"] and table["metric"] not in table["metrics"]:
-        say(f"Rank it with --goal, and as --metric one of: {', '.join(table['metrics'])}", err=True)
+        say(f"Rank it with one of these as --metric: {', '.join(table['metrics'])}", err=True)
+    elif table["metric"] and not table["goal"]:
+        say(_which_way(table), err=True)
 
 
 def wait_for_sweep(sweep_id: int, ranking: dict[str, str | None], *, as_json: bool) -> None:
@@ -113,7 +127,7 @@ def _tell_changes(
                 f"{k}={shortened(v, VALUE_COLUMNS)}" for k, v in job["values"].items()
             )
             has_result = job["id"] in ended and job["result"] is not None
-            result = f", {table['metric']} {number(job['result'])}" * has_result
+            result = f", {table['best_is']} {table['metric']} {_result(job)}" * has_result
             pace.tell(f"[{done}/{len(jobs)}] Job {job['id']} ({values}): {job['state']}{result}")
     waiting = [job for job in jobs if job["id"] not in ended]
     is_stuck = waiting and all(job["state"] in ("queued", "scheduled") for job in waiting)

@@ -58,7 +58,7 @@ def test_markup_stays_text(admin_tab, portal, tmp_path):
         "resources": {"gpus": 1},
     }
     tab.post("/jobs/new/", spec=json.dumps(spec), save="", template=MARKUP)
-    sweep = {"grid": {"V": [MARKUP, "plain"]}, "metric": MARKUP}
+    sweep = {"grid": {"V": [MARKUP, "plain"]}, "metric": MARKUP, "goal": "min"}
     first = tab.post("/api/v1/jobs/", spec | {"sweep": sweep}).json()
     job, query = first["id"], quote(MARKUP)
 

@@ -20,8 +20,9 @@ from jobs.diagnosis.search import find_error
 from jobs.localization.archives import LocalizationError, check_archive
 from jobs.localization.entries import Entry, blaming, materialize
 from jobs.localization.unpacking import Limits
-from jobs.metrics.formats import parse_events, parse_json_lines
+from jobs.metrics.events import parse_events
 from jobs.metrics.points import MAX_STEP
+from jobs.metrics.records import parse_csv, parse_json_lines
 from jobs.usage.importing.reading import jobs_in
 from jobs.usage.importing.table import Unreadable
 from tests.fuzz.damage import damaged_bytes, damaged_text, damaged_tree
@@ -93,7 +94,7 @@ def test_a_cluster_s_site_file(scratch, content):
 
 
 def check_metrics(parsed):
-    for name, step, value in parsed.values:
+    for name, step, value, _ in parsed.samples:
         assert type(name) is str and type(value) is float and abs(step or 0) < MAX_STEP
 
 
@@ -107,13 +108,20 @@ def test_metrics_in_json_lines(piece):
     assert parsed.used == len(piece) + 1
 
 
+@fuzzing(30)
+@given(damaged_bytes(b'epoch,step,loss,note\r\n0,1,0.5,"a\nb"\r\n0,2,,\r\n'))
+def test_metrics_in_a_table(piece):
+    check_metrics(parsed := parse_csv(piece, is_whole=True))
+    assert parsed.used == len(piece) and "\0" not in parsed.header + parsed.problem
+
+
 def test_tensorboard_s_events():
     from tensorboard.compat.proto.event_pb2 import Event
 
     values = [{"tag": "loss", "simple_value": 0.5}, {"tag": "a", "tensor": {"dtype": 1}}]
     event = Event(step=3, summary={"value": values}).SerializeToString()
     record = struct.pack("<Q4x", len(event)) + event + bytes(4)
-    assert parse_events(record).values == [("loss", 3, 0.5)]
+    assert parse_events(record).samples == [("loss", 3, 0.5, None)]
 
     @fuzzing(30)
     @given(damaged_bytes(record * 2))

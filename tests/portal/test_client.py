@@ -191,7 +191,8 @@ def test_a_sweep_is_followed_to_its_table_and_exits_as_its_first_failure():
     assert cli("sweep last --best").stdout.strip() == rows[1][0]
     assert cli("sweep last --best --goal max").stdout.strip() == rows[2][0]
     assert cli("metrics", rows[2][0]).stdout.split()[-6:] == ["loss", "▁", "3", "3", "3", "1"]
-    assert "--goal" in cli("sweep last --metric accuracy", code=2).stderr
+    assert "--goal" in cli("sweep last --metric score", code=2).stderr
+    assert "lowest loss" in done.stdout
     again = json.loads(cli("rerun last -e X=4 --dry-run").stdout)
     assert again["env"]["X"] == "4" and not again.keys() & {"name", "sweep"}
     assert cli("rerun -w", rows[1][0]).stdout.startswith("Submitted job")

@@ -1,7 +1,11 @@
 import json
 import math
+import shutil
+import subprocess
+import sys
 
 import pytest
+from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
@@ -11,43 +15,10 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from jobs.engines.outputs import Outputs
 from jobs.lifecycle import nudges, placement, states, steps, sweep
-from jobs.metrics import formats, points, reading
+from jobs.metrics import points, reading, search
 from jobs.models import State
 from tests.jobs.lifecycle.stepping import prepared, run_to_its_end
-
-
-@pytest.fixture
-def write(folder):
-    def append(content, path="metrics.jsonl", mode="ab"):
-        (file := folder / "outputs" / path).parent.mkdir(parents=True, exist_ok=True)
-        with file.open(mode) as opened:
-            opened.write(content if isinstance(content, bytes) else content.encode())
-
-    return append
-
-
-@pytest.fixture
-def read(api, job, folder):
-    def metrics(**query):
-        while not reading.read_metrics(job):
-            pass
-        answer = api.get(f"/api/v1/jobs/{job.pk}/metrics/", query).json()
-        metrics.problems = answer["problems"]
-        return {metric["name"]: metric for metric in answer["results"]}
-
-    return metrics
-
-
-def losses(*pairs):
-    return "".join(json.dumps({"step": step, "loss": loss}) + "\n" for step, loss in pairs)
-
-
-def curve(metric):
-    return list(zip(metric["steps"], metric["values"], strict=True))
-
-
-def summary(metric):
-    return [metric[key] for key in ("last", "min", "max", "step", "diverged")]
+from tests.jobs.results.logs import curve, curves, losses, place, summary
 
 
 def test_a_half_written_line_waits_for_its_end(write, read):
@@ -81,14 +52,6 @@ def test_a_bad_line_is_left_out_and_named(write, read, bad):
     write((losses((1, 3)) + bad + "\n" + losses((2, 4))).encode(errors="surrogateescape"))
     assert curve(read()["loss"]) == [(1, 3), (2, 4)]
     assert read.problems[0].startswith("metrics.jsonl: Lines are left out")
-
-
-def test_a_resumed_run_replaces_the_steps_that_it_repeats(write, read):
-    write(losses((1, 5), (2, 4), (3, 0.1), (4, 99)))
-    read()
-    write(losses((3, 3)))
-    assert curve(read()["loss"]) == [(1, 5), (2, 4), (3, 3)]
-    assert summary(read()["loss"]) == [3, 3, 5, 3, False]
 
 
 def test_a_file_that_is_written_anew_or_removed_is_forgotten(write, read, folder):
@@ -157,7 +120,7 @@ def write_events(folder, *pairs):
 
 
 def test_tensorboards_files_make_one_run_of_each_folder(folder, read):
-    write_events(folder / "outputs/train", (1, 4), (2, 3), (3, 99))
+    write_events(folder / "outputs/train", (1, 4), (2, 3))
     (first,) = (folder / "outputs/train").iterdir()
     first.rename(first.with_name("events.out.tfevents.1000000000.host"))
     write_events(folder / "outputs/train", (3, 2), (4, math.nan))
@@ -178,14 +141,6 @@ def test_an_event_file_is_read_as_it_grows_and_up_to_damage(tmp_path, write, rea
         assert (read()["loss"]["values"], read.problems) == (values, [])
     write(b"\xff" * 99, "events.out.tfevents.1")
     assert read()["loss"]["values"] == [4, 3] and "damaged" in read.problems[0]
-
-
-def test_without_the_extra_it_is_asked_for_and_later_used(folder, read, monkeypatch):
-    write_events(folder / "outputs", (1, 4))
-    with monkeypatch.context() as patch:
-        patch.setattr(formats, "find_spec", lambda name: None)
-        assert read() == {} and "gpuyard[tensorboard]" in read.problems[0]
-    assert (list(read()), read.problems) == (["loss"], [])
 
 
 def test_workers_keep_a_running_jobs_metrics_with_nobody_looking(
@@ -227,11 +182,164 @@ def test_comparing_shows_only_what_differs_and_only_visible_runs(client, submit,
     assert client.get("/compare/").status_code == 200
 
 
-def test_curves_outlast_the_checkpoints_that_pile_up_before_their_file(write, read):
-    write(losses((1, 0.9)), "runs/a/metrics.jsonl")
+def test_a_step_counter_that_starts_again_each_epoch_loses_no_point(write, read):
+    write(losses((10, 6), (20, 5), (10, 4)))
     read()
-    for step in range(reading.MAX_FOLDERS):
-        write("weights", f"checkpoint-{step}/model.pt")
-    write(losses((2, 0.5)), "runs/a/metrics.jsonl")
+    write(losses((20, 3), (20, 3), (20, 2), (10, 1)))
+    assert curves(read()) == {"loss": [(10, 6), (20, 5), (30, 4), (40, 3), (40, 2), (50, 1)]}
 
-    assert [curve(metric) for metric in read().values()] == [[(1, 0.9), (2, 0.5)]]
+
+@given(
+    st.lists(st.tuples(st.none() | st.integers(-3, 9), st.none() | st.integers(0, 3)), min_size=2),
+    st.integers(1),
+)
+def test_whatever_an_attempt_logs_is_kept_in_order(positions, cut):
+    cut = cut % (len(positions) - 1) + 1
+
+    def halves():
+        first, second = points.Series(), points.Series()
+        for value, (step, epoch) in enumerate(positions):
+            (first if value < cut else second).add(points.Sample("a", step, value, epoch))
+        return first, second
+
+    followed, second = halves()
+    followed.follow_with(second)
+    assert [value for _, value in followed.points] == list(range(len(positions)))
+    resumed, second = halves()
+    resumed.resume_with(second)
+    assert [value for _, value in resumed.points if value >= cut] == list(
+        range(cut, len(positions))
+    )
+    assert followed.points == sorted(followed.points) and resumed.points == sorted(resumed.points)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("metrics.csv", "step,loss\n1,0.5\n2,0.25\n"),
+        ("logs/Val_Metrics.CSV", "\ufeffRun 3\r\n\r\nEpoch;loss\r\n1;0,5\r\n;\r\n2;0,25\r\n"),
+        ("metrics.tsv", "\tIteration\tloss\n0\t1.0\t.5\n1\t2.0\t2.5e-1\n"),
+        ("metrics.csv", 'global step, note, loss\n1,"a\nb",0.5\nloss,step\n0.25,2\n'),
+        ("metrics.txt", "epoch,loss\n1,0.5\n2,0.25\n"),
+        ("metrics.json", '{"iteration": 1, "loss": 0.5}\n{"iteration": 2, "loss": 0.25}\n'),
+        ("metrics.ndjson", '{"epoch": 1, "loss": 0.5}\n{"epoch": 1, "loss": 0.25}\n'),
+    ],
+)
+def test_tables_and_lines_are_read_however_they_are_written(write, read, path, text):
+    write(text, path)
+    assert (curves(read()), read.problems) == ({"loss": [(1, 0.5), (2, 0.25)]}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("class,f1\ncat,0.5\n", "names a `step`"),
+        ("step,loss\n1,0,5\n", "'1,0,5'"),
+        ("step,loss\nmean,0.5\n", "'mean,0.5'"),
+        ('step,loss\n1,"1,234"\n', "'1,234', under 'loss'"),
+        ("step,loss\n1,tensor(0.5)\n", "plain numbers"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(write, read, text, cause):
+    write(text, "metrics.csv")
+    assert read() == {} and cause in read.problems[0]
+
+
+def test_a_document_of_final_figures_is_no_curve_and_no_fault(write, read):
+    write(json.dumps({"epoch": 3, "accuracy": 0.9}, indent=2), "metrics.json")
+    write('[\n {"step": 1, "loss": 2},\n {"step": 2, "loss": 1}\n]\n', "all_metrics.json")
+    assert (read(), read.problems) == ({}, [])
+
+
+def test_a_tables_last_row_waits_for_its_end_or_the_jobs(job, write, read):
+    write("step,loss\n1,0.5\n2,0.1", "metrics.csv")
+    assert read()["loss"]["values"] == [0.5]
+    write("25", "metrics.csv")
+    read()
+    job.state = State.SUCCEEDED
+    assert read()["loss"]["values"] == [0.5, 0.125]
+
+
+def test_lightnings_table_is_followed_when_it_is_rewritten_for_a_new_column(write, read):
+    write("epoch,step,train_loss\r\n0,1,0.5\r\n", "metrics.csv")
+    read()
+    write("acc,epoch,step,train_loss\r\n,0,1,0.5\r\n0.75,0,1,\r\n", "metrics.csv", "wb")
+    assert curves(read()) == {"acc": [(1, 0.75)], "epoch": [(1, 0)], "train_loss": [(1, 0.5)]}
+
+
+def test_of_pytorchs_events_only_the_scalars_count(folder, read):
+    place("pytorch", folder)
+    assert curves(read()) == {
+        "a": [(0, 1), (1, 0.5), (2, pytest.approx(1 / 3))],
+        "dbl": [(0, 0), (1, 1 / 3), (2, 2 / 3)],
+        "new": [(0, 0), (1, 1), (2, 2)],
+    }
+
+
+def test_trainers_checkpoints_give_one_curve_that_outlasts_them(folder, write, read):
+    out = folder / "outputs/out"
+    place("trainer", folder, "out/checkpoint-6/*")
+    assert read()["eval_loss"]["steps"] == [2, 4, 6]
+    write('{"log_history": [{"st', "out/checkpoint-8/trainer_state.json")
+    shutil.rmtree(out / "checkpoint-6")
+    assert (read()["eval_loss"]["steps"], read.problems) == ([2, 4, 6], [])
+    place("trainer", folder, "out/checkpoint-8/*")
+    shutil.copytree(out / "checkpoint-8", out / "best")
+    assert list(read()) == ["epoch", "eval_loss", "grad_norm", "learning_rate", "loss"]
+    shutil.rmtree(out)
+    assert read()["loss"]["steps"] == list(range(1, 9))
+
+
+def test_trainers_state_adds_nothing_to_its_own_events(folder, read):
+    place("trainer", folder, "out/runs/*57_vm/*")
+    alone = read()
+    place("trainer", folder, "out/trainer_state.json")
+    assert read() == alone and alone["eval/loss"]["steps"] == [6, 8]
+
+
+def test_reading_events_imports_neither_tensorboard_nor_protobuf():
+    code = "import sys, jobs.metrics.events; print({'tensorboard', 'google'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.fixture
+def listed(monkeypatch):
+    folders, real = [], AttemptFolder.listing
+
+    def listing(self, path):
+        folders.append(path)
+        return real(self, path)
+
+    monkeypatch.setattr(AttemptFolder, "listing", listing)
+    return folders
+
+
+def test_data_and_checkpoints_do_not_hide_a_new_log_from_a_quick_search(job, folder, write, listed):
+    for number in range(300):
+        for crowd in ("data/class", "checkpoints/step"):
+            (folder / f"outputs/{crowd}-{number}").mkdir(parents=True)
+    write(losses((1, 0.9)), "runs/a/b/version_0/metrics.jsonl")
+    reading.read_metrics(job, thorough=False)
+    assert job.metrics.get().last == 0.9 and len(listed) < 150
+
+
+def test_a_large_folder_is_listed_again_when_due_and_at_the_end(
+    job, write, read, listed, time_machine
+):
+    time_machine.move_to(timezone.now(), tick=False)
+    for number in range(search.LARGE_FOLDER):
+        write("", f"many-\udcff/{number}.png")
+    write(losses((1, 0.9)), "many-\udcff/metrics.jsonl")
+    write("", "many-\udcff/logs/config.yaml")
+    read()
+    listed.clear()
+    write(losses((2, 0.5)), "many-\udcff/metrics.jsonl")
+    write('{"inside": 1}\n', "many-\udcff/logs/metrics.jsonl")
+    write('{"later": 1}\n', "many-\udcff/metrics-2.jsonl")
+    assert {name: metric["last"] for name, metric in read().items()} == {"inside": 1, "loss": 0.5}
+    assert "many-\udcff" not in listed
+    time_machine.shift(5)
+    assert "later" in read()
+    write('{"last": 1}\n', "many-\udcff/metrics-3.jsonl")
+    job.ended_at = timezone.now()
+    assert "last" in read()
