@@ -28,6 +28,9 @@ MAX_FILES = 100  # Of each format.
 KEPT_SUBFOLDERS = 20
 KEPT_STATES = 2  # The newest may be half written.
 BYTES = "surrogateescape"
+# Asked for by name where the top of the outputs is too large to list.
+USUAL_FILES = ("metrics.jsonl", "metrics.csv")
+USUAL_FOLDERS = {"lightning_logs", "logs", "runs", "out", "output", "outputs", "results"}
 
 
 def find_files(
@@ -45,7 +48,7 @@ def find_files(
         if thorough:
             search.due_at = timezone.now() + cost * PAUSE_FOR_AN_ENTRY
         search.save()
-    for path in known:
+    for path in (*known, *(USUAL_FILES if "" in large else ())):
         if path not in found:
             with suppress(NotFound):
                 found[path] = outputs.find_output(path)
@@ -65,7 +68,8 @@ def _walk(
         crowd, _, path = heapq.heappop(pending)
         # Quoted, since a name need not be UTF-8 and what the database stores has to be.
         if (key := quote(path, errors=BYTES)) in large:
-            folders = [Item(unquote(name, errors=BYTES), 0) for name in large[key]]
+            names = {*large[key], *(() if path else USUAL_FOLDERS)}
+            folders = [Item(unquote(name, errors=BYTES), 0) for name in names]
         else:
             items = outputs.listing(path)
             folders = [item for item in items if item.is_folder]

@@ -51,7 +51,7 @@ function loadPlotly() {
 function matchingNames() {
   const names = new Set(runs.flatMap((run) => [...run.summaries.keys()]));
   const wanted = part("filter").value.trim().toLowerCase();
-  const rank = (name) => (/loss/i.test(name) ? 0 : /^(epoch|time|_)|\b(lr|learning_rate)$/i.test(name) ? 2 : 1);
+  const rank = (name) => (/loss/i.test(name) ? 0 : /^(epoch|time|_)|(\b(lr|learning_rate|epoch)|runtime|per_second|flos)$/i.test(name) ? 2 : 1);
   return [...names]
     .filter((name) => name.toLowerCase().includes(wanted))
     .sort((a, b) => rank(a) - rank(b) || a.localeCompare(b, "en", { numeric: true }));

@@ -323,6 +323,16 @@ def test_data_and_checkpoints_do_not_hide_a_new_log_from_a_quick_search(job, fol
     assert job.metrics.get().last == 0.9 and len(listed) < 150
 
 
+def test_the_usual_places_are_tried_even_if_the_top_is_too_large_to_list(job, write, listed):
+    for name in ("out", *range(search.LARGE_FOLDER)):
+        write("", str(name))
+    reading.read_metrics(job, thorough=False)
+    write('{"a": 1}\n')
+    write("step,b\n1,1\n", "lightning_logs/version_0/metrics.csv")
+    reading.read_metrics(job, thorough=False)
+    assert [metric.name for metric in job.metrics.all()] == ["a", "b"] and listed.count("") == 1
+
+
 def test_a_large_folder_is_listed_again_when_due_and_at_the_end(
     job, write, read, listed, time_machine
 ):
