@@ -11,7 +11,8 @@ from django.db import transaction
 
 from devices.errors import NotFound, Refused, Unreachable
 from devices.locks import lock
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import Item
+from jobs.engines.outputs import Outputs
 from jobs.metrics import points, records
 from jobs.metrics.curves import series_of, summarize
 from jobs.metrics.events import parse_events
@@ -162,7 +163,7 @@ class _Reader:
 
     job: Job
     file: MetricFile
-    outputs: AttemptFolder
+    outputs: Outputs
     item: Item
     stored: dict[str, Series] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)

@@ -14,7 +14,8 @@ from urllib.parse import quote, unquote
 from django.utils import timezone
 
 from devices.errors import NotFound
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import Item
+from jobs.engines.outputs import Outputs
 from jobs.metrics.formats import Format, format_of, source_of
 from jobs.models import Job, MetricSearch
 
@@ -34,7 +35,7 @@ USUAL_FOLDERS = {"lightning_logs", "logs", "runs", "out", "output", "outputs", "
 
 
 def find_files(
-    job: Job, outputs: AttemptFolder, known: Collection[str], *, thorough: bool | None
+    job: Job, outputs: Outputs, known: Collection[str], *, thorough: bool | None
 ) -> dict[str, Item]:
     """By printable path, with every known file that is still there. None is thorough when due."""
     search = MetricSearch.objects.filter(job=job).first() or MetricSearch(job=job)
@@ -56,7 +57,7 @@ def find_files(
 
 
 def _walk(
-    outputs: AttemptFolder, large: dict[str, list[str]], thorough: bool
+    outputs: Outputs, large: dict[str, list[str]], thorough: bool
 ) -> tuple[dict[str, Item], int]:
     """Folders with few siblings go first, so that a data set's many do not hide a log's one."""
     found: dict[str, Item] = {}

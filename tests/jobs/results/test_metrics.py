@@ -304,13 +304,13 @@ def test_reading_events_imports_neither_tensorboard_nor_protobuf():
 
 @pytest.fixture
 def listed(monkeypatch):
-    folders, real = [], AttemptFolder.listing
+    folders, real = [], Outputs.listing
 
     def listing(self, path):
         folders.append(path)
         return real(self, path)
 
-    monkeypatch.setattr(AttemptFolder, "listing", listing)
+    monkeypatch.setattr(Outputs, "listing", listing)
     return folders
 
 
