@@ -29,7 +29,7 @@ from jobs.lifecycle.yarn_fit import size_of
 from jobs.localization.archives import LocalizationError
 from jobs.localization.cache import Busy
 from jobs.masking import remember_secrets
-from jobs.metrics.reading import read_metrics
+from jobs.metrics.reading import read_before_attempt, read_metrics
 from jobs.models import Attempt, Job, JobFile, Limit, Reason, State
 from jobs.models.job import JobQuerySet
 from jobs.retention.storage import measure
@@ -75,6 +75,8 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
     try:
         files, groups = (fetch_files(job), groups_of(job)) if job.parsed_spec.files else ([], [])
         remember_secrets(job)
+        if attempt.number > 1:
+            read_before_attempt(job)
         resume, progress = carry_on(job, attempt), partial(note_progress, job)
         launch = replace(launch_of(job, attempt), files=files, groups=groups, progress=progress)
         disk_needed = engine_for(job).prepare(replace(launch, resume=resume))

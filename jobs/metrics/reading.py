@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 
 from devices.errors import NotFound, Refused, Unreachable
 from devices.locks import lock
@@ -71,8 +71,12 @@ def read_metrics_if_quick(job: Job) -> None:
 
 def read_before_attempt(job: Job) -> None:
     """Call before a retry starts, since it may add to a file or replace it."""
-    with suppress(Refused):
+    try:
         read_metrics(job, HANDOVER_SECONDS, thorough=True)
+    except (Unreachable, DatabaseError):
+        raise
+    except Exception:  # A curve is not worth the job.
+        log.exception("The metrics of job %s could not be read", job.pk)
 
 
 def read_metrics(job: Job, seconds: float = WORKER_SECONDS, thorough: bool | None = None) -> bool:

@@ -196,7 +196,7 @@ def test_event_curves_stored_before_there_were_attempts_look_as_they_did(job):
     for name, curve in stored.items():
         file = job.metric_files.create(path=f"train/events.out.tfevents.{name}")
         file.curves.create(name="loss", points=points.pack(curve))
-    migration = import_module("jobs.migrations.0004_stored_event_curves")
+    migration = import_module("jobs.migrations.0006_stored_event_curves")
     migration.drop_replaced_points(apps, connection.schema_editor())
     assert dict(curves_of(job)) == {"loss": [(1, 5), (2, 4)]}
 

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("jobs", "0002_kept_outputs"),
+        ("jobs", "0004_masks"),
     ]
 
     operations = [

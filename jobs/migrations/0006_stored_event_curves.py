@@ -32,7 +32,7 @@ def stop_asking_for_the_extra(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("jobs", "0003_curves_by_attempt")]
+    dependencies = [("jobs", "0005_curves_by_attempt")]
 
     operations = [
         migrations.RunPython(drop_replaced_points, migrations.RunPython.noop),
