@@ -10,8 +10,10 @@ def main(mode: str, *arguments: str) -> int:
 
         os._exit(supervise(control=int(arguments[0])))
 
+    from jobs.runner.limits import set_limits
     from jobs.runner.task import run_task
 
+    set_limits()
     if mode == "yarn":
         from jobs.runner.yarn.host import YarnHost
 

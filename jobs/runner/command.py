@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from jobs.runner import confinement, layout
 from jobs.runner.host import Host, LaunchError
+from jobs.runner.rendezvous import processes_of
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 SCRIPT = "command.sh"
+TEMPORARY = {"/tmp": "tmp", "/var/tmp": "var-tmp"}  # With the folder of the scratch behind each.
 
 
 class Command(NamedTuple):
@@ -19,6 +21,7 @@ class Command(NamedTuple):
     variables: dict[str, str]
     folder: str
     identities: dict[str, list[int]]  # The device and inode that each of these paths must have.
+    link: str | None  # To remove when the task ends.
 
 
 def build_command(host: Host, own_variables: dict[str, str]) -> Command:
@@ -28,6 +31,11 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
     if not os.path.isdir(os.path.join(environment, "bin")):
         raise LaunchError(f"The environment {environment} has no bin folder on this node.")
 
+    temporary = {place: f"{host.scratch}/{name}" for place, name in TEMPORARY.items()}
+    for folder in temporary.values():
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o1777 if host.confinement else 0o700)
+
     python = [os.path.realpath(sys.executable), "-I", "-S"]
     if host.confinement:
         scratch, outputs = layout.CONFINED_ROOT, f"{layout.CONFINED_ROOT}/{layout.OUTPUTS}"
@@ -36,6 +44,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         supervisor = confinement.confine(
             [*python, f"{confinement.RUNNER}/__main__.py", "supervise"],
             host.confinement,
+            temporary=temporary,
             mounts=[(environment, seen_at, False), *_task_mounts(host)],
             device_files=task["device_files"],
             groups=task["groups"],
@@ -43,9 +52,12 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         for mount in task["mounts"]:
             _check_hides_nothing(mount["target"], [*host.confinement["readable"], seen_at])
         environment, work = seen_at, f"{scratch}/work"
+        link, tmpdir = None, "/tmp"
     else:
         scratch, work, outputs = host.scratch, host.work, host.outputs
         supervisor = [*python, os.path.abspath(sys.argv[0]), "supervise"]
+        link = _short_link_to(temporary["/tmp"])
+        tmpdir = link or temporary["/tmp"]
 
     home = f"{scratch}/home"
     variables = {
@@ -55,7 +67,9 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         "LOGNAME": launch["user"],
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
-        "OMP_NUM_THREADS": str(max(1, int(task["cpus"]))),
+        "TMPDIR": tmpdir,
+        # Each process takes this many, and launchers start one for each GPU.
+        "OMP_NUM_THREADS": str(max(1, int(task["cpus"]) // processes_of(task))),
         "GPUYARD_JOB_ID": str(launch["job_id"]),
         "GPUYARD_ATTEMPT": str(launch["attempt"]),
         "GPUYARD_OUTPUT_DIR": outputs,
@@ -71,7 +85,17 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             variables[name] = environment
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
     identities = {m["target"]: m["identity"] for m in task.get("mounts", []) if "identity" in m}
-    return Command(supervisor, shell, variables, work, identities)
+    return Command(supervisor, shell, variables, work, identities, link)
+
+
+def _short_link_to(folder: str) -> str | None:
+    """Data loaders put sockets in TMPDIR, and a socket's path has at most 107 bytes."""
+    link = f"/tmp/gpuyard-{os.urandom(5).hex()}"
+    try:
+        os.symlink(folder, link)
+    except OSError:
+        return None
+    return link
 
 
 def _check_hides_nothing(target: str, needed: list[str]) -> None:

@@ -16,13 +16,20 @@ def confine(
     command: list[str],
     settings: dict[str, Any],
     *,
+    temporary: dict[str, str] | None = None,
     mounts: Iterable[tuple[str, str, bool]] = (),
     device_files: Iterable[str] = (),
     groups: Iterable[int] = (),
 ) -> list[str]:
-    """Wrap a command. Each mount is (source, target, writable)."""
+    """Wrap a command. Each mount is (source, target, writable).
+
+    `temporary` names the folder behind each place such as /tmp.
+    """
     arguments = [settings["program"], "--die-with-parent", "--as-pid-1"]
     arguments += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
+    # First, since anything else may lie within them.
+    for place, folder in (temporary or {}).items():
+        arguments += _mount(folder, place, writable=True)
     arguments += _system()
 
     readable = _readable(settings["readable"])
@@ -63,8 +70,7 @@ def _system() -> list[str]:
         else:
             arguments += ["--ro-bind-try", path, path]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
-    for path in ("/tmp", "/dev/shm", "/var/tmp"):
-        arguments += [*_parents(path), "--perms", "1777", "--tmpfs", path]
+    arguments += ["--perms", "1777", "--tmpfs", "/dev/shm"]
     # Under systemd-resolved this is a link into /run, and no name resolves without its target.
     resolver = os.path.realpath("/etc/resolv.conf")
     if os.path.exists(resolver) and not _within(resolver, SYSTEM_FOLDERS):

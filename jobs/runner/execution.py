@@ -17,13 +17,14 @@ from jobs.runner.command import SYSTEM_PATH, Command
 from jobs.runner.host import Host, LaunchError
 from jobs.runner.log import Log
 from jobs.runner.masking import Masker
+from jobs.runner.supervisor import remove_link
 
 POLL_SECONDS = 0.1
 KILLED = 128 + signal.SIGKILL
 
 
 class Execution:
-    """`stop` sends TERM to all of the task's processes; `step` kills them when the grace ends."""
+    """`stop` has the supervisor send TERM; `step` kills every process when the grace ends."""
 
     def __init__(
         self, command: Command, host: Host, log: Log, entrance: Callable[[], None] | None
@@ -34,6 +35,7 @@ class Execution:
         self._heard = b""
         self._masker = Masker(host.masks)
         self._log = log
+        self._link = command.link
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)
         # Scripts write to /dev/stderr, which opens this pipe anew as the task's own user.
@@ -55,6 +57,7 @@ class Execution:
                 preexec_fn=entrance,
             )
         except subprocess.SubprocessError:
+            remove_link(self._link)
             raise LaunchError("The task could not enter its cgroups. Tell an admin.") from None
         os.close(output)
         control.close()
@@ -81,6 +84,7 @@ class Execution:
         if self._child.poll() is None:
             return True
         self._clear_strays()
+        remove_link(self._link)
         while self._output in self._sources and self._copy_output():
             pass
         self._log.write(self._masker.finish())

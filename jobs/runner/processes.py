@@ -4,6 +4,13 @@ from __future__ import annotations
 
 import os
 
+# The same without enums, whose import would be a third of the supervisor's start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    import _signal as signal  # noqa: F401
+
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -32,10 +39,15 @@ def descendants(root: int) -> list[int]:
 
 def signal_descendants(root: int, number: int) -> None:
     for pid in descendants(root):
-        try:
+        send(pid, number)
+
+
+def send(pid: int, *numbers: int) -> None:
+    try:
+        for number in numbers:
             os.kill(pid, number)
-        except (ProcessLookupError, PermissionError):
-            continue
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def exit_code(wait_status: int) -> int:

@@ -40,6 +40,11 @@ def _claim_port() -> int:
     raise LaunchError(f"No port between {PORTS[0]} and {PORTS[-1]} is free on this node.")
 
 
+def processes_of(task: dict[str, Any]) -> int:
+    """How many a launcher starts in it."""
+    return max(1, int(task["device_counts"].get("gpu", 0)))
+
+
 def variables(tasks: list[dict[str, Any]], index: int, addresses: list[str]) -> dict[str, str]:
     """Workers come first among the tasks, so task 0 is rank 0."""
     peers: dict[str, list[str]] = {}
@@ -62,16 +67,27 @@ def variables(tasks: list[dict[str, Any]], index: int, addresses: list[str]) -> 
         "WORLD_SIZE": len(peers["worker"]),
     }
     if role == "worker":
+        workers, processes = len(peers["worker"]), processes_of(tasks[index])
         found.update(
             RANK=rank,
-            LOCAL_RANK=0,
-            PET_NNODES=len(peers["worker"]),
+            NODE_RANK=rank,
+            PET_NNODES=workers,
             PET_NODE_RANK=rank,
-            PET_NPROC_PER_NODE=max(1, tasks[index]["device_counts"].get("gpu", 0)),
+            PET_NPROC_PER_NODE=processes,
             PET_MASTER_ADDR=master,
             PET_MASTER_PORT=torch_port,
             JAX_COORDINATOR_ADDRESS=f"{master}:{jax_port}",
         )
+        if workers > 1:
+            found["PL_TRAINER_NUM_NODES"] = workers  # Or Lightning would train on each one alone.
+        if processes == 1:
+            # To Lightning, this says that a launcher has started the process for each GPU already.
+            found["LOCAL_RANK"] = 0
+        # `accelerate launch` gives torchrun port 29500 in every job. Each of these overrules it.
+        elif workers > 1:
+            found["PET_RDZV_ENDPOINT"] = f"{master}:{torch_port}"
+        else:
+            found.update(PET_STANDALONE=1, PET_LOCAL_ADDR=master)
         if master.startswith("127."):
             found["JAX_COORDINATOR_BIND_ADDRESS"] = f"{master}:{jax_port}"
     return {name: str(value) for name, value in found.items()}

@@ -1,9 +1,9 @@
 """The parent of the user's shell; under bubblewrap, process 1 of the task's PID namespace.
 
-In `python train.py; echo done`, TERM ends bash at once while Python is still writing its
-checkpoint. This process stays until nothing is left, so that the namespace stays too.
+The shell may end while a program that it started is still writing its checkpoint. This process
+stays until nothing is left, so that the namespace stays too.
 
-On the control socket, the runner sends what to run, and later one byte to ask for TERM.
+On the control socket, the runner sends what to run, and later one byte to ask for a stop.
 The supervisor answers with the shell's exit code. If the socket closes, the runner is dead,
 and everything is killed.
 """
@@ -15,33 +15,17 @@ import os
 import select
 
 from jobs.runner import processes
-
-# The same without enums, whose import would be a third of this process's start.
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal
+from jobs.runner.processes import signal
+from jobs.runner.stopping import Stop
 
 WAKING = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def supervise(control: int) -> int:
-    confined = os.getpid() == 1
-    if not confined:
+    if not _is_confined():
         processes.adopt_orphans()
-
-    def signal_all(number: int) -> None:
-        if not confined:
-            processes.signal_descendants(os.getpid(), number)
-            return
-        try:
-            os.kill(-1, number)
-        except ProcessLookupError:
-            return
-
     with open(control, "rb", closefd=False) as stream:
-        arguments, variables, folder, identities = marshal.loads(
+        arguments, variables, folder, identities, link = marshal.loads(
             stream.read(int(stream.readline()))
         )
     for path, identity in identities.items():
@@ -57,25 +41,53 @@ def supervise(control: int) -> int:
         signal.signal(number, lambda *_: None)
     shell = _start_shell(arguments, variables, folder)
 
+    _outlast(shell, control, child_ended)
+    remove_link(link)
+    return 0
+
+
+def remove_link(link: str | None) -> None:
+    """Both the runner and the supervisor do, since either may be killed."""
+    try:
+        if link:
+            os.unlink(link)
+    except OSError:
+        return
+
+
+def _outlast(shell: int, control: int, child_ended: int) -> None:
+    stop: Stop | None = None
     abandoned = not _tell(control, "started")
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
-            return 0
+            return
         if pid == shell:
             _tell(control, str(processes.exit_code(status)))
         if pid:
             continue
         if abandoned:
-            signal_all(signal.SIGKILL)
-        ready = select.select([child_ended] if abandoned else [child_ended, control], [], [])[0]
+            _kill_all()
+        pause = stop.advance() if stop and not abandoned else None
+        sources = [child_ended] if abandoned else [child_ended, control]
+        ready = select.select(sources, [], [], pause)[0]
         if child_ended in ready:
             os.read(child_ended, 4096)
         if control in ready:
             abandoned = not _hear(control)
-            signal_all(signal.SIGTERM)
-            signal_all(signal.SIGCONT)
+            stop = stop or Stop()
+
+
+def _is_confined() -> bool:
+    return os.getpid() == 1
+
+
+def _kill_all() -> None:
+    if _is_confined():
+        processes.send(-1, signal.SIGKILL)
+    else:
+        processes.signal_descendants(os.getpid(), signal.SIGKILL)
 
 
 def _start_shell(arguments: list[str], variables: dict[str, str], folder: str) -> int:
@@ -89,9 +101,10 @@ def _start_shell(arguments: list[str], variables: dict[str, str], folder: str) -
         # A session of its own keeps the common `trap "kill 0" EXIT` within the task.
         os.setsid()
         os.chdir(folder)
-        for number in (*WAKING, signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores the last two.
+        # Python ignores some, and so may whatever started the portal, as `nohup` and `&` do.
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, WAKING)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.execve(arguments[0], arguments, {k.encode(): v.encode() for k, v in variables.items()})
     except OSError as error:

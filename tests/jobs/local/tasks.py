@@ -14,8 +14,8 @@ from jobs.localization.unpacking import Limits
 from tests.support import unavailable, wait_for
 
 
-def task(command, memory_mib=256, **fields):
-    return TaskLaunch("worker", 0, command, cpus=1, memory_mib=memory_mib, **fields)
+def task(command, memory_mib=256, cpus=1, **fields):
+    return TaskLaunch("worker", 0, command, cpus=cpus, memory_mib=memory_mib, **fields)
 
 
 def engine_with(home, layers, **fields):

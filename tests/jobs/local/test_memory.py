@@ -44,9 +44,16 @@ def test_processes_are_added_up(start, layers):
 
 
 @confined
-def test_files_in_tmp_and_shared_memory_count(start, layers):
-    script = f"for to in /tmp /dev/shm; do head -c 60M /dev/zero > $to/data; done; {HOLD}"
-    assert_out_of_memory(start(layers, limited(script)))
+def test_files_in_shared_memory_count(start, layers):
+    assert_out_of_memory(start(layers, limited(f"head -c 120M /dev/zero > /dev/shm/data; {HOLD}")))
+
+
+@confined
+def test_temporary_files_do_not_count(start, layers):
+    script = "for to in /tmp /var/tmp; do head -c 120M /dev/zero > $to/data; done; sleep 0.6"
+    run = start(layers, limited(script))
+
+    assert not run.end().failure, run.log()
 
 
 @confined
