@@ -3,7 +3,7 @@
 import pytest
 
 # Each of these shares a portal among its files.
-WHOLE_FOLDERS = ("browser", "contract")
+WHOLE_FOLDERS = ("browser", "contract", "frameworks")
 
 
 @pytest.hookimpl(tryfirst=True)

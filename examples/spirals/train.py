@@ -1,7 +1,7 @@
 """Trains a small neural network to tell two spirals apart. It needs nothing but Python.
 
-It shows the habits of a good job: results go to GPUYARD_OUTPUT_DIR, and since that folder carries
-over to the next attempt, a checkpoint there lets a retry go on where this one stopped.
+What it writes in its folder is kept, and comes back in the next attempt, so its checkpoint lets a
+retry go on where this one stopped. It saves by rename, so a stop never leaves half of one.
 Each line that it adds to metrics.jsonl becomes a point of the curves on the job's page.
 """
 
@@ -13,8 +13,8 @@ from pathlib import Path
 
 EPOCHS = int(os.environ.get("EPOCHS", "60"))
 HIDDEN = 32
-MODEL = Path(os.environ.get("GPUYARD_OUTPUT_DIR", "."), "model.json")
-METRICS = MODEL.with_name("metrics.jsonl")
+MODEL = Path("model.json")
+METRICS = Path("metrics.jsonl")
 
 Point = tuple[float, float, int]
 Weights = list[list[float]]  # For each hidden unit: from x, from y, bias, and to the output.

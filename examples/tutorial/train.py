@@ -11,7 +11,6 @@ from model import Weights, learn, predict
 LR = float(os.environ.get("LR", "0.01"))
 HIDDEN = int(os.environ.get("HIDDEN", "4"))
 EPOCHS = 30
-OUTPUTS = Path(os.environ.get("GPUYARD_OUTPUT_DIR", "."))
 
 
 def measure(weights: Weights, points: list) -> tuple[float, float]:
@@ -31,9 +30,10 @@ for epoch in range(1, EPOCHS + 1):
     for x, y, label in train:
         learn(weights, x, y, label, LR)
     loss, accuracy = measure(weights, validation)
-    with (OUTPUTS / "metrics.jsonl").open("a") as metrics:
+    with open("metrics.jsonl", "a") as metrics:
         print(json.dumps({"step": epoch, "loss": loss, "accuracy": accuracy}), file=metrics)
     if epoch % 10 == 0:
         print(f"epoch {epoch}: loss {loss:.3f}, accuracy {accuracy:.1%}", flush=True)
 
-(OUTPUTS / "model.json").write_text(json.dumps(weights))
+Path("model.draft").write_text(json.dumps(weights))
+os.replace("model.draft", "model.json")  # So that a stop in mid-save leaves no half of a model.

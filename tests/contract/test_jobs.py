@@ -92,6 +92,9 @@ def test_workers_and_roles_get_their_ranks_peers_and_own_gpus(api):
     assert server["CUDA_VISIBLE_DEVICES"] == ""
     for rank, worker in enumerate(workers):
         assert (worker["RANK"], worker["WORLD_SIZE"]) == (str(rank), "2")
+        assert worker["NODE_RANK"] == str(rank) and "LOCAL_RANK" not in worker
+        assert worker["PL_TRAINER_NUM_NODES"] == "2"
+        assert worker["PET_RDZV_ENDPOINT"] == "{MASTER_ADDR}:{MASTER_PORT}".format(**worker)
         assert (worker["PET_NODE_RANK"], worker["PET_NPROC_PER_NODE"]) == (str(rank), "2")
         assert json.loads(worker["TF_CONFIG"])["task"] == {"type": "worker", "index": rank}
         for shared in ("MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"):
@@ -104,6 +107,17 @@ def test_workers_and_roles_get_their_ranks_peers_and_own_gpus(api):
         "ps": 1,
     }
     assert "RANK" not in server
+
+
+def test_a_worker_with_one_gpu_is_a_rank_and_has_room_for_sockets_in_its_tmpdir(api):
+    command = """
+        python -c 'from multiprocessing.connection import Listener; Listener().close()'
+        echo "$LOCAL_RANK $NODE_RANK"; ls -A "$TMPDIR/"
+    """
+
+    job = api.wait(submit(api, command, gpus=1), "succeeded")
+
+    assert api.log(job["id"]) == "0 0\n"
 
 
 def test_two_distributed_jobs_each_meet_on_a_port_of_their_own(api):
@@ -167,6 +181,32 @@ def test_cancelling_gives_a_grace_period_and_then_leaves_nothing(api):
     assert api.output(job, "checkpoint") == b"saved\n"
     assert not is_sleeping(api)
     assert state_of_gpu() == ("free", None)
+
+
+def test_a_cancelled_program_saves_beside_its_helper_and_behind_a_pipe(api):
+    command = """
+cat > train.py <<'END'
+import signal, subprocess, sys, time
+helper = subprocess.Popen(["sleep", "600"])
+def save(*_):
+    time.sleep(0.5)
+    print("saved" if helper.poll() is None else "the helper died")
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("ready")
+time.sleep(600)
+END
+trap 'echo trapped' EXIT
+python train.py | tee log
+echo next
+"""
+    job = submit(api, command, grace_period="10m")
+    api.wait_for_log(job, "ready")
+
+    api.cancel(job)
+
+    api.wait(job, "cancelled")
+    assert api.log(job) == "ready\nsaved\ntrapped\n"
 
 
 def test_a_job_cancelled_at_once_ends_cancelled(api):

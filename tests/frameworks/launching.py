@@ -1,0 +1,48 @@
+"""Starts the scripts in projects/ranks in each of the ways that people do."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support import wait_for
+
+PROJECTS = Path(__file__).with_name("projects")
+PATIENCE_SECONDS = 400
+only_local = pytest.mark.parametrize("hadoop", ["local"], indirect=True, scope="package")
+
+
+def submit(api, command, script, *, workers=1, gpus=1, **spec):
+    if gpus > 1:  # What it concludes by itself, where it finds several GPUs.
+        command = command.replace("launch", f"launch --multi_gpu --num_processes {gpus}")
+    return api.submit(
+        command,
+        environment="torch",
+        workers=workers,
+        resources={"gpus": gpus, "cpus": 1, "memory": "2G"},
+        files=[f"{api.upload(script.name, script.read_bytes())}:."],
+        **spec,
+    )
+
+
+def assert_ranks_meet(api, command, workers, gpus, ranks):
+    job = submit(api, command, PROJECTS / "ranks/meet.py", workers=workers, gpus=gpus)
+
+    state = api.wait(job, timeout=PATIENCE_SECONDS)["state"]
+
+    log = "".join(api.log(job, task) for task in range(workers))
+    assert state == "succeeded", log
+    met = sorted(re.findall(r"rank (\d+) of (\d+) trained", log))
+    assert met == [(str(rank), str(ranks)) for rank in range(ranks)], log
+
+
+def assert_saves_when_cancelled(api, command, gpus=1):
+    script = PROJECTS / "ranks/save.py"
+    job = submit(api, f"{command}\necho went on", script, gpus=gpus, grace_period="1h")
+    wait_for(lambda: api.log(job).count("training\n") == gpus, PATIENCE_SECONDS, "training")
+
+    api.cancel(job)
+
+    api.wait(job, "cancelled", timeout=PATIENCE_SECONDS)
+    log = api.log(job)
+    assert log.count("saved 100000000 bytes\n") == gpus and "went on" not in log, log
