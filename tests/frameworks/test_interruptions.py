@@ -5,7 +5,6 @@ ends. The projects run side by side, since starting PyTorch is most of the cost.
 """
 
 import json
-import os
 import re
 import subprocess
 from contextlib import contextmanager, suppress
@@ -42,7 +41,7 @@ def uninterrupted(torch_environment, tmp_path_factory):
         name: subprocess.run(
             [torch_environment / "bin/python", PROJECTS / name / "train.py"],
             cwd=tmp_path_factory.mktemp(name),
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            env={"OMP_NUM_THREADS": "1"},  # And no other, as some change how sums are rounded.
             stdout=subprocess.PIPE,
             text=True,
             check=True,
