@@ -3,10 +3,13 @@
 scripts/test tests/frameworks/check_launchers.py -m "not yarn"
 """
 
+import re
+
 import pytest
 
 from tests.frameworks.launching import (
     PATIENCE_SECONDS,
+    PROJECTS,
     assert_ranks_meet,
     assert_saves_when_cancelled,
     submit,
@@ -54,6 +57,22 @@ def test_without_a_launcher_there_is_a_rank_for_each_worker(alice, request, comm
 )
 def test_a_save_ends_beside_data_loader_workers(alice, command, gpus):
     assert_saves_when_cancelled(alice, command, gpus)
+
+
+@pytest.mark.parametrize(("workers", "gpus"), [(1, 2), (2, 1)])
+def test_lightning_saves_with_all_of_its_ranks(alice, workers, gpus):
+    script, env = PROJECTS / "lightning/train.py", {"PL_TRAINER_DEVICES": gpus}
+    job = submit(
+        alice, "python train.py --slow | tee log", script, workers=workers, gpus=gpus, env=env
+    )
+    alice.wait_for_log(job, "finished step 101", timeout=PATIENCE_SECONDS)
+
+    alice.cancel(job)
+
+    alice.wait(job, "cancelled", timeout=PATIENCE_SECONDS)
+    paths = [item["path"] for item in alice.get(f"jobs/{job}/outputs/").json()["results"]]
+    steps = [int(step) for path in paths for step in re.findall(r"step=(\d+)\.ckpt$", path)]
+    assert max(steps) > 100, alice.log(job)
 
 
 @pytest.mark.parametrize("command", ["python train.py", "torchrun train.py"])

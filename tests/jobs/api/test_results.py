@@ -75,7 +75,11 @@ def test_pages_are_told_to_refresh_less_often_while_many_follow_logs(get, monkey
 def test_a_job_that_has_not_started_has_an_empty_log_and_no_outputs(api, job):
     log = api.get(f"/api/v1/jobs/{job.pk}/log/")
     assert (log.status_code, log.getvalue(), log["X-Job-State"]) == (200, b"", "queued")
-    assert api.get(f"/api/v1/jobs/{job.pk}/outputs/").json() == {"next": None, "results": [], "notes": {}}
+    assert api.get(f"/api/v1/jobs/{job.pk}/outputs/").json() == {
+        "next": None,
+        "results": [],
+        "notes": {},
+    }
 
 
 def test_the_log_is_the_latest_attempts_unless_another_is_named(get, job, folder):
