@@ -3,6 +3,7 @@
 Every later release has to open every format. To change it, raise FORMAT and keep reading the old.
 """
 
+import copy
 import io
 import os
 import sys
@@ -17,13 +18,14 @@ from typing import IO
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from portal.backup import BackupError, Damaged
+from portal.backup.members import extents_of_member
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, END = "gpuyard-backup.json", "end"
 CHUNK_BYTES = 1 << 20
 MAX_MANIFEST_BYTES = 16 << 20
@@ -64,7 +66,7 @@ class Reader:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self._tar = tarfile.open(fileobj=stream, mode="r|", bufsize=64 << 10)  # noqa: SIM115
-        first = self._tar.next()
+        first = self._next()
         if not first or first.name != MANIFEST or first.size > MAX_MANIFEST_BYTES:
             raise Damaged("it has no manifest")
         self._manifest = self.content(first).read()
@@ -79,7 +81,7 @@ class Reader:
 
     def members(self) -> Iterator[tarfile.TarInfo]:
         """Nothing that they hold is known to be sound until the last has been passed."""
-        while (member := self._tar.next()) and member.name != END:
+        while (member := self._next()) and member.name != END:
             _forget_members(self._tar)
             yield member
         if not member:
@@ -88,9 +90,18 @@ class Reader:
             pass
 
     def content(self, member: tarfile.TarInfo) -> IO[bytes]:
-        if not member.isreg() or not (content := self._tar.extractfile(member)):
+        """Of a sparse file, only its extents, one after another."""
+        data = copy.copy(member)
+        data.size, data.sparse = sum(length for _, length in extents_of_member(member)), None
+        if not member.isreg() or not (content := self._tar.extractfile(data)):
             raise Damaged(f"{member.name!r} is not a file")
         return content
+
+    def _next(self) -> tarfile.TarInfo | None:
+        try:
+            return self._tar.next()
+        except ValueError:  # As tarfile lets slip from a bad table of extents.
+            raise Damaged("a member's header cannot be read") from None
 
 
 def too_new(manifest: Versioned) -> str:

@@ -1,31 +1,32 @@
-"""Keys, uploads, logs and outputs, into a backup and out of it. Tasks write there meanwhile."""
+"""Keys, uploads, logs and outputs, into a backup. Tasks write there meanwhile."""
 
 import os
-import shutil
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
 from jobs.runner import layout
-from portal.backup import Damaged
-from portal.backup.container import CHUNK_BYTES, Reader, Writer
+from portal.backup.container import Writer
+from portal.backup.members import set_time, stored
 
 FOLDERS = ("attempts", "keys", "uploads")
 # These name live cgroups and folders. A portal restored beside the first would tidy them away.
 OF_THIS_MACHINE = (layout.LAUNCH, layout.STOP, layout.SECRETS)
 TASKS_OWN = (layout.SCRATCH, layout.ALIVE, layout.RESULT)
 MAX_DEPTH, MAX_PATH_BYTES = 200, 3000
+# Owners are not kept, so with these bits a task's program would run as whoever restored it.
+SET_ID = stat.S_ISUID | stat.S_ISGID
+SPECIAL = "it is a pipe, a socket or a device"
 
 
-@dataclass(frozen=True)
 class Copier:
-    home: Path
-    writer: Writer
-    warn: Callable[[str], None]
+    def __init__(self, home: Path, writer: Writer, warn: Callable[[str], None]) -> None:
+        self.home, self.writer, self.warn = home, writer, warn
+        self._scope: list[str] = []
+        self._names: dict[tuple[int, ...], str] = {}  # Of the files there that have hard links.
 
     def copy_keys(self) -> None:
         with _opened(self.home / "keys") as keys:
@@ -68,20 +69,21 @@ class Copier:
             return self.warn(f"Left out {name[:200]}…: its path is too long.")
         member, leaf = tarfile.TarInfo(name), name.rpartition("/")[2]
         try:
-            kind = stat.S_IFMT(os.lstat(leaf, dir_fd=parent).st_mode)
-            if kind == stat.S_IFLNK:
+            info = os.lstat(leaf, dir_fd=parent)
+            if stat.S_ISLNK(info.st_mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(leaf, dir_fd=parent)
-            elif kind in (stat.S_IFREG, stat.S_IFDIR):
+            elif stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode):
                 descriptor = os.open(
                     leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent
                 )
             else:
-                return
+                return self.warn(f"Left out {name}: {SPECIAL}.")
         except FileNotFoundError:
             return
         except OSError as error:
             return self.warn(f"Left out {name}: {error.strerror}.")
         if member.issym():
+            set_time(member, info.st_mtime_ns)
             return self.writer.add(member)
         try:
             self._copy_open(descriptor, member)
@@ -89,33 +91,48 @@ class Copier:
             os.close(descriptor)
 
     def _copy_open(self, descriptor: int, member: tarfile.TarInfo) -> None:
-        before = os.fstat(descriptor)
-        member.mode, member.mtime = stat.S_IMODE(before.st_mode), before.st_mtime
-        if stat.S_ISDIR(before.st_mode):
+        info = os.fstat(descriptor)
+        member.mode = stat.S_IMODE(info.st_mode)
+        set_time(member, info.st_mtime_ns)
+        if stat.S_ISDIR(info.st_mode):
             member.type = tarfile.DIRTYPE
             self.writer.add(member)
             with os.scandir(descriptor) as entries:
                 for entry in entries:
                     self._copy(descriptor, f"{member.name}/{entry.name}")
-        elif stat.S_ISREG(before.st_mode):
-            member.size = before.st_size
-            self.writer.add(member, cast(IO[bytes], _Padded(descriptor)))
-            is_output = member.name.split("/")[3:4] == [layout.OUTPUTS]  # A log only grows.
-            if is_output and os.fstat(descriptor).st_mtime_ns != before.st_mtime_ns:
-                self.warn(f"{member.name} was being written, so its copy may be incomplete.")
+        elif stat.S_ISREG(info.st_mode):
+            self._copy_file(descriptor, member, info)
+        else:
+            self.warn(f"Left out {member.name}: {SPECIAL}.")
+
+    def _copy_file(self, descriptor: int, member: tarfile.TarInfo, before: os.stat_result) -> None:
+        name = member.name
+        if member.mode & SET_ID:
+            member.mode &= ~SET_ID
+            self.warn(f"{name} is kept without its set-user-ID and set-group-ID bits.")
+        if (first := self._first_name(name, before)) != name:
+            member.type, member.linkname = tarfile.LNKTYPE, first
+            return self.writer.add(member)
+        member.size = before.st_size
+        member, content = stored(member, descriptor)
+        self.writer.add(member, cast(IO[bytes], content))
+        is_output = name.split("/")[3:4] == [layout.OUTPUTS]  # A log only grows.
+        if is_output and os.fstat(descriptor).st_mtime_ns != before.st_mtime_ns:
+            self.warn(f"{name} was being written, so its copy may be incomplete.")
+
+    def _first_name(self, name: str, info: os.stat_result) -> str:
+        if info.st_nlink == 1:
+            return name
+        if (scope := link_scope(name)) != self._scope:
+            self._scope, self._names = scope, {}
+        # With its size and time, since a task can delete a file and have its number reused.
+        identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
+        return self._names.setdefault(identity, name)
 
 
-@dataclass(frozen=True)
-class _Padded:
-    """Its size is in the archive already, so a file that shrinks has to be made up with zeros."""
-
-    descriptor: int
-
-    def read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and (more := os.read(self.descriptor, size - len(data))):
-            data += more
-        return data.ljust(size, b"\0")
+def link_scope(name: str) -> list[str]:
+    """Hard links stay within one job's folder, so that `tar` can extract that alone."""
+    return name.split("/")[: 2 if name.startswith("attempts/") else 1]
 
 
 @contextmanager
@@ -125,31 +142,3 @@ def _opened(folder: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-class Extractor:
-    def __init__(self, home: Path, reader: Reader) -> None:
-        self._roots = {name: (home / name).resolve() for name in FOLDERS}
-        self._reader, self._checked = reader, Path()
-
-    def extract(self, member: tarfile.TarInfo) -> None:
-        top, *parts = member.name.split("/")
-        if top not in self._roots or not parts or {"", ".", ".."} & set(parts):
-            raise Damaged(f"{member.name!r} does not belong in it")
-        path = self._roots[top].joinpath(*parts)
-        if path.parent != self._checked:
-            if Path(os.path.realpath(path.parent)) != path.parent:
-                raise Damaged(f"{member.name!r} lies behind a link")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._checked = path.parent
-        # A folder that changes while it is being listed can give a name twice.
-        with suppress(FileExistsError):
-            if member.issym():
-                path.symlink_to(member.linkname)
-            elif member.isdir():
-                path.mkdir(member.mode & 0o777 | 0o700)
-            else:
-                with path.open("xb") as file:
-                    shutil.copyfileobj(self._reader.content(member), file, CHUNK_BYTES)
-                path.chmod(member.mode & 0o777)
-                os.utime(path, (member.mtime, member.mtime))  # Scripts resume from the newest.

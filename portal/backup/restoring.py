@@ -14,7 +14,8 @@ from django.db import connection, transaction
 from jobs.localization.workspace import remove_tree
 from portal.backup import BackupError
 from portal.backup.container import Manifest, Reader, reading, too_new
-from portal.backup.files import FOLDERS, Extractor
+from portal.backup.extracting import Extractor
+from portal.backup.files import FOLDERS
 from portal.backup.tables import Tables, are_known
 from portal.home import Home, parse_settings
 
@@ -74,6 +75,7 @@ def _fill(home: Home, reader: Reader, manifest: Manifest, settings_text: str) ->
                     tables.load(name, reader.content(member))
                 else:
                     extractor.extract(member)
+            extractor.finish()
             tables.finish(manifest.last_ids)
             call_command("migrate", verbosity=0, skip_checks=True)
             notes = settle(manifest.made_at, manifest.home)

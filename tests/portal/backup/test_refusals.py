@@ -9,8 +9,9 @@ from contextlib import closing
 import pytest
 
 from portal.backup import BackupError
-from portal.backup.container import reading, writing, zstd
-from portal.backup.files import Copier, Extractor
+from portal.backup.container import FORMAT, reading, writing, zstd
+from portal.backup.files import Copier
+from tests.portal.backup.archives import extract
 from tests.running_portal import Portal
 
 
@@ -47,7 +48,7 @@ def flipped(backup):
         (lambda good: good[: len(good) // 2], "is damaged"),
         (lambda good: good[:-3], "cut short"),
         (lambda good: with_manifest(good), "its end is missing"),
-        (lambda good: with_manifest(good, format=2, gpuyard="9.0"), "made by gpuyard 9.0"),
+        (lambda good: with_manifest(good, format=FORMAT + 1, gpuyard="9.0"), "made by gpuyard 9.0"),
     ],
 )
 def test_a_bad_file_says_what_is_wrong(original, tmp_path, spoil, words):
@@ -101,11 +102,53 @@ def test_no_member_lands_outside_its_folders(tmp_path, name):
         writer.add_bytes("gpuyard-backup.json", b"{}")
         writer.add(link)
         writer.add_bytes(name, b"text")
-    with pytest.raises(BackupError, match="damaged"), reading(tmp_path / "backup") as reader:
-        extractor = Extractor(tmp_path, reader)
-        for member in reader.members():
-            extractor.extract(member)
+    with pytest.raises(BackupError, match="damaged"):
+        extract(tmp_path / "backup", tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["attempts", "backup"]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        *("secret_key", "{home}/secret_key", "attempts/1-a/../../secret_key", "keys/keytab"),
+        *("attempts/1-a/home/secret_key", "attempts/1-a/key", "attempts/1-a/missing"),
+        "attempts/2-b/model.pt",
+    ],
+)
+def test_a_hard_link_leads_only_to_a_file_of_the_same_job(tmp_path, target):
+    (tmp_path / "secret_key").write_text("ours")
+    with writing(tmp_path / "backup") as writer:
+        for name in ("gpuyard-backup.json", "keys/keytab", "attempts/2-b/model.pt"):
+            writer.add_bytes(name, b"{}")
+        for name, kind, leads_to in [
+            ("home", tarfile.SYMTYPE, "../.."),
+            ("key", tarfile.SYMTYPE, "../../secret_key"),
+            ("stolen", tarfile.LNKTYPE, target.format(home=tmp_path)),
+        ]:
+            link = tarfile.TarInfo(f"attempts/1-a/{name}")
+            link.type, link.linkname = kind, leads_to
+            writer.add(link)
+    with pytest.raises(BackupError, match="damaged"):
+        extract(tmp_path / "backup", tmp_path)
+    assert sorted(os.listdir(tmp_path / "attempts/1-a")) == ["home", "key"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        *({"GNU.sparse.map": table} for table in ("-512,4", "0,-4", "2,4", "x,y")),
+        *({"mtime": time} for time in ("nan", "1e999999", "soon")),
+    ],
+    ids=str,
+)
+def test_impossible_holes_and_times_are_damage(tmp_path, headers):
+    member = tarfile.TarInfo("attempts/1-a/model.pt")
+    member.size, member.pax_headers = 4, headers
+    with writing(tmp_path / "backup") as writer:
+        writer.add_bytes("gpuyard-backup.json", b"{}")
+        writer.add(member, io.BytesIO(b"data"))
+    with pytest.raises(BackupError, match="damaged"):
+        extract(tmp_path / "backup", tmp_path)
 
 
 def test_an_output_that_shrinks_meanwhile_is_reported_and_spoils_nothing(tmp_path):
