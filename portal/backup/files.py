@@ -4,17 +4,17 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from jobs.runner import layout
+from jobs.runner import documents, layout, work
 from portal.backup.container import Writer
 from portal.backup.members import set_time, stored
 
 FOLDERS = ("attempts", "keys", "uploads")
 # These name live cgroups and folders. A portal restored beside the first would tidy them away.
-OF_THIS_MACHINE = (layout.LAUNCH, layout.STOP, layout.SECRETS)
+OF_THIS_MACHINE = (layout.LAUNCH, layout.FILES, layout.STOP, layout.SECRETS)
 TASKS_OWN = (layout.SCRATCH, layout.ALIVE, layout.RESULT)
 MAX_DEPTH, MAX_PATH_BYTES = 200, 3000
 # Owners are not kept, so with these bits a task's program would run as whoever restored it.
@@ -53,23 +53,48 @@ class Copier:
         tasks = [f"{name}/tasks/{task.name}" for task in (self.home / name).glob("tasks/*")]
         # Results first: if they say that the job has ended, all that is copied later is final.
         for task in tasks:
-            with _opened(self.home / task) as folder:
-                self._copy(folder, f"{task}/{layout.RESULT}")
+            with suppress(FileNotFoundError), _opened(self.home / task) as parent:
+                self._copy(parent, f"{task}/{layout.RESULT}")
+        for folder in (layout.OUTPUTS, *layout.work_folders(str(self.home / name))):
+            self._copy_outputs(f"{name}/{folder}")
         for path, left_out in [
-            (name, ("tasks", *OF_THIS_MACHINE)),
+            (name, ("tasks", *layout.KEPT, *OF_THIS_MACHINE)),
             *((t, TASKS_OWN) for t in tasks),
         ]:
-            with _opened(self.home / path) as folder:
-                for child in set(os.listdir(folder)).difference(left_out):
-                    self._copy(folder, f"{path}/{child}")
+            with suppress(FileNotFoundError), _opened(self.home / path) as parent:
+                for child in set(os.listdir(parent)).difference(left_out):
+                    self._copy(parent, f"{path}/{child}")
 
-    def _copy(self, parent: int, name: str) -> None:
+    def _copy_outputs(self, name: str) -> None:
+        """What would be left of an output or work folder if its attempt ended now."""
+        record = work.Record.of(root := str(self.home / name))
+        with suppress(FileNotFoundError), _opened(Path(root).parent) as parent:
+            self._copy(parent, name, record)
+        # A task that started meanwhile was given files, which must not pass for its outputs.
+        later = work.Record.of(root)
+        later.given, later.notes = record.given | later.given, record.notes | later.notes
+        if document := record.document() | later.document():
+            self.writer.add_bytes(name + layout.RECORD, documents.encode(document))
+
+    def _is_left_out(self, name: str, info: os.stat_result, record: work.Record) -> bool:
+        path = f"{self.home}/{name}"[len(record.root) + 1 :]
+        if not path:
+            return False
+        if record.is_as_given(path, info):
+            return True
+        if why := record.why_left_out(path, info.st_mode):
+            record.note(path, why)
+        return why not in ("", work.SPECIAL)  # The operator is told of those too.
+
+    def _copy(self, parent: int, name: str, record: work.Record | None = None) -> None:
         """By descriptor, following nothing: a task could swap a folder for a link to the key."""
         if name.count("/") > MAX_DEPTH or len(os.fsencode(name)) > MAX_PATH_BYTES:
             return self.warn(f"Left out {name[:200]}…: its path is too long.")
         member, leaf = tarfile.TarInfo(name), name.rpartition("/")[2]
         try:
             info = os.lstat(leaf, dir_fd=parent)
+            if record and self._is_left_out(name, info, record):
+                return
             if stat.S_ISLNK(info.st_mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(leaf, dir_fd=parent)
             elif stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode):
@@ -86,11 +111,13 @@ class Copier:
             set_time(member, info.st_mtime_ns)
             return self.writer.add(member)
         try:
-            self._copy_open(descriptor, member)
+            self._copy_open(descriptor, member, record)
         finally:
             os.close(descriptor)
 
-    def _copy_open(self, descriptor: int, member: tarfile.TarInfo) -> None:
+    def _copy_open(
+        self, descriptor: int, member: tarfile.TarInfo, record: work.Record | None
+    ) -> None:
         info = os.fstat(descriptor)
         member.mode = stat.S_IMODE(info.st_mode)
         set_time(member, info.st_mtime_ns)
@@ -99,7 +126,7 @@ class Copier:
             self.writer.add(member)
             with os.scandir(descriptor) as entries:
                 for entry in entries:
-                    self._copy(descriptor, f"{member.name}/{entry.name}")
+                    self._copy(descriptor, f"{member.name}/{entry.name}", record)
         elif stat.S_ISREG(info.st_mode):
             self._copy_file(descriptor, member, info)
         else:
@@ -116,7 +143,7 @@ class Copier:
         member.size = before.st_size
         member, content = stored(member, descriptor)
         self.writer.add(member, cast(IO[bytes], content))
-        is_output = name.split("/")[3:4] == [layout.OUTPUTS]  # A log only grows.
+        is_output = name.split("/")[3:4] in ([layout.OUTPUTS], [layout.WORK])  # A log only grows.
         if is_output and os.fstat(descriptor).st_mtime_ns != before.st_mtime_ns:
             self.warn(f"{name} was being written, so its copy may be incomplete.")
 

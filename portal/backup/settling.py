@@ -13,9 +13,10 @@ from devices.models import Cluster
 from jobs.engines.base import TaskResult, read_report
 from jobs.lifecycle import states
 from jobs.lifecycle.engines import local_engine, task_uid
-from jobs.localization.workspace import everything_in
+from jobs.localization.workspace import remove_tree
 from jobs.models import Attempt, Environment, PartialUpload, Reason, ServerFolder, State, Upload
-from jobs.runner import documents, layout
+from jobs.runner import documents, layout, trees
+from jobs.runner.restoring import hand_over
 
 KEY_FIELDS = ("keytab", "ca_file")
 LEFT_RUNNING = (
@@ -31,10 +32,11 @@ def settle(made_at: datetime, old_home: Path) -> list[str]:
     current = Attempt.objects.filter(ended_at=None).select_related("job")
     local = current.filter(job__cluster__engine=Cluster.Engine.LOCAL)
     for attempt in local.filter(launched_at=None).exclude(prepared_at=None):
-        # Its work folder is not in the backup.
+        # The cache, which has its files, is not in the backup.
         Attempt.objects.filter(pk=attempt.pk).update(prepared_at=None)
         states.move(attempt.job, State.QUEUED, waiting=states.PREPARING)
     for attempt in local:
+        _gather_outputs(attempt)
         _hand_back(attempt)
     local.launched().filter(accepted_at=None).update(accepted_at=F("launched_at"))
     lost = [_leave_results(attempt, made_at.timestamp()) for attempt in local.launched()]
@@ -74,12 +76,26 @@ def _folder(attempt: Attempt) -> Path:
     return Path(settings.HOME, "attempts", attempt.folder)
 
 
+def _gather_outputs(attempt: Attempt) -> None:
+    """A retry that began during the backup took them along, so they may be in it twice, or in the
+    folder of an attempt that the rows do not know."""
+    folders = sorted(_folder(attempt).parent.glob("*"), key=lambda folder: int(folder.name))
+    for name in layout.KEPT:
+        if copies := [folder / name for folder in folders if (folder / name).exists()]:
+            for older in copies[:-1]:
+                remove_tree(older)
+            if int(copies[-1].parent.name) > attempt.number:
+                _folder(attempt).mkdir(exist_ok=True)
+                copies[-1].rename(_folder(attempt) / name)
+
+
 def _hand_back(attempt: Attempt) -> None:
     """The next attempt has to be able to write over the outputs that it inherits."""
     if (uid := task_uid()) is not None:
-        for outputs in _folder(attempt).parent.glob(f"*/{layout.OUTPUTS}"):
-            for path in everything_in(outputs):
-                os.chown(path, uid, uid, follow_symlinks=False)
+        for folder in _folder(attempt).parent.glob("*"):
+            for name in (layout.OUTPUTS, *layout.work_folders(str(folder))):
+                if trees.is_folder(root := str(folder / name)):
+                    hand_over(root, uid)
 
 
 def _leave_results(attempt: Attempt, last_seen: float) -> bool:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
+from portal.backup.container import reading
 from tests.portal.servers import new_database
 from tests.running_portal import PASSWORD, Api, Portal, submit_form
 from tests.support import require, wait_for
@@ -27,6 +28,8 @@ def upgraded(request, tmp_path_factory):
     require("redis-server")
     release, source = request.param
     recorded = json.loads((release / "recorded.json").read_text())
+    with reading(release / "gpuyard.backup") as backup:
+        recorded["backup_format"] = backup.manifest().format
     folder = tmp_path_factory.mktemp(source)
     with held(recorded["addresses"]), ExitStack() as stack:
         if source == "state":

@@ -97,6 +97,16 @@ def test_running_jobs_with_retries_go_on_from_their_outputs(upgraded):
     assert outputs(bob, ids["writing with a retry"]) == {"tries": "attempt 1\nattempt 2\n"}
 
 
+def test_a_checkpoint_in_a_running_job_s_work_folder_is_kept_for_its_retry(upgraded):
+    bob, job = upgraded.bob, upgraded.ids["checkpointing"]
+    bob.wait(job, "succeeded")
+    if upgraded.source == "backup" and upgraded.backup_format == 1:  # It has no work folders.
+        assert (bob.log(job), outputs(bob, job)) == ("found nothing\n", {})
+    else:
+        assert bob.log(job) == "found step 131\n"
+        assert outputs(bob, job) == {"ckpt/last.pt": "step 131\n"}  # And none of its upload.
+
+
 def test_a_job_on_a_cluster_that_does_not_answer_is_still_followed(upgraded):
     job, recorded = upgraded.ids["running on yarn"], upgraded.jobs["running on yarn"]
     wait_for(lambda: upgraded.bob.job(job)["stale_since"], 60)

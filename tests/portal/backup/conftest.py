@@ -8,9 +8,16 @@ from tests.running_portal import Portal
 from tests.support import require, wait_for
 
 RESULTS = r"""
+echo model > model.pt
 cd "$GPUYARD_OUTPUT_DIR"; mkdir -p runs/empty; echo weights > $'runs/b\xff.pt'
 ln -s $'runs/b\xff.pt' last.pt; ln -s ../../../../secret_key key; mkfifo pipe
 echo '{"step": 1, "loss": 0.25}' > metrics.jsonl; touch -d 2020-01-01 metrics.jsonl; echo trained
+"""
+CHECKPOINTING = r"""
+echo "$GPUYARD_ATTEMPT" >> "$GPUYARD_OUTPUT_DIR/tries"
+mkdir -p ckpt __pycache__; touch __pycache__/train.pyc scratch.tmp
+echo "$GPUYARD_ATTEMPT" >> ckpt/last.pt; touch "ckpt/$GPUYARD_ATTEMPT.pt"; test -s data.bin
+[ "$GPUYARD_ATTEMPT" = 1 ] || exit 0
 """
 
 
@@ -33,13 +40,15 @@ def original(tmp_path_factory):
             ada.wait(done := ada.submit(RESULTS, resources=one), "succeeded")
             wait_for(lambda: ada.get(f"jobs/{done}/metrics/").json()["final"])
             running = ada.hold(resources=one)
-            saving = 'echo "$GPUYARD_ATTEMPT" >> "$GPUYARD_OUTPUT_DIR/tries"'
             retried = ada.hold(
-                f'{saving}; [ "$GPUYARD_ATTEMPT" = 1 ] || exit 0', resources=one, retries=1
+                CHECKPOINTING, resources=one, retries=1, files=files, outputs={"exclude": ["*.tmp"]}
             )
             command = 'cp data.bin "$GPUYARD_OUTPUT_DIR"; echo -n "$HUB" | rev'
             waiting = ada.submit(command, resources=one, files=files, secrets=["HUB"])
-            ada.wait(waiting, "scheduled")
+            command = 'echo more >> model.pt; cat "$GPUYARD_OUTPUT_DIR/last.pt"'
+            resuming = ada.submit(command, resources=one, resume=done)
+            for job in (waiting, resuming):
+                ada.wait(job, "scheduled")
             portal.shell(
                 "User.objects.create(username='left').delete()\n"
                 f"Cluster.objects.update(keytab='{portal.home}/keys/portal.keytab')"

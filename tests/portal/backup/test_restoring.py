@@ -30,6 +30,17 @@ def contents(file):
     return found
 
 
+def test_of_a_running_job_s_work_folder_it_holds_only_what_the_task_wrote(original):
+    attempt = original.portal.attempt_folder(original.retried)
+    assert (attempt / "work/0/data.bin").exists()
+    work = f"{attempt.relative_to(original.portal.home)}/work/"
+    held = {n.removeprefix(work): data for n, data in contents(original.file) if n.startswith(work)}
+    assert held.keys() == {"0", "0/ckpt", "0/ckpt/last.pt", "0/ckpt/1.pt", "0.json"}
+    record = json.loads(held["0.json"])
+    assert list(record["given"]) == ["data.bin"]
+    assert record["notes"].keys() == {"__pycache__", "scratch.tmp"}
+
+
 def test_everything_comes_back_in_another_folder_and_running_jobs_end_truthfully(
     original, tmp_path
 ):
@@ -57,6 +68,14 @@ def test_everything_comes_back_in_another_folder_and_running_jobs_end_truthfully
 
         ada.wait(original.retried, "succeeded")
         assert ada.output(original.retried, "tries") == b"1\n2\n"
+        assert ada.output(original.retried, "ckpt/last.pt") == b"1\n2\n"
+        listed = ada.get(f"jobs/{original.retried}/outputs/").json()["results"]
+        assert {each["path"] for each in listed} == {
+            *("tries", "ckpt/last.pt", "ckpt/1.pt", "ckpt/2.pt")
+        }
+        ada.wait(original.resuming, "succeeded")
+        assert ada.log(original.resuming) == "weights\n"
+        assert ada.output(original.resuming, "model.pt") == b"model\nmore\n"
         ada.wait(original.waiting, "succeeded")
         assert ada.log(original.waiting).strip() == "s3cr3t-value"[::-1]
         assert ada.output(original.waiting, "data.bin") == original.content
