@@ -3,9 +3,12 @@
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import suppress
+import tempfile
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -17,6 +20,14 @@ GPUYARD = [sys.executable, "-P", "-m", "portal.cli"]
 FINAL = ("succeeded", "failed", "cancelled")
 PASSWORD = "a long enough password"
 HOLD = 'echo holding; until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do sleep 0.05; done'
+DATABASE = "gpuyard.sqlite3"
+# Two commands, for one start of Django.
+ADD_WITH_TOKEN = """
+import sys
+from portal.cli import main
+main(["user", "add", *sys.argv[1:]], standalone_mode=False)
+main(["token", sys.argv[1]])
+"""
 
 
 def is_alive(process):
@@ -32,6 +43,15 @@ def submit_form(session, page, action=None, **fields):
     response = session.post(action or page, fields, timeout=60)
     assert response.ok and response.history, response.text
     return response
+
+
+@cache
+def migrated_database():
+    with tempfile.TemporaryDirectory() as folder:
+        (portal := Portal(folder)).run("manage", "migrate", "--skip-checks")
+        with closing(sqlite3.connect(portal.home / DATABASE)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return (portal.home / DATABASE).read_bytes()
 
 
 class Portal:
@@ -67,6 +87,7 @@ class Portal:
 
     def start(self, timeout=180):
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._skip_migrating()
         with (self.folder / "up.log").open("w") as log:
             self.process = subprocess.Popen(
                 [*self.up, "--bind", f"127.0.0.1:{self.port}", *self.options],
@@ -79,6 +100,15 @@ class Portal:
         wait_for(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, timeout, "up")
         assert self.process.poll() is None, self.output
         return self
+
+    def _skip_migrating(self):
+        """It is a third of a start. Portals that are started in any other way still do it."""
+        if self.up != [*GPUYARD, "up"] or "DATABASE_URL" in self.variables:
+            return
+        if not self.home.exists():
+            self.home.mkdir(mode=0o700)
+            (self.home / DATABASE).touch(0o600)
+            (self.home / DATABASE).write_bytes(migrated_database())
 
     def stop(self, number=signal.SIGTERM):
         if self.process and self.process.poll() is None:
@@ -139,9 +169,14 @@ class Portal:
         submit_form(session, link, new_password1=PASSWORD, new_password2=PASSWORD)
         return session
 
-    def run(self, *arguments, check=True, stdin=None, **variables):
+    def run(self, *arguments, **options):
+        if arguments[:2] == ("cluster", "add"):
+            self._skip_migrating()
+        return self._run([*self.command, *arguments], **options)
+
+    def _run(self, command, check=True, stdin=None, **variables):
         done = subprocess.run(
-            [*self.command, *map(str, arguments)],
+            list(map(str, command)),
             env=self.variables | variables,
             cwd=self.folder,
             input=stdin,
@@ -153,8 +188,12 @@ class Portal:
         return done
 
     def add_user(self, name, *options):
-        self.run("user", "add", name, *options)
-        return Api(self.url, self.run("token", name).stdout.strip())
+        if self.command == GPUYARD:
+            done = self._run([sys.executable, "-P", "-c", ADD_WITH_TOKEN, name, *options])
+        else:
+            self.run("user", "add", name, *options)
+            done = self.run("token", name)
+        return Api(self.url, done.stdout.split()[-1])
 
 
 class Api:
