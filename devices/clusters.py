@@ -1,11 +1,9 @@
-"""Adding, changing and removing YARN clusters, by page or by command."""
+"""Whether a YARN cluster's settings are sound."""
 
 import ssl
 from pathlib import Path
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
-from django.db.models import ProtectedError
 
 from devices.errors import Refused, Unreachable
 from devices.inventory import LOCAL_CLUSTER
@@ -14,22 +12,23 @@ from devices.yarn.kerberos import principal_of
 from devices.yarn.security import Misconfigured
 
 
-def save_cluster(cluster: Cluster) -> None:
-    """Raises ValidationError. An address that does not answer is most likely mistyped."""
+def validate(cluster: Cluster) -> None:
+    """Tidy the settings, and fill in what the keytab tells. Raises ValidationError.
+
+    An address that does not answer is most likely mistyped.
+    """
     if not cluster.is_yarn or cluster.name.lower() == LOCAL_CLUSTER:
         raise ValidationError(
             {"name": f"{cluster} is not a name for a YARN cluster. Choose another."}
         )
     cluster.full_clean(exclude=["polled_at"], validate_constraints=False)
-    others = Cluster.objects.exclude(pk=cluster.pk)
     addresses = set(cluster.yarn_urls.split(","))
-    for other in others:
+    for other in Cluster.objects.exclude(pk=cluster.pk):
         if other.name.lower() == cluster.name.lower():
             raise ValidationError({"name": "A cluster has this name already."})
         if addresses & set(other.yarn_urls.split(",")):
-            raise ValidationError(
-                {"yarn_urls": f"This is the cluster {other}, which is connected."}
-            )
+            state = "retired. Bring it back instead" if other.retired_at else "connected"
+            raise ValidationError({"yarn_urls": f"This is the cluster {other}, which is {state}."})
     if cluster.ca_file:
         _check_authority(cluster.ca_file)
     reach = {
@@ -38,10 +37,6 @@ def save_cluster(cluster: Cluster) -> None:
     if not Cluster.objects.filter(pk=cluster.pk, **reach).exists():
         _try_out(cluster)
     cluster.hadoop_user = cluster.security.own_user or cluster.hadoop_user
-    with transaction.atomic():
-        if cluster.is_default:
-            others.update(is_default=False)
-        cluster.save()
 
 
 def _check_authority(path: str) -> None:
@@ -63,12 +58,3 @@ def _try_out(cluster: Cluster) -> None:
     except (Unreachable, Refused) as error:
         advice = "Give yarn.resourcemanager.webapp.address, usually on port 8088."
         raise ValidationError({"yarn_urls": f"{error} {advice}"}) from None
-
-
-def remove_cluster(cluster: Cluster) -> None:
-    try:
-        cluster.delete()
-    except ProtectedError:
-        raise ValidationError(
-            f"{cluster} has had jobs, whose logs and outputs are there, so it has to stay."
-        ) from None

@@ -1,9 +1,12 @@
 """What an admin does to a card or a node. Each is harmless to repeat, and stops no running job."""
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
 from devices.models import Change, Device, Node
+from devices.models.hardware import DOWN
+from devices.yarn_inventory import GONE
 
 MAX_REASON = 200
 
@@ -25,8 +28,27 @@ def restore(target: Device | Node, *, reason: str, by: str) -> None:
 
 
 @transaction.atomic
-def retire(device: Device, *, reason: str, by: str) -> bool:
-    """Stop expecting a missing card back. Return False if it is not missing."""
+def retire(target: Device | Node, *, reason: str, by: str) -> None:
+    """Stop expecting a missing card back, or a node that is down. Raises ValidationError."""
+    if isinstance(target, Node):
+        if not _retire_node(target, reason, by):
+            raise ValidationError("Only a node that is down can be retired. Drain it instead.")
+    elif not _retire_card(target, reason, by):
+        if target.node.is_down:
+            raise ValidationError("Its whole node is down. Retire the node, on its page.")
+        raise ValidationError("Only a missing card can be retired. Drain it instead.")
+
+
+def _retire_node(node: Node, reason: str, by: str) -> bool:
+    row = Node.objects.filter(pk=node.pk)
+    if row.filter(state__in=DOWN).update(**GONE | {"problem": "", "retired": True}):
+        node.devices.filter(missing_since=None).update(missing_since=timezone.now())
+        node.devices.update(retired=True, application="")
+        _note(node, Change.Kind.RETIRED, reason, by)
+    return row.filter(retired=True).exists()
+
+
+def _retire_card(device: Device, reason: str, by: str) -> bool:
     row = Device.objects.filter(pk=device.pk).exclude(missing_since=None)
     if row.filter(retired=False).update(retired=True):
         device.slices.update(retired=True)

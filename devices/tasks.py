@@ -14,7 +14,7 @@ def poll_local() -> None:
 
 @shared_task(name="devices.poll_yarn")
 def poll_yarn() -> None:
-    for cluster in Cluster.objects.filter(engine=Cluster.Engine.YARN):
+    for cluster in Cluster.objects.in_service().filter(engine=Cluster.Engine.YARN):
         poll_cluster.apply_async((cluster.pk,), queue="slow", expires=30)
 
 
@@ -22,5 +22,5 @@ def poll_yarn() -> None:
 @shared_task(name="devices.poll_cluster")
 def poll_cluster(cluster_id: int) -> None:
     with lock(f"poll-cluster-{cluster_id}", wait=False) as held:
-        if held and (cluster := Cluster.objects.filter(pk=cluster_id).first()):
+        if held and (cluster := Cluster.objects.in_service().filter(pk=cluster_id).first()):
             yarn_rounds.begin(cluster, yarn_inventory.poll_cluster(cluster))

@@ -16,6 +16,7 @@ from devices.health import OUTSIDE_MIB
 from devices.inventory import record_nodes
 from devices.locks import lock
 from devices.models import Change, Cluster, Device, Node, Sample
+from devices.models.hardware import DOWN
 from devices.plugins.base import GPU, Card, Fault, Reading
 from devices.yarn.facts import read_facts
 from devices.yarn.node_devices import UNNAMED, application_of
@@ -36,7 +37,7 @@ def device_name(cluster: str, host: str, resource: str, number: int | str) -> st
 
 def poll_cluster(cluster: Cluster) -> list[Node]:
     """Return the nodes whose devices are due for a look."""
-    row = Cluster.objects.filter(pk=cluster.pk)
+    row = Cluster.objects.in_service().filter(pk=cluster.pk)
     try:
         manager = cluster.resource_manager()
         reported = manager.nodes()
@@ -46,7 +47,7 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
         return []
     now = timezone.now()
     news = bulk.differing(cluster, {"facts": facts.model_dump(mode="json")})
-    with _writing(cluster):
+    with writing_nodes(cluster):
         known = {node.name: node for node in cluster.nodes.order_by()}
         new, updates, changes = _compare_nodes(cluster, known, reported)
         running = {host for host, node in known.items() if node.state == "running"}
@@ -63,7 +64,7 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
     return list(cluster.nodes.exclude(address="").filter(due))
 
 
-def _writing(cluster: Cluster) -> AbstractContextManager[bool]:
+def writing_nodes(cluster: Cluster) -> AbstractContextManager[bool]:
     """Lets a writer compare before its transaction, and keeps two from deadlocking over rows."""
     return lock(f"write-nodes-{cluster.pk}", wait=True)
 
@@ -76,6 +77,8 @@ def _compare_nodes(
     updates, changes = [], []
     for host, node in known.items():
         listed = by_host.get(host)
+        if node.retired and (not listed or listed.state.lower() in DOWN):
+            continue
         fields = _node_fields(listed, node.total) if listed else _unlisted_fields(node)
         changed = bulk.differing(node, fields)
         # A node that does not answer is not asked any sooner for being busy.
@@ -94,6 +97,8 @@ def _compare_nodes(
 
 
 def _unlisted_fields(node: Node) -> dict[str, Any]:
+    if node.state == "gone":
+        return GONE
     since = node.unlisted_since or timezone.now()
     return GONE if timezone.now() - since > REJOINING else {"unlisted_since": since}
 
@@ -105,6 +110,7 @@ def _node_fields(reported: yarn.Node, earlier_total: dict[str, int]) -> dict[str
         "state": reported.state.lower(),
         "problem": reported.health_report,
         "unlisted_since": None,
+        "retired": False,
         "address": reported.http_address or "",
         "labels": list(reported.labels),
         "total": total,
@@ -122,7 +128,7 @@ class NodeReading:
 
 
 def note_asking(cluster: Cluster, node_ids: Collection[int]) -> None:
-    with _writing(cluster):
+    with writing_nodes(cluster):
         Node.objects.filter(pk__in=node_ids).update(devices_asked_at=timezone.now())
 
 
@@ -141,8 +147,9 @@ def record_node_devices(node: Node, reading: NodeReading) -> None:
 
 def record_readings(cluster: Cluster, readings: Mapping[int, NodeReading]) -> None:
     """The readings are by the id of their node."""
-    with _writing(cluster):
-        nodes = {node: readings[node.pk] for node in cluster.nodes.filter(pk__in=readings)}
+    with writing_nodes(cluster):
+        present = cluster.nodes.filter(pk__in=readings, retired=False)
+        nodes = {node: readings[node.pk] for node in present}
         answered = {node: each.holders for node, each in nodes.items() if not each.problem}
         holders = {card: holder for each in answered.values() for card, holder in each.items()}
         held = {card.uuid: holder for card, holder in holders.items() if holder}

@@ -1,4 +1,4 @@
-"""Writes the audit log: who changed a limit, a role or a drain, and from what to what."""
+"""Writes the audit log: who changed what, and from what to what."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -42,7 +42,7 @@ def roles_of(user: User, *, by: str) -> AbstractContextManager[None]:
 def drain_of(target: Device | Node, *, by: str) -> AbstractContextManager[None]:
     def describe() -> str:
         stored = type(target).objects.get(pk=target.pk)
-        if isinstance(stored, Device) and stored.retired:
+        if stored.retired:
             return "retired"
         return f"drained ({stored.drain_reason})" if stored.drained_at else "in use"
 

@@ -1,10 +1,13 @@
 """From people to Hadoop users, and back."""
 
+from contextlib import AbstractContextManager
+
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 
 from devices.models import Cluster
 from devices.yarn.security import short_name
+from jobs import audit
 from jobs.errors import Invalid
 from jobs.models import HadoopUser
 from jobs.models.hadoop import check_hadoop_user
@@ -33,9 +36,22 @@ def person_behind(name: str, cluster: Cluster) -> User | None:
     return User.objects.filter(username=name).exclude(pk__in=others).first()
 
 
-def map_user(cluster: Cluster, person: User, name: str) -> None:
+def map_user(cluster: Cluster, person: User, name: str, *, by: str) -> None:
     _check(cluster, name)
-    HadoopUser.objects.update_or_create(cluster=cluster, user=person, defaults={"name": name})
+    with _audited(cluster, person, by):
+        HadoopUser.objects.update_or_create(cluster=cluster, user=person, defaults={"name": name})
+
+
+def unmap_user(cluster: Cluster, person: User, *, by: str) -> None:
+    with _audited(cluster, person, by):
+        cluster.hadoop_users.filter(user=person).delete()
+
+
+def _audited(cluster: Cluster, person: User, by: str) -> AbstractContextManager[None]:
+    def describe() -> str:
+        return str(cluster.hadoop_users.filter(user=person).first() or "not set")
+
+    return audit.watching(audit.Kind.HADOOP_USER, f"{person} on {cluster}", describe, by)
 
 
 def _check(cluster: Cluster, name: str) -> None:

@@ -37,6 +37,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/outputs/delete/", storage.delete, name="delete-outputs"),
     path("jobs/<int:job_id>/pin/", storage.pin, name="pin-job"),
     path("jobs/<int:job_id>/cancel/", job_actions.cancel, name="cancel-job"),
+    path("jobs/<int:job_id>/lost/", clusters.mark_job_lost, name="mark-job-lost"),
     path("jobs/<int:job_id>/priority/", job_actions.priority, name="job-priority"),
     path("jobs/<int:job_id>/notes/", job_actions.annotate, name="annotate-job"),
     path("jobs/act/", job_actions.act, name="act-on-jobs"),

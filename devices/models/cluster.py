@@ -1,6 +1,6 @@
 """Where jobs run, and how the portal reaches it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
@@ -26,6 +26,11 @@ PLAIN_PROGRAM = RegexValidator(
 FILE_SYSTEM = RegexValidator(r"^\w+://[\w.:-]+/?\Z", "Give it as hdfs://namenode.example:8020.")
 
 
+class ClusterQuerySet(models.QuerySet["Cluster"]):
+    def in_service(self) -> "ClusterQuerySet":
+        return self.filter(retired_at=None)
+
+
 class Cluster(models.Model):
     class Engine(models.TextChoices):
         LOCAL = "local", "This machine"
@@ -37,6 +42,8 @@ class Cluster(models.Model):
     is_default = models.BooleanField(default=False)
     polled_at = models.DateTimeField(null=True)
     problem = models.TextField(blank=True)
+    # It is kept only for its past jobs, and nothing asks it anything.
+    retired_at = models.DateTimeField(null=True, editable=False)
     has_simulated_devices = models.BooleanField("its devices are stand-ins", default=False)
 
     # The rest is only for YARN.
@@ -117,6 +124,8 @@ class Cluster(models.Model):
     facts = models.JSONField(null=True, editable=False)
     applications_read_at = models.DateTimeField(null=True, editable=False)
 
+    objects = ClusterQuerySet.as_manager()
+
     class Meta:
         ordering = ["name"]
         constraints = [
@@ -192,3 +201,18 @@ class Cluster(models.Model):
     @property
     def is_stale(self) -> bool:
         return not self.polled_at or timezone.now() - self.polled_at > STALE_AFTER
+
+    @property
+    def answered_at(self) -> datetime | None:
+        return max(filter(None, (self.polled_at, self.applications_read_at)), default=None)
+
+    @property
+    def is_silent(self) -> bool:
+        """It fails its polls, and for longer than a failover takes."""
+        at = self.answered_at
+        return bool(self.problem) and (not at or timezone.now() - at > STALE_AFTER)
+
+    @property
+    def has_files_in_reach(self) -> bool:
+        """Whether periodic work on its jobs' folders stands a chance. Polls notice its return."""
+        return not (self.retired_at or self.is_silent or (self.is_yarn and not self.webhdfs_urls))

@@ -10,6 +10,9 @@ from devices.models.cluster import STALE_AFTER, Cluster
 from devices.plugins.base import GPU, Card, Fault, Process, Reading
 from devices.topology import Topology, merged
 
+# YARN's states for a node whose NodeManager it no longer hears from.
+DOWN = ("lost", "shutdown", "rebooted", "decommissioned")
+
 
 class Drainable(models.Model):
     """Only `devices.drains` changes these."""
@@ -40,6 +43,8 @@ class Node(Drainable):
     devices_asked_at = models.DateTimeField(null=True)
     devices_problem = models.TextField(blank=True)
     unlisted_since = models.DateTimeField(null=True)
+    # It counts as gone, although YARN goes on listing it as down.
+    retired = models.BooleanField(db_default=False, default=False)
 
     class Meta:
         ordering = ["cluster", "name"]
@@ -50,6 +55,10 @@ class Node(Drainable):
 
     def get_absolute_url(self) -> str:
         return reverse("node", args=[self.pk])
+
+    @property
+    def is_down(self) -> bool:
+        return self.state in DOWN
 
     @property
     def topology(self) -> Topology:

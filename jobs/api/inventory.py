@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import mixins, serializers, viewsets
@@ -18,6 +19,7 @@ from jobs.api.reading import read_form, read_values
 from jobs.api.serializers import TextOrNull
 from jobs.board import Holder, Slot, board, slots_of
 from jobs.board.filters import FilterForm
+from jobs.errors import Conflict
 
 
 class DrainSerializer(serializers.Serializer[Drainable]):
@@ -47,7 +49,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
         model = Node
         fields = [
             *("id", "name", "cluster", "state", "cpus", "memory_mib"),
-            *("labels", "problem", "drain", "simulated", "polled_at"),
+            *("labels", "problem", "drain", "retired", "simulated", "polled_at"),
         ]
 
 
@@ -148,6 +150,15 @@ class NodeViewSet(DrainableViewSet):
 
     queryset = Node.objects.select_related("cluster")
     serializer_class = NodeSerializer
+
+    @extend_schema(request=DrainingSerializer)
+    @action(detail=True, methods=["post"])
+    def retire(self, request: Request, **kwargs: Any) -> Response:
+        """Admins only. Take a node that is down off the board, with its cards, until it is back."""
+        try:
+            return self._act(drains.retire, DrainingSerializer)
+        except ValidationError as refusal:
+            raise Conflict(refusal.messages[0]) from None
 
 
 class DeviceViewSet(DrainableViewSet):

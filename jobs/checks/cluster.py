@@ -25,6 +25,9 @@ SAMPLED_NODES = 32
 
 def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
     """Polls the cluster too. With `trial`, it runs one tiny application there."""
+    if cluster.retired_at:
+        yield Finding("ok", "Retired", "It is not asked anything until it is brought back.")
+        return
     findings = list(check_signing_in(cluster))
     yield from findings
     if _any_failure(findings):

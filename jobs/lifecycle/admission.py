@@ -84,7 +84,7 @@ def _chain_refusals(spec: JobSpec, owner: User) -> Iterator[tuple[str, str]]:
 
 def open_clusters() -> list[Cluster]:
     """Those that take jobs, the default first."""
-    clusters = Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED)
+    clusters = Cluster.objects.in_service().exclude(engine=Cluster.Engine.SIMULATED)
     clusters = clusters.exclude(engine=Cluster.Engine.YARN, webhdfs_urls="")
     return list(clusters.order_by("-is_default", "engine", "name"))
 

@@ -3,7 +3,9 @@
 from functools import cache, lru_cache
 
 from django.conf import settings
+from django.utils import timezone
 
+from devices.errors import NotFound
 from devices.models import Cluster
 from devices.yarn.addresses import parse_addresses
 from jobs.engines.base import Engine
@@ -69,7 +71,19 @@ def engine_for(job: Job) -> Engine:
     return yarn_engine(job.cluster, job.hadoop_user) if job.cluster.is_yarn else local_engine()
 
 
+def why_out_of_reach(cluster: Cluster) -> str:
+    """Empty unless the cluster is retired."""
+    if not cluster.retired_at:
+        return ""
+    return (
+        f"The cluster {cluster} was retired on {timezone.localdate(cluster.retired_at)}. Its "
+        "jobs' logs and outputs were kept there, and cannot be read unless an admin brings it back."
+    )
+
+
 def yarn_engine(cluster: Cluster, hadoop_user: str) -> YarnEngine:
+    if why := why_out_of_reach(cluster):
+        raise NotFound(why)
     connection = _kept_connection(
         tuple(parse_addresses(cluster.yarn_urls)),
         tuple(parse_addresses(cluster.webhdfs_urls)),

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from django.utils import timezone
+
 from devices.errors import Refused, Unreachable
 from devices.models import Device
 from jobs.engines.base import Failure, Observation, TaskReport
@@ -26,6 +28,8 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
     problems = _release_devices(attempt, observation)
     wait = _help_to_start(attempt, observation).fields()
     with states.changing(job_id) as job:
+        if job.ended_at:  # It was marked lost while we waited for this answer.
+            return job
         for problem in problems:
             job.events.create(state=job.state, message=problem)
         tasks = list(attempt.tasks.all())
@@ -34,6 +38,7 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
         record_grants(job, tasks, observation)
         if job.stale_since:
             Job.objects.filter(pk=job.pk).update(stale_since=None, details="")
+            job.allocations.open().update(estimated=False)
 
         # A quick job can be over before it was ever seen running; its timeline still shows it.
         starts = [report.started_at for report in observation.tasks if report.started_at]
@@ -43,6 +48,10 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
         failure = observation.failure
         if observation.phase == "ended":
             ends = [moment(task.result.ended_at) for task in observation.tasks if task.result]
+            if not job.cluster.is_local:
+                # A cluster that was set up anew has no record of when it released these.
+                seen_at = job.stale_since or timezone.now()
+                ledger.close(job.allocations.all(), seen_at, estimated=True)
             at = max([*ends, job.events.latest("id").at]) if ends else None
             states.end_attempt(job, attempt, failure or _unfinished_work(job, observation), at=at)
         elif observation.phase == "stopping":

@@ -71,9 +71,16 @@ def begin_attempt(job: Job, number: int) -> None:
 
 
 def end_attempt(
-    job: Job, attempt: Attempt, failure: Failure | None, *, at: datetime | None = None
+    job: Job,
+    attempt: Attempt,
+    failure: Failure | None,
+    *,
+    at: datetime | None = None,
+    is_last: bool = False,
 ) -> None:
     """Settle the ledger, then finish the job or try it again. Call within `changing`."""
+    if job.ended_at:  # It was marked lost while a worker waited for its cluster.
+        return
     at = at or timezone.now()
     if not failure:
         outcome = State.SUCCEEDED
@@ -83,7 +90,7 @@ def end_attempt(
         outcome = State.CANCELLED if failure.reason == Reason.DEPENDENCY else State.FAILED
         # A worker whose peer has just had TERM may well fail before it gets its own.
         is_echo = job.state == State.STOPPING and failure.reason != Reason.TIME_LIMIT
-        if is_echo and job.reason in (Reason.PREEMPTED, Reason.IDLE):
+        if is_echo and not is_last and job.reason in (Reason.PREEMPTED, Reason.IDLE):
             failure = Failure(job.reason, job.message)
     attempt.ended_at, attempt.reason = at, failure.reason if failure else ""
     attempt.save(update_fields=["ended_at", "reason"])
@@ -99,6 +106,8 @@ def end_attempt(
 
     if not failure:
         move(job, outcome, at=at, exit_code=0)
+    elif is_last:
+        move(job, outcome, at=at, **failure_fields(attempt, failure))
     elif is_preempted:
         _queue_again(job, attempt, failure, "It will resume with its outputs.")
     elif failure.reason == Reason.REQUEUED:

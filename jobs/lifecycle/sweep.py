@@ -47,10 +47,11 @@ def _nudge_unprepared(attempts: AttemptQuerySet) -> None:
 
 
 def _nudge_untidy() -> None:
+    in_reach = {each.pk for each in Cluster.objects.defer("facts") if each.has_files_in_reach}
     # Counted here, or SQLite could start from every job that a cluster ever had.
     untidy = Attempt.objects.filter(tidied=False, ended_at__isnull=False).order_by("ended_at")
     seen = Counter[int]()
     for attempt_id, cluster_id in untidy.values_list("pk", "job__cluster"):
         seen[cluster_id] += 1
-        if seen[cluster_id] <= BATCH:
+        if cluster_id in in_reach and seen[cluster_id] <= BATCH:
             nudge_tidy(attempt_id)

@@ -9,6 +9,8 @@ class AuditEntry(models.Model):
         LIMIT = "limit", "Limit"
         ROLE = "role", "Role"
         DRAIN = "drain", "Drain"
+        CLUSTER = "cluster", "Cluster"
+        HADOOP_USER = "hadoop_user", "Hadoop user"
         IMPORT = "import", "Import"
         OUTPUTS = "outputs", "Outputs"
 

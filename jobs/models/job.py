@@ -237,6 +237,8 @@ class Attempt(models.Model):
     ended_at = models.DateTimeField(null=True)
     reason = models.CharField(max_length=30, choices=Reason, blank=True)
     tidied = models.BooleanField(default=False)
+    # Marked lost while its cluster was silent, so its application may be running yet.
+    abandoned = models.BooleanField(db_default=False, default=False)
 
     objects = AttemptQuerySet.as_manager()
 
@@ -246,6 +248,7 @@ class Attempt(models.Model):
         indexes = [
             models.Index(fields=["ended_at"], condition=models.Q(tidied=False), name="untidy"),
             models.Index(fields=["launched_at"], condition=models.Q(ended_at=None), name="current"),
+            models.Index(fields=["job"], condition=models.Q(abandoned=True), name="abandoned"),
         ]
 
     def __str__(self) -> str:

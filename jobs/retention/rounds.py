@@ -26,7 +26,8 @@ def apply_retention() -> None:
         if settings.KEEP_UPLOADS_SECONDS:
             _expire_uploads(now - timedelta(seconds=settings.KEEP_UPLOADS_SECONDS))
         for cluster in Cluster.objects.exclude(engine=Cluster.Engine.SIMULATED):
-            results.trim(cluster, now, deadline=time.monotonic() + TURN_SECONDS)
+            if cluster.has_files_in_reach:
+                results.trim(cluster, now, deadline=time.monotonic() + TURN_SECONDS)
 
 
 def _expire_uploads(cutoff: datetime) -> None:

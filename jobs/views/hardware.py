@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -94,10 +95,10 @@ def _act(request: HttpRequest, target: Device | Node, form: ActionForm) -> bool:
                 drains.restore(target, reason=reason, by=by)
                 messages.success(request, "Restored.")
             case _:
-                if not (isinstance(target, Device) and drains.retire(target, reason=reason, by=by)):
-                    form.add_error(
-                        "reason", "Only a missing card can be retired. Drain it instead."
-                    )
+                try:
+                    drains.retire(target, reason=reason, by=by)
+                except ValidationError as refusal:
+                    form.add_error("reason", refusal)
     return not form.errors
 
 

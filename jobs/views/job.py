@@ -7,6 +7,8 @@ from django.shortcuts import render
 from devices.models import Device
 from jobs.access import signed_in, visible_job
 from jobs.diagnosis.verdicts import awaits_diagnosis, diagnose_if_quick
+from jobs.lifecycle.engines import why_out_of_reach
+from jobs.lifecycle.lost import is_out_of_sight, last_seen
 from jobs.links import resolve_links
 from jobs.models import Job, JobFile, Reason, Upload
 from jobs.models.team import manages
@@ -30,7 +32,11 @@ def job_page(request: HttpRequest, job_id: int) -> HttpResponse:
         "attempt": attempts[-1],
         "diagnosis": diagnosis,
         "blamed": tasks[diagnosis.task] if diagnosis and len(tasks) > 1 else None,
-        "diagnosing": awaits_diagnosis(job) and not attempts[-1].tidied,
+        "diagnosing": awaits_diagnosis(job)
+        and not attempts[-1].tidied
+        and job.cluster.has_files_in_reach,
+        "out_of_reach": why_out_of_reach(job.cluster),
+        "last_seen": last_seen(job) if is_out_of_sight(job, attempts[-1]) else None,
         "charted": [{"id": job.pk, "name": job.name}],
         "tasks": [(task, [devices[u] for u in task.devices if u in devices]) for task in tasks],
         "unconfined": any(task.isolation == "unconfined" for task in tasks),

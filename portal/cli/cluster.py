@@ -59,9 +59,10 @@ def cluster() -> None:
 def add(name: str, conf: Path | None, trial: bool, **fields: Any) -> None:
     """Connect a cluster, or change one, and check it. Exits with 1 if a check fails."""
     with site():
-        from devices.clusters import save_cluster
         from devices.models import Cluster
+        from jobs.audit import COMMAND_LINE
         from jobs.checks.cluster import check_cluster
+        from jobs.clusters.saving import save_cluster
 
         row = Cluster.objects.filter(name__iexact=name).first()
         row = row or Cluster(name=name, engine=Cluster.Engine.YARN)
@@ -69,9 +70,7 @@ def add(name: str, conf: Path | None, trial: bool, **fields: Any) -> None:
         if "keytab" in given:
             given.setdefault("principal", "")
         found = _read_conf(conf, has_keytab=bool(given.get("keytab", row.keytab))) if conf else {}
-        for field, value in (found | given).items():
-            setattr(row, field, value)
-        save_cluster(row)
+        row = save_cluster(row, found | given, by=COMMAND_LINE)
         click.echo(f"Saved the cluster {row}.")
         if not report(check_cluster(row, trial=trial)):
             raise click.ClickException("Change what failed, then run: gpuyard doctor")
@@ -86,11 +85,12 @@ def map_person(name: str, person: str, hadoop_user: str) -> None:
     with site():
         from django.contrib.auth.models import User
 
+        from jobs.audit import COMMAND_LINE
         from jobs.hadoop_users import map_user
 
         if not (found := User.objects.filter(username__iexact=person).first()):
             raise click.ClickException(f"Nobody is named {person}.")
-        map_user(_named(name), found, hadoop_user)
+        map_user(_named(name), found, hadoop_user, by=COMMAND_LINE)
         click.echo(f"On {name}, {found} is now {hadoop_user}.")
 
 
@@ -99,10 +99,67 @@ def map_person(name: str, person: str, hadoop_user: str) -> None:
 def remove(name: str) -> None:
     """Forget a cluster that has had no jobs. Usage that it recorded stays."""
     with site():
-        from devices.clusters import remove_cluster
+        from jobs.audit import COMMAND_LINE
+        from jobs.clusters.retiring import remove_cluster
 
-        remove_cluster(_named(name))
+        remove_cluster(_named(name), by=COMMAND_LINE)
         click.echo(f"Removed the cluster {name}.")
+
+
+@cluster.command("mark-lost")
+@click.argument("name")
+@click.option("--job", "job_id", type=click.IntRange(1, 2**63 - 1), metavar="ID", help="Only this.")
+def mark_lost(name: str, job_id: int | None) -> None:
+    """End the jobs of a cluster that does not answer, as of when they were last seen."""
+    with site():
+        from jobs.audit import COMMAND_LINE
+        from jobs.lifecycle import following, lost
+
+        row = _named(name)
+        job = row.jobs.filter(pk=job_id).first() if job_id else None
+        if job_id and not job:
+            raise click.ClickException(f"There is no job {job_id} on {row}.")
+        following.look_again(row)
+        if job:
+            ended = int(lost.mark_lost(job, by=COMMAND_LINE))
+        else:
+            ended = lost.mark_all_lost(_named(name), by=COMMAND_LINE)
+        click.echo(f"Jobs marked lost: {ended}.")
+
+
+@cluster.command()
+@click.argument("name")
+@click.option("--node", "host", metavar="HOST", help="Only this node, which has to be down.")
+@click.option("--reason", default="Gone for good.", help="With --node. Everyone can read it.")
+def retire(name: str, host: str | None, reason: str) -> None:
+    """Take a cluster out of use and off the board. Its jobs and their usage stay."""
+    with site():
+        from devices import drains
+        from jobs import audit
+        from jobs.clusters.retiring import retire_cluster
+
+        row, by = _named(name), audit.COMMAND_LINE
+        if host is None:
+            retire_cluster(row, by=by)
+            click.echo(f"Retired the cluster {row}. To undo it: gpuyard cluster restore {row}")
+        elif node := row.nodes.filter(name__iexact=host).first():
+            with audit.drain_of(node, by=by):
+                drains.retire(node, reason=reason, by=by)
+            click.echo(f"Retired the node {node} and its cards.")
+        else:
+            raise click.ClickException(f"{row} has no node named {host}.")
+
+
+@cluster.command()
+@click.argument("name")
+def restore(name: str) -> None:
+    """Bring a retired cluster back."""
+    with site():
+        from jobs.audit import COMMAND_LINE
+        from jobs.clusters.retiring import restore_cluster
+
+        restore_cluster(_named(name), by=COMMAND_LINE)
+        click.echo(f"The cluster {name} is back. To check it: gpuyard doctor")
 
 
 def _read_conf(folder: Path, *, has_keytab: bool) -> dict[str, str]:

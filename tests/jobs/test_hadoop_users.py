@@ -22,7 +22,7 @@ def test_with_kerberos_a_name_counts_only_once_an_admin_says_so(secured, owner, 
     with pytest.raises(Invalid, match="Ask an admin"):
         hadoop_user_of(owner, secured)
 
-    map_user(secured, owner, "ada")
+    map_user(secured, owner, "ada", by="admin")
     assert hadoop_user_of(owner, secured) == "ada"
 
     secured.trusts_names = True
@@ -34,6 +34,6 @@ def test_nobody_is_a_service_account_by_mapping_or_by_name(secured, owner, name)
     secured.trusts_names = True
 
     with pytest.raises(ValidationError, match="service account"):
-        map_user(secured, owner, name)
+        map_user(secured, owner, name, by="admin")
     with pytest.raises(Invalid, match="service account"):
         hadoop_user_of(person(name), secured)

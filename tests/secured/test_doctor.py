@@ -23,7 +23,7 @@ def cluster(db, sandbox, owner):
         webhdfs_urls=",".join(sandbox.webhdfs_urls),
         **vars(sandbox.security()),
     )
-    map_user(cluster, owner, "ada")
+    map_user(cluster, owner, "ada", by="admin")
     return cluster
 
 

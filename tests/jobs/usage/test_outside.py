@@ -71,7 +71,7 @@ def test_unknown_users_show_to_leads_and_mapped_ones_to_their_team(
     record_applications(cluster, [application(3600)], START + timedelta(hours=1))
     assert (hours(outsider), hours(teammate)) == ({"carol": 1}, {})
 
-    map_user(cluster, owner, "carol")
+    map_user(cluster, owner, "carol", by="admin")
     record_applications(cluster, [application(10800)], START + timedelta(hours=3))
 
     assert (hours(outsider), hours(teammate)) == ({"carol": 1}, {"owner": 2})
