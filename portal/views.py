@@ -33,7 +33,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     whole, today = board(user), timezone.localdate()
     context = {
         "whole": whole,
-        "clusters": Cluster.objects.all(),
+        "clusters": Cluster.objects.in_service(),
         "nodes": [entry for entry in whole.nodes if entry.slots or entry.unlisted],
         "alerts": [part for part in whole.everything.parts if part[0] in OUT_OF_ORDER],
         "running": jobs.unfinished().filter(state=State.RUNNING).count(),

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from django.contrib.auth.models import User
 
 from devices.models import Cluster
-from jobs.lifecycle.engines import task_uid
+from jobs.lifecycle.engines import task_uid, why_out_of_reach
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources import git
 from jobs.localization.sources.server import permits
@@ -93,8 +93,8 @@ def earlier_job(source: str, owner: User, after: Collection[int] = ()) -> tuple[
     job = Job.objects.visible_to(owner).filter(pk=match[1]).first()
     if not job or job.cluster.is_simulated:
         raise LocalizationError(f"There is no job {match[1]} whose outputs you may use.")
-    if job.outputs_removed:
-        raise LocalizationError(f"Job {job.pk} cannot be used. {job.outputs_removed}")
+    if why := job.outputs_removed or why_out_of_reach(job.cluster):
+        raise LocalizationError(f"Job {job.pk} cannot be used. {why}")
     if not job.ended_at and job.pk not in after:
         raise LocalizationError(
             f"Job {job.pk} has not ended, so its outputs may still change. "
@@ -105,7 +105,8 @@ def earlier_job(source: str, owner: User, after: Collection[int] = ()) -> tuple[
 
 def hdfs_clusters(own: Cluster) -> list[Cluster]:
     """Those that an hdfs:// source could mean, the likeliest first."""
-    clusters = Cluster.objects.filter(engine=Cluster.Engine.YARN).exclude(webhdfs_urls="")
+    clusters = Cluster.objects.in_service().filter(engine=Cluster.Engine.YARN)
+    clusters = clusters.exclude(webhdfs_urls="")
     if not clusters:
         raise LocalizationError("No cluster with HDFS is connected. Ask an admin to add one.")
     return sorted(clusters, key=lambda cluster: (cluster != own, not cluster.is_default))

@@ -26,9 +26,11 @@ REMEMBERED = timedelta(days=7)
 UNSUBMITTED = 2**62  # The number of a job that is only being typed, and so is the youngest.
 
 _READY: Rows = Job.objects.filter(
+    # A job that was sent to a cluster that does not answer would fill its limit for nothing.
+    ~Q(cluster__in=Cluster.objects.exclude(problem="")),
     pk__in=Attempt.objects.filter(ended_at=None, launched_at=None)
     .exclude(prepared_at=None)
-    .values("job")
+    .values("job"),
 ).values_list(
     *("disk_needed", "pk", "cluster", "shape", "team", "owner", "gpus", "opportunistic"),
     "priority",

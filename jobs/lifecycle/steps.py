@@ -175,7 +175,7 @@ def _start(job: Job, attempt: Attempt, engine: Engine) -> Handle | Failure:
 def tidy(attempt_id: int) -> None:
     attempt = Attempt.objects.select_related("job__cluster").get(pk=attempt_id)
     job = attempt.job
-    if attempt.tidied or not attempt.ended_at:
+    if attempt.tidied or not attempt.ended_at or job.cluster.retired_at:
         return
     # An attempt that was cancelled in mid-localization may still be being written to.
     with lock(f"files-{attempt.pk}", wait=False) as held:

@@ -93,6 +93,8 @@ def figure(value: float | None) -> str:
 @register.filter
 def why(job: Job) -> str:
     """For lists, which fetch each job's `diagnosis` with it."""
+    if job.stale_since:
+        return f"Its cluster has not answered for {until(job.stale_since, None)}."
     diagnosis = getattr(job, "diagnosis", None) if job.state == State.FAILED else None
     return job.waiting or (diagnosis.cause if diagnosis and diagnosis.rule else job.message)
 

@@ -29,7 +29,7 @@ def devices(request: HttpRequest) -> HttpResponse:
     in_any_state = replace(filters, state="").apply(whole)
     matching = filters.apply(in_any_state)
     page = Paginator(matching.nodes, NODES_A_PAGE).get_page(request.GET.get("page"))
-    clusters = list(Cluster.objects.all())
+    clusters = list(Cluster.objects.in_service())
     chosen = [c for c in clusters if filters.cluster in ("", c.name.casefold())]
     context = {
         "form": form,

@@ -9,7 +9,7 @@ from jobs.queue_chart import queue_of
 
 def queue(request: HttpRequest) -> HttpResponse:
     """As on the board, everyone sees who runs and waits, but only its team what a job is."""
-    clusters = list(Cluster.objects.order_by("-is_default", "engine", "name"))
+    clusters = list(Cluster.objects.in_service().order_by("-is_default", "engine", "name"))
     name = request.GET.get("cluster")
     if not (cluster := next((each for each in clusters if name in (None, each.name)), None)):
         raise Http404("There is no such cluster.")

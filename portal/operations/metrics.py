@@ -36,7 +36,7 @@ def exposition() -> bytes:
 
 class _Portal(Collector):
     def collect(self) -> Iterator[Metric]:
-        clusters = list(Cluster.objects.defer("facts"))
+        clusters = list(Cluster.objects.in_service().defer("facts"))
         yield from _services()
         yield from _clusters(clusters)
         yield from _jobs(clusters)

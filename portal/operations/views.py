@@ -56,7 +56,8 @@ def _polled_clusters() -> list[tuple[Cluster, datetime | None, int]]:
     oldest = dict(devices.values_list("node__cluster").annotate(Min("read_at")))
     nodes = Node.objects.exclude(state="gone").exclude(Q(problem="", devices_problem="")).order_by()
     troubled = dict(nodes.values_list("cluster").annotate(Count("id")))
-    return [(c, oldest.get(c.pk), troubled.get(c.pk, 0)) for c in Cluster.objects.defer("facts")]
+    clusters = Cluster.objects.in_service().defer("facts")
+    return [(c, oldest.get(c.pk), troubled.get(c.pk, 0)) for c in clusters]
 
 
 @login_not_required
