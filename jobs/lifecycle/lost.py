@@ -18,7 +18,6 @@ from devices.locks import lock
 from devices.models import Cluster
 from jobs import audit
 from jobs.engines.base import Failure, Observation
-from jobs.engines.yarn.engine import APPLICATION
 from jobs.lifecycle import states
 from jobs.lifecycle.engines import yarn_engine
 from jobs.lifecycle.grants import moment, record_grants
@@ -149,10 +148,10 @@ def _stop_and_settle(cluster: Cluster, attempt: Attempt) -> None:
     engine = yarn_engine(cluster, attempt.job.hadoop_user)
     if not attempt.application:
         # The answer to its submission may have been the first that was lost.
-        if not (posted := engine.folder(attempt.folder).document(APPLICATION)):
+        if not (posted := engine.find(attempt.folder, attempt.tasks.count())):
             Attempt.objects.filter(pk=attempt.pk).update(abandoned=False)
             return
-        attempt.application = str(posted["id"])
+        attempt.application = posted.application
         attempt.save(update_fields=["application"])
     handle = handle_of(attempt)
     observation = engine.observe(handle)

@@ -4,7 +4,8 @@ import pytest
 
 from devices.models import Cluster
 from devices.yarn_inventory import poll_cluster
-from jobs.engines.base import Failure, Observation, TaskReport
+from jobs.engines.base import Failure, Grant, Handle, Observation, TaskReport, TaskResult
+from jobs.engines.yarn.engine import YarnEngine
 from jobs.lifecycle import following, lost, metering, placement, states, sweep
 from jobs.lifecycle.recording import record
 from jobs.lifecycle.submission import cancel_job
@@ -116,7 +117,7 @@ def test_an_answer_that_was_on_its_way_changes_nothing(running, gone, as_admin):
     lost.mark_lost(running, by="admin")
 
     seen = seen_running(running)
-    seen.grants.append(type(seen.grants[0])("c2", 0, "far", seen.grants[0].granted_at))
+    seen.grants.append(Grant("c2", 0, "far", seen.grants[0].granted_at))
     record(running.pk, attempt, seen)
     with states.changing(running.pk) as job:
         states.end_attempt(job, attempt, Failure("preempted", "Late."))
@@ -170,3 +171,27 @@ def test_a_lost_job_is_looked_for_until_its_cluster_has_no_hdfs_any_more(running
 
     assert not running.latest_attempt().abandoned
     assert charged(as_admin) == (4, 4)
+
+
+def test_a_job_that_finished_unseen_stays_lost_and_is_charged_as_it_ran(
+    running, gone, as_admin, monkeypatch
+):
+    notice(gone)
+    lost.mark_lost(running, by="admin")
+    running.attempts.update(application="", tidied=True)
+    rollups.roll_up()
+    began, ended = running.created_at.timestamp(), hours_ago(40).timestamp()
+    task = TaskReport(began, result=TaskResult(None, 0, ended, ended))
+    seen = Observation("ended", [task], [Grant("c1", 0, "far", began, ended)])
+    monkeypatch.setattr(YarnEngine, "find", lambda _, *where: Handle(*where, "application_1_0002"))
+    monkeypatch.setattr(YarnEngine, "observe", lambda *_: seen)
+
+    for _ in range(2):
+        lost.settle_abandoned(gone, running=set())
+
+    job, attempt = fresh(running), running.latest_attempt()
+    assert (job.reason, job.details.count("The job finished at")) == ("lost", 1)
+    assert (attempt.application, attempt.tidied) == ("application_1_0002", False)
+    assert charged(as_admin) == (20, 0)
+    rollups.roll_up()
+    assert not list(rollups.differences())
