@@ -41,7 +41,8 @@ def retire(target: Device | Node, *, reason: str, by: str) -> None:
 
 def _retire_node(node: Node, reason: str, by: str) -> bool:
     row = Node.objects.filter(pk=node.pk)
-    if row.filter(state__in=DOWN).update(**GONE | {"problem": "", "retired": True}):
+    retired = GONE | {"problem": "", "retired": True}
+    if node.is_down and row.filter(state__in=DOWN).update(**retired):
         node.devices.filter(missing_since=None).update(missing_since=timezone.now())
         node.devices.update(retired=True, application="")
         _note(node, Change.Kind.RETIRED, reason, by)
