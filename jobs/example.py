@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 
 from devices.inventory import LOCAL_CLUSTER
 from jobs.lifecycle.submission import submit_job
-from jobs.models import Job
+from jobs.models import Job, Receipt
 from jobs.spec import load_yaml, parse_spec
 from jobs.uploads import store_file
 
@@ -18,11 +18,11 @@ _PACKAGED = Path(__file__).parent / "examples"
 EXAMPLES = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[1] / "examples"
 
 
-def submit_example(owner: User) -> Job:
+def submit_example(owner: User, receipt: Receipt | None = None) -> Job:
     project = EXAMPLES / "spirals"
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as folder:
         copy = shutil.copyfile(project / "train.py", Path(folder, "train.py"))
         upload = store_file(owner, copy.name, copy)
     data = load_yaml((project / "job.yaml").read_bytes())
     spec = parse_spec(data | {"cluster": LOCAL_CLUSTER, "files": [f"{upload.uri}:."]})
-    return submit_job(owner=owner, spec=spec)
+    return submit_job(owner=owner, spec=spec, receipt=receipt)

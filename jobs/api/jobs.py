@@ -1,6 +1,7 @@
+from functools import partial
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -16,11 +17,18 @@ from jobs.files.advice import Advice, advice_on
 from jobs.filters import JobFilter
 from jobs.lifecycle.admission import admit
 from jobs.lifecycle.editing import annotate_job, set_priority
+from jobs.lifecycle.once import once
 from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.lifecycle.submission import cancel_job, rerun_job, submit_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
 from jobs.spec import JobSpec, parse_spec
+
+KEY = OpenApiParameter(
+    "Idempotency-Key",
+    location=OpenApiParameter.HEADER,
+    description="Any text. A repeat of the request with the same key gives the first one's job.",
+)
 
 
 class AnnotationSerializer(serializers.Serializer[None]):
@@ -60,7 +68,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     @extend_schema(
         request=JobSpec,
         responses={201: JobSerializer, 200: JobSpec},
-        parameters=[SubmitQuerySerializer],
+        parameters=[SubmitQuerySerializer, KEY],
     )
     def create(self, request: Request) -> Response:
         """Submit a job, as JSON or YAML. For a `sweep`, the answer is its first job."""
@@ -69,7 +77,8 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         if read_query(SubmitQuerySerializer, request)["dry_run"]:
             admit(signed_in(request), spec)
             return Response(spec.as_data())
-        job = submit_job(owner=signed_in(request), spec=spec)
+        submit = partial(submit_job, owner=signed_in(request), spec=spec)
+        job = once(signed_in(request), request.headers.get(KEY.name, ""), spec.as_data(), submit)
         return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=JobSpec, responses=AdviceSerializer)
@@ -95,11 +104,13 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         set_priority(job, body["priority"], by=signed_in(request))
         return Response(self.get_serializer(self.get_object()).data)
 
-    @extend_schema(request=None, responses={201: JobSerializer})
+    @extend_schema(request=None, responses={201: JobSerializer}, parameters=[KEY])
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, **kwargs: Any) -> Response:
         """Submit its spec again, as a new job of yours."""
-        job = rerun_job(self.get_object(), by=signed_in(request))
+        earlier, user = self.get_object(), signed_in(request)
+        rerun = partial(rerun_job, earlier, by=user)
+        job = once(user, request.headers.get(KEY.name, ""), earlier.pk, rerun)
         return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
 
     @extend_schema(responses=JobSpec)

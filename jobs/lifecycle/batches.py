@@ -1,11 +1,13 @@
 """Cancels or reruns several jobs. One that is refused does not stop the rest."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 
 from jobs.errors import Invalid
+from jobs.lifecycle.once import once
 from jobs.lifecycle.submission import cancel_job, rerun_job
 from jobs.models import Job
 from jobs.models.job import JobQuerySet
@@ -31,13 +33,14 @@ def cancel_jobs(jobs: JobQuerySet, *, by: User) -> Batch:
     return batch
 
 
-def rerun_jobs(jobs: JobQuerySet, *, by: User) -> Batch:
+def rerun_jobs(jobs: JobQuerySet, *, by: User, key: str = "") -> Batch:
     """The oldest first, so that a chain can follow its new jobs."""
     batch = Batch()
     for job in jobs.order_by("id"):
         renumbered = {old: new.pk for old, new in batch.done.items()}
         try:
-            batch.done[job.pk] = rerun_job(job, by=by, renumbered=renumbered)
+            rerun = partial(rerun_job, job, by=by, renumbered=renumbered)
+            batch.done[job.pk] = once(by, key and f"{key} {job.pk}", job.pk, rerun)
         except Invalid as refusal:
             batch.refused[job.pk] = refusal
     return batch

@@ -14,32 +14,45 @@ from jobs.lifecycle.gates import why_held
 from jobs.lifecycle.machine import stored_shape
 from jobs.lifecycle.nudges import nudge_advance
 from jobs.lifecycle.repeating import spec_to_repeat
-from jobs.models import Job, JobFile, Reason, State, Sweep, Tag
+from jobs.models import Job, JobFile, Reason, Receipt, State, Sweep, Tag
 from jobs.spec import JobSpec, parse_spec
 from jobs.uploads import attach_uploads
 
 
-def submit_job(*, owner: User, spec: JobSpec) -> Job:
+def submit_job(*, owner: User, spec: JobSpec, receipt: Receipt | None = None) -> Job:
     """For a sweep, return the first of its jobs."""
     admission = admit(owner, spec)
     with transaction.atomic():
         if not spec.sweep:
-            return _create(owner, spec, admission)
+            return _sign(receipt, _create(owner, spec, admission))
         sweep = Sweep.objects.create(
             owner=owner, team=admission.team, name=_name_of(spec), spec=spec.as_data()
         )
         specs = map(spec.with_values, spec.sweep.values())
         first, *_ = (_create(owner, each, admission, sweep) for each in specs)
-        return first
+        return _sign(receipt, first)
 
 
-def rerun_job(job: Job, *, by: User, renumbered: Mapping[int, int] | None = None) -> Job:
+def rerun_job(
+    job: Job,
+    *,
+    by: User,
+    renumbered: Mapping[int, int] | None = None,
+    receipt: Receipt | None = None,
+) -> Job:
     """A new job of the same spec. One of the user's own sweep joins it, if still in its team."""
     spec = parse_spec(spec_to_repeat(job, by, renumbered))
     admission = admit(by, spec)
     joins = job.owner == by and job.team == admission.team
     with transaction.atomic():
-        return _create(by, spec, admission, job.sweep if joins else None)
+        return _sign(receipt, _create(by, spec, admission, job.sweep if joins else None))
+
+
+def _sign(receipt: Receipt | None, job: Job) -> Job:
+    if receipt:
+        receipt.job = job
+        receipt.save()
+    return job
 
 
 def _create(owner: User, spec: JobSpec, admission: Admission, sweep: Sweep | None = None) -> Job:

@@ -5,7 +5,7 @@ from jobs.models.diagnosis import Diagnosis, DiagnosisRule
 from jobs.models.files import Fetch, JobFile, ServerFolder
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.imports import HistoryImport
-from jobs.models.job import Attempt, Event, Job, Reason, State, Task
+from jobs.models.job import Attempt, Event, Job, Reason, Receipt, State, Task
 from jobs.models.ledger import Allocation, Source
 from jobs.models.library import Secret, Tag, Template
 from jobs.models.limits import IdlePolicy, Limit
@@ -45,6 +45,7 @@ __all__ = [
     "PartialUpload",
     "Price",
     "Reason",
+    "Receipt",
     "Rollup",
     "Secret",
     "ServerFolder",

@@ -220,6 +220,21 @@ class Job(models.Model):
         return self.owner_id == user.pk or manages(user, self.team)
 
 
+class Receipt(models.Model):
+    """Which job an `Idempotency-Key` has made. Key and request are kept as digests."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=64)
+    request = models.CharField(max_length=64)
+    job = models.ForeignKey(Job, models.CASCADE, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "key"], name="one_receipt")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
 class AttemptQuerySet(models.QuerySet["Attempt"]):
     def launched(self) -> "AttemptQuerySet":
         """And not ended."""

@@ -1,6 +1,7 @@
 """How times, sizes and states read on every page."""
 
 import re
+import secrets
 from datetime import datetime
 
 from django import template
@@ -113,3 +114,9 @@ def item(mapping: dict[str, object], key: str) -> object:
 def ticks(message: str) -> str:
     """Messages name spec keys in backticks, as suits a terminal; pages set them as code."""
     return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+
+
+@register.simple_tag
+def once() -> str:
+    """For a form that submits jobs, so that sending it twice submits them once."""
+    return format_html('<input type="hidden" name="once" value="{}">', secrets.token_hex(16))

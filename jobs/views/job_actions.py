@@ -15,11 +15,13 @@ from jobs.lifecycle.editing import annotate_job, plain_text, set_priority
 from jobs.lifecycle.submission import cancel_job
 from jobs.models import Job
 from jobs.spec.variables import MAX_SWEEP_JOBS
+from jobs.views.sending import key_of, repeatable
 
 PROBLEMS_SHOWN = 5
 
 
 @require_POST
+@repeatable
 def act(request: HttpRequest) -> HttpResponse:
     user, action = signed_in(request), request.POST.get("action")
     ids = [n[:18] for n in request.POST.getlist("job") if n.isascii() and n.isdecimal()]
@@ -28,7 +30,7 @@ def act(request: HttpRequest) -> HttpResponse:
         return redirect(f"{reverse('compare')}?{urlencode({'job': ids}, doseq=True)}")
     batch = Batch()
     if action == "rerun":
-        _tell(request, "Submitted", batch := rerun_jobs(jobs, by=user))
+        _tell(request, "Submitted", batch := rerun_jobs(jobs, by=user, key=key_of(request, action)))
     elif action == "cancel":
         _tell(request, "Cancelled", batch := cancel_jobs(jobs, by=user))
     if url_has_allowed_host_and_scheme(back := request.POST.get("next", ""), None):

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -17,6 +18,7 @@ from jobs.forms import JobForm, SpecForm, YamlForm
 from jobs.forms.arranging import arrange_form
 from jobs.forms.switching import switched
 from jobs.job_templates import NameTaken, save_template
+from jobs.lifecycle.once import once
 from jobs.lifecycle.outlook import offers, outlook_of
 from jobs.lifecycle.repeating import spec_to_repeat
 from jobs.lifecycle.submission import submit_job
@@ -25,6 +27,7 @@ from jobs.models import ServerFolder, Sweep, Template, Upload
 from jobs.projects import ENV_FILE
 from jobs.spec import load_yaml
 from jobs.uploads import too_large
+from jobs.views.sending import key_of, repeatable
 
 RECENT_UPLOADS = 30
 SENT_COOKIE = "gpuyard_sent"  # Tells the next page which draft the browser may forget.
@@ -38,6 +41,7 @@ def _number(text: str) -> int | None:
     return int(text[:18]) if text.isascii() and text.isdecimal() else None
 
 
+@repeatable
 def new_job(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return _opened(request)
@@ -91,7 +95,8 @@ def _opened(request: HttpRequest) -> HttpResponse:
 
 def _submit(request: HttpRequest, form: SpecForm) -> HttpResponse:
     warnings = advice_on(form.parsed, form.owner).warnings
-    job = submit_job(owner=form.owner, spec=form.parsed)
+    asked, submit = form.parsed.as_data(), partial(submit_job, owner=form.owner, spec=form.parsed)
+    job = once(form.owner, key_of(request, asked), asked, submit)
     _pass_on_remarks(request, form)
     for warning in warnings:
         messages.warning(request, warning.replace("`", ""))
@@ -177,9 +182,11 @@ def delete_template(request: HttpRequest, template_id: int) -> HttpResponse:
 
 
 @require_POST
+@repeatable
 def example(request: HttpRequest) -> HttpResponse:
     try:
-        return redirect(submit_example(signed_in(request)))
+        user = signed_in(request)
+        return redirect(once(user, key_of(request, "example"), "", partial(submit_example, user)))
     except Invalid as refusal:
         messages.error(request, str(refusal))
         return redirect("jobs")

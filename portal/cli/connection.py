@@ -1,5 +1,6 @@
 """The client commands' way to the REST API."""
 
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,15 @@ if TYPE_CHECKING:
 LOOPBACK = "localhost,127.0.0.1,::1"
 CHUNK_BYTES = 1 << 20
 MAX_WAIT_SECONDS = 120
+REPEAT_WAITS_SECONDS = (1, 2, 4, 8, 15, 30)
 
 
 class Unanswered(click.ClickException):
     """The portal is down or restarting, or a cluster behind it is silent."""
+
+
+class Unconnected(Unanswered):
+    """The request never reached the portal, or was turned away unread."""
 
 
 class Missing(click.ClickException):
@@ -41,6 +47,27 @@ def call(method: str, route: str, **options: Any) -> Any:
     """`route` is relative to /api/v1/. Returns the parsed answer."""
     response = request(method, route, **options)
     return None if response.status_code == 204 else _parse(response)
+
+
+def submit(route: str, **options: Any) -> Any:
+    """A POST that makes jobs. If no answer comes, it is repeated with the same key."""
+    options["headers"] = {"Idempotency-Key": os.urandom(16).hex()}
+    for tries, seconds in enumerate(REPEAT_WAITS_SECONDS):
+        try:
+            return call("POST", route, **options)
+        except Unanswered as silence:
+            if isinstance(silence, Unconnected) and not tries:
+                raise
+        if not tries:
+            click.echo(
+                "The portal has not answered. Asking again; no second job is made.", err=True
+            )
+        time.sleep(seconds)
+    try:
+        return call("POST", route, **options)
+    except Unanswered as silence:
+        advice = "The job may exist all the same: see `gpuyard jobs` before you submit it again."
+        raise Unanswered(f"{silence.message} {advice}") from None
 
 
 def every(route: str, **query: Any) -> Iterator[Any]:
@@ -77,7 +104,8 @@ def request(
         raise click.ClickException(f"The portal does not accept {to.source}. {advice}")
     if isinstance(answer, dict) and all(isinstance(texts, list) for texts in answer.values()):
         raise Refused(answer)
-    kinds = {404: Missing, 409: Conflict, **dict.fromkeys((429, 502, 503, 504), Unanswered)}
+    kinds = {404: Missing, 409: Conflict, 429: Unconnected}
+    kinds |= dict.fromkeys((502, 503, 504), Unanswered)
     raise kinds.get(response.status_code, click.ClickException)(printable(_explain(answer)))
 
 
@@ -115,6 +143,7 @@ def _send_in_turn(method: str, to: Credentials, route: str, **options: Any) -> "
 
 def _send(method: str, to: Credentials, route: str, **options: Any) -> "requests.Response":
     import requests  # Half of the time that a command takes to start, and --help has no need.
+    from urllib3.exceptions import ConnectTimeoutError  # A refused connection is one too.
 
     check_url(to.url)
     if not (to.token.isascii() and to.token.isalnum()):
@@ -145,8 +174,12 @@ def _send(method: str, to: Credentials, route: str, **options: Any) -> "requests
             f"No secure connection to {to.url}. If its certificate is from your own authority, "
             "name that in REQUESTS_CA_BUNDLE."
         ) from None
-    except (requests.RequestException, ValueError):
-        raise Unanswered(f"No answer from {to.url}. Is it up, and is that its address?") from None
+    except (requests.RequestException, ValueError) as error:
+        cause = getattr(error.args[0], "reason", None) if error.args else None
+        is_unsent = isinstance(error, ValueError) or isinstance(cause, ConnectTimeoutError)
+        raise (Unconnected if is_unsent else Unanswered)(
+            f"No answer from {to.url}. Is it up, and is that its address?"
+        ) from None
 
 
 def _explain(answer: Any) -> str:

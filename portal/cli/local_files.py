@@ -10,7 +10,7 @@ import click
 
 from jobs.localization.archives import is_archive
 from portal.cli.choosing import choose, named_by
-from portal.cli.connection import Refused, call
+from portal.cli.connection import Refused, call, submit
 from portal.cli.file_errors import explaining
 from portal.cli.packing import file_chunks, tar_chunks
 from portal.cli.terminal import say
@@ -65,7 +65,7 @@ def submit_with_files(
     """Every source is found, and the rest of the job checked, before anything is uploaded."""
     if not (local := local_entries(spec)):
         _tell_advice(spec)
-        return call("POST", "jobs/", json=spec, params={"dry_run": dry_run})
+        return submit("jobs/", json=spec, params={"dry_run": dry_run})
     named = named_by(spec)
     places = [place_of(read_entry(written), base) for written in spec["files"]]
     found = {
@@ -83,7 +83,7 @@ def submit_with_files(
     for index, (content, entry_data) in found.items():
         files[index] = entry_data | {"source": upload(content)}
     _tell_advice(spec := spec | {"files": files})
-    return call("POST", "jobs/", json=spec)
+    return submit("jobs/", json=spec)
 
 
 def _tell_advice(spec: Any) -> None:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import click
 
 from jobs.errors import Invalid
+from portal.cli import connection
 from portal.cli.following import wait_for_job
 from portal.cli.ids import call_job, job_argument
 from portal.cli.spec_options import Command, as_spec, merged, spec_options
@@ -89,7 +90,8 @@ def rerun(job_id: int, wait: bool, dry_run: bool, as_json: bool, **options: Any)
     `--file train.py:.` only that file.
     """
     if not (changes := as_spec(options)) and not dry_run:
-        again = call_job("POST", job_id, "rerun/")
+        call_job("GET", job_id)
+        again = connection.submit(f"jobs/{job_id}/rerun/")
         return follow(again, wait=wait, as_json=as_json, alone=True)
     spec = call_job("GET", job_id, "clone/")
     from portal.cli.local_files import local_entries

@@ -55,7 +55,7 @@ class Tab:
         for job in self.jobs:
             self.post(f"/api/v1/jobs/{job}/cancel/")
         self.context.close()
-        assert self.problems == []
+        assert not self.problems, self.problems
 
     def post(self, path, data=None, **form):
         cookies = {cookie["name"]: cookie["value"] for cookie in self.context.cookies()}

@@ -48,3 +48,28 @@ def test_a_draft_outlives_reloads_and_sign_ins_until_it_is_submitted(tab, admin_
     page.reload()
     expect(page.get_by_label("Tags")).to_have_value("good theirs")
     expect(page.get_by_label("Notes")).to_have_value("mine")
+
+
+def test_a_lost_answer_and_a_double_click_each_make_one_job(tab):
+    page, lost = tab.page, []
+
+    def lose_first_answer(route):
+        if route.request.method != "POST" or lost:
+            return route.fallback()
+        lost.append(route.fetch(max_redirects=0).status)
+        route.fulfill(status=502)
+
+    def count():
+        return len(tab.context.request.get("/api/v1/jobs/?q=only-once").json()["results"])
+
+    tab.expected_statuses.add(502)
+    page.goto("/jobs/new/")
+    page.route("**/jobs/new/", lose_first_answer)
+    tab.fill(command="echo only-once")
+    tab.submit()
+    assert (lost, count()) == ([204], 1)
+
+    first = page.url
+    page.get_by_role("button", name="Rerun").dblclick()
+    page.wait_for_url(lambda url: url != first)
+    assert count() == 2

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 from portal.cli import main
 from tests.portal.notifications.conftest import receiving
+from tests.relay import Relay
 from tests.running_portal import GPUYARD, HOLD, Portal, submit_form
 from tests.support import free_port, wait_for
 
@@ -252,3 +253,34 @@ def test_the_running_portal_tells_a_webhook_of_a_failure(portal, api, hook):
     job = api.submit("python -c 'import absent'", name="doomed")
     (told,) = wait_for(lambda: [r.json for r in hook.requests if r.json["id"] == f"job-{job}"], 120)
     assert (told["title"], told["url"]) == (f"Job {job} failed: doomed", api.job(job)["url"])
+
+
+def test_a_submission_whose_answer_is_lost_is_repeated_and_makes_one_job(portal, api):
+    Path("job.yaml").write_text("command: echo only-once")
+
+    with Relay(portal.port, []) as relay:
+        relay.drops_answer_to = b"POST /api/v1/jobs/?"
+        done = cli("submit job.yaml", GPUYARD_URL=relay.url)
+
+    assert "Asking again" in done.stderr
+    assert len(api.get("jobs/", q="only-once").json()["results"]) == 1
+
+
+def test_outputs_are_measured_pinned_and_deleted(api):
+    cli("run --wait --shell 'mkdir ckpt; touch ckpt/1.pt a.tmp b.tmp; head -c 9M /dev/zero > z.pt'")
+    job = api.get("jobs/").json()["results"][0]["id"]
+    wait_for(lambda: api.job(job)["stored_bytes"])
+
+    cli("pin last")
+    assert cli("storage").stdout.splitlines()[1].split()[:5] == [
+        str(job),
+        "9",
+        "MiB",
+        "owner",
+        "yes",
+    ]
+    assert "a.tmp, b.tmp, ckpt/ (0 bytes)" in cli("delete last ckpt '*.tmp'", stdin="y").stdout
+    cli("delete last", stdin="n", code=1)
+    assert [file["path"] for file in json.loads(cli("outputs last --json").stdout)] == ["z.pt"]
+    cli("delete last --yes")
+    assert "Its outputs were deleted" in cli("outputs last", code=1).stderr

@@ -2,6 +2,7 @@
 
 import { forgetDrafts } from "./draft.js";
 import { takeTurn } from "./pace.js";
+import "./sending.js";
 
 document.addEventListener("click", ({ target }) => {
   if (target.closest("[data-theme-switch]")) {
