@@ -42,6 +42,8 @@ class Tab:
     def _heard(self, message):
         # Chromium logs every refusal as an error, also one that a test is asking for.
         expected = any(f"status of {status} " in message.text for status in self.expected_statuses)
+        # So does htmx when a newer request replaces a slow one. A failure has its own line.
+        expected = expected or message.text.startswith(("htmx:sendAbort", "htmx:afterRequest"))
         if message.type == "error" and not expected:
             self.problems.append(f"{message.text} at {message.location['url']}")
 
