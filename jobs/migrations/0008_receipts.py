@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("jobs", "0006_stored_event_curves"),
+        ("jobs", "0007_abandoned_attempts"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
