@@ -85,5 +85,5 @@ def _over_memory(job: JobSpec, spec: TaskSpec, memory_mib: int) -> str:
         advice = f"Set {key} to more"
     return (
         f"It went over its {format_mib(memory_mib)} of memory, {origin}. {advice}, or use less. "
-        "Data loaders' workers count, and so can files in /tmp and /dev/shm. GPU memory does not."
+        "Data loaders' workers count, and so do files in /dev/shm. GPU memory does not."
     )

@@ -8,6 +8,7 @@ import socket
 from typing import Any
 
 from jobs.runner.host import LaunchError
+from jobs.runner.scripts import imports_in
 
 # Below Linux's ephemeral range, so that no outgoing connection takes a port before the command
 # has imported its framework and bound it.
@@ -45,7 +46,9 @@ def processes_of(task: dict[str, Any]) -> int:
     return max(1, int(task["device_counts"].get("gpu", 0)))
 
 
-def variables(tasks: list[dict[str, Any]], index: int, addresses: list[str]) -> dict[str, str]:
+def variables(
+    tasks: list[dict[str, Any]], index: int, addresses: list[str], work: str
+) -> dict[str, str]:
     """Workers come first among the tasks, so task 0 is rank 0."""
     peers: dict[str, list[str]] = {}
     for task, address in zip(tasks, addresses):
@@ -80,14 +83,21 @@ def variables(tasks: list[dict[str, Any]], index: int, addresses: list[str]) -> 
         )
         if workers > 1:
             found["PL_TRAINER_NUM_NODES"] = workers  # Or Lightning would train on each one alone.
-        if processes == 1:
-            # To Lightning, this says that a launcher has started the process for each GPU already.
+        # To Lightning, this says that a launcher has started the process for each GPU already.
+        if processes == 1 or (workers > 1 and _needs_local_rank(work)):
             found["LOCAL_RANK"] = 0
         # `accelerate launch` gives torchrun port 29500 in every job. Each of these overrules it.
-        elif workers > 1:
+        if processes > 1 and workers > 1:
             found["PET_RDZV_ENDPOINT"] = f"{master}:{torch_port}"
-        else:
+        elif processes > 1:
             found.update(PET_STANDALONE=1, PET_LOCAL_ADDR=master)
         if master.startswith("127."):
             found["JAX_COORDINATOR_BIND_ADDRESS"] = f"{master}:{jax_port}"
     return {name: str(value) for name, value in found.items()}
+
+
+def _needs_local_rank(work: str) -> bool:
+    """Without it, Trainer and accelerate would train a model of its own on each worker."""
+    imports = imports_in(work)
+    has_lightning = any("lightning" in name for name in imports)
+    return bool(imports & {"transformers", "accelerate", "trl"}) and not has_lightning

@@ -12,13 +12,13 @@ import stat
 from typing import Any, Collection, Iterable, Iterator, Protocol
 
 from jobs.runner import trees
+from jobs.runner.scripts import scripts_in
 from jobs.runner.work import Record, fingerprint
 
 REPLACED = "Not restored, since the job's own files have another version of it"
 MOVED_ASIDE = "Renamed, since one of the job's files has to be in its place"
 VARIABLE = "GPUYARD_OUTPUT_DIR"
 SCRIPTS = (".py", ".sh", ".yaml", ".yml", ".toml", ".json", ".ipynb", ".jl", ".R")
-MAX_SCRIPTS, MAX_SCRIPT_BYTES = 5000, 1 << 20
 
 
 class Source(Protocol):
@@ -220,13 +220,7 @@ def lends_work(launch: dict[str, Any], files: str | None, outputs: Source) -> bo
     texts = [*(task["command"] for task in launch["tasks"]), *launch["variables"].values()]
     if any(VARIABLE in text for text in texts):
         return True
-    found = trees.walk(files) if files else ()
-    scripts = [p for p, info in found if stat.S_ISREG(info.st_mode) and p.endswith(SCRIPTS)]
-    for path in sorted(scripts, key=len)[:MAX_SCRIPTS]:
-        with open(f"{files}/{path}", "rb") as script:
-            if VARIABLE.encode() in script.read(MAX_SCRIPT_BYTES):
-                return True
-    return False
+    return any(VARIABLE.encode() in each for each in (scripts_in(files, SCRIPTS) if files else ()))
 
 
 def _has_only_folders_above(root: str, path: str) -> bool:

@@ -49,7 +49,7 @@ def _run(host: Host, isolation: Isolation, log: Log, clock: Clock) -> dict[str, 
     if addresses is None:
         return {"reason": "stopped", "exited_at": clock.now()}
     host.move_in()
-    variables = rendezvous.variables(host.launch["tasks"], host.index, addresses)
+    variables = rendezvous.variables(host.launch["tasks"], host.index, addresses, host.work)
     command = build_command(host, variables)
 
     started_at = clock.now()

@@ -37,10 +37,7 @@ def test_there_is_a_rank_for_each_gpu(alice, command, workers, gpus):
 
 @shapes
 @pytest.mark.parametrize("command", ["python meet.py plain", "python meet.py trainer"])
-def test_without_a_launcher_there_is_a_rank_for_each_worker(alice, request, command, workers, gpus):
-    if "trainer" in command and workers > 1 and gpus > 1:
-        reason = "Trainer joins no group without LOCAL_RANK, with which Lightning would hang"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_without_a_launcher_there_is_a_rank_for_each_worker(alice, command, workers, gpus):
     assert_ranks_meet(alice, command, workers, gpus, ranks=workers)
 
 

@@ -15,12 +15,15 @@ only_local = pytest.mark.parametrize("hadoop", ["local"], indirect=True, scope="
 def submit(api, command, script, *, workers=1, gpus=1, **spec):
     if gpus > 1:  # What it concludes by itself, where it finds several GPUs.
         command = command.replace("launch", f"launch --multi_gpu --num_processes {gpus}")
+    code = script.read_bytes()
+    if script.name == "meet.py" and "lightning" not in command:  # As a project that has none.
+        code = code.replace(b"from lightning import LightningModule, Trainer", b"")
     return api.submit(
         command,
         environment="torch",
         workers=workers,
         resources={"gpus": gpus, "cpus": 1, "memory": "2G"},
-        files=[f"{api.upload(script.name, script.read_bytes())}:."],
+        files=[f"{api.upload(script.name, code)}:."],
         **spec,
     )
 
