@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from functools import lru_cache
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db import transaction
-from django.db.models import Q, Sum, Window
+from django.db.models import Exists, OuterRef, Q, Sum, Window
 from django.utils import timezone
 
 from devices.bulk import insert, update
@@ -91,6 +92,13 @@ class Sums:
         ]
         insert(Rollup, ("tier", "start", "stamp_id", *MEASURES), rows, _ADD)
 
+    def subtract(self) -> None:
+        self.write(-1)
+        if stamps := self.stamps():
+            Rollup.objects.filter(stamp__in=stamps, held__lt=NOTHING_SECONDS).delete()
+            in_use = Exists(Rollup.objects.filter(stamp=OuterRef("pk")))
+            Stamp.objects.filter(~in_use, pk__in=stamps).delete()
+
 
 def accumulate(sums: list[float], amounts: Iterable[float]) -> None:
     held, busy, idle, lost = amounts
@@ -145,10 +153,28 @@ def take_back(lines: AllocationQuerySet) -> None:
     rolled_up, sums = lines.filter(edition=books.edition), Sums(books)
     for row in rolled_up.filter(resource=GPU).values_list(*FIELDS).iterator():
         sums.add(Line.of(row))
-    sums.write(-1)
+    sums.subtract()
     rolled_up.update(edition=0)
-    if sums.days:
-        Rollup.objects.filter(stamp__in=sums.stamps(), held__lt=NOTHING_SECONDS).delete()
+
+
+@transaction.atomic
+def restamp(whose: Q, **names: Any) -> int:
+    """Give other names to all lines that have certain names. Return how many there were.
+
+    Their sums move as they are, which is far less work than adding the lines up again.
+    """
+    books = Books.lock()
+    old, new = Sums(books), Sums(books)
+    stamps = Stamp.objects.filter(whose)
+    named = {pk: Names(*rest) for pk, *rest in stamps.values_list("pk", *Names._fields)}
+    renamed = {pk: each._replace(**names) for pk, each in named.items()}
+    days = Rollup.objects.filter(tier=Rollup.Tier.DAY, stamp__in=stamps)
+    for stamp, day, *amounts in days.values_list("stamp", "start", *MEASURES):
+        accumulate(old.days[named[stamp], day], amounts)
+        accumulate(new.days[renamed[stamp], day], amounts)
+    new.write()
+    old.subtract()
+    return Allocation.objects.filter(whose).update(**names)
 
 
 @transaction.atomic
