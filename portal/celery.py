@@ -48,7 +48,7 @@ schedule = {
     "meter-yarn": _every(10, "jobs.meter_yarn", "fast"),
     "keep-books": _every(10, "jobs.keep_books", "slow"),
     "keep-capacity": _every(300, "jobs.keep_capacity", "slow"),
-    "keep-history-names": _every(300, "jobs.keep_history_names", "slow"),
+    "keep-history-names": _every(60, "jobs.keep_history_names", "slow"),
     "check-budgets": _every(30, "jobs.check_budgets", "slow"),
     "check-idle": _every(10, "jobs.check_idle", "slow"),
     "resume-imports": _every(30, "jobs.resume_imports", "slow"),

@@ -13,7 +13,7 @@ from jobs.usage.export import BEFORE_FORMULA
 OWN_COLUMNS = ("uuid", "resource", "model", "index", "memory_mib", *MEASURES, "read_at")
 COLUMNS = (
     *("cluster", "node", *OWN_COLUMNS, "slice_of", "state", "why"),
-    *("user", "team", "held_since", "job", "job_name", "simulated"),
+    *("user", "team", "held_since", "job", "job_name", "simulated", "idle_since"),
 )
 
 
@@ -44,6 +44,8 @@ def _row(slot: Slot) -> dict[str, object]:
     row |= {"slice_of": device.parent and device.parent.uuid, "state": slot.state, "why": slot.why}
     if holder:
         row |= {"user": holder.user, "team": holder.team, "held_since": holder.since}
+    if slot.is_idle:
+        row["idle_since"] = slot.since
     if holder and holder.job:
         row |= {"job": holder.job.pk, "job_name": holder.job.name}
     return row

@@ -62,7 +62,7 @@ class Filters:
     def _matches(self, slot: Slot, node_is_named: bool) -> bool:
         user, team = (slot.holder.user, slot.holder.team) if slot.holder else ("", "")
         return (
-            self.state in ("", slot.state)
+            (self.state in ("", slot.state) or (slot.is_idle and self.state == DeviceState.IDLE))
             and self.model in ("", slot.device.model.casefold())
             and self.team in ("", team.casefold())
             and (

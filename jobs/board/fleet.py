@@ -1,6 +1,7 @@
 """Slots gathered by node and by cluster, with their totals. A sliced card counts once."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
@@ -47,6 +48,7 @@ class NodeBoard:
 class Tally:
     name: str
     states: Counter[DeviceState]
+    idle: int = 0  # In any state, as a drain makes a holder no busier.
 
     @property
     def total(self) -> int:
@@ -57,12 +59,14 @@ class Tally:
         return self.states[DeviceState.FREE]
 
     @property
-    def idle(self) -> int:
-        return self.states[DeviceState.IDLE]
-
-    @property
     def parts(self) -> list[tuple[DeviceState, int]]:
         return [(state, self.states[state]) for state in DeviceState if self.states[state]]
+
+    @property
+    def by_filter(self) -> list[tuple[DeviceState, int]]:
+        """How many the filter for each state finds."""
+        counts = {**self.states, DeviceState.IDLE: self.idle}
+        return [(state, counts[state]) for state in DeviceState if counts.get(state)]
 
 
 @dataclass(frozen=True)
@@ -75,17 +79,19 @@ class Board:
 
     @cached_property
     def gpus(self) -> Tally:
-        return Tally("GPUs", Counter(state for node in self.nodes for state in node.gpu_states))
+        states = Counter(state for node in self.nodes for state in node.gpu_states)
+        idle = sum(slot.is_idle and slot.device.resource == GPU for slot in self.slots)
+        return Tally("GPUs", states, idle)
 
     @cached_property
     def everything(self) -> Tally:
         """Other kinds of device too."""
-        unlisted = Counter(state for node in self.nodes for state in node.unlisted)
-        return Tally("Devices", Counter(slot.state for slot in self.slots) + unlisted)
+        unlisted = [state for node in self.nodes for state in node.unlisted]
+        return _tally("Devices", self.slots, unlisted)
 
     @property
     def slices(self) -> Tally:
-        return Tally("Slices", Counter(part.state for slot in self.slots for part in slot.slices))
+        return _tally("Slices", [part for slot in self.slots for part in slot.slices])
 
     @cached_property
     def use(self) -> tuple[float, int] | None:
@@ -97,25 +103,27 @@ class Board:
 
     @cached_property
     def by_model(self) -> list[Tally]:
-        states = defaultdict[str, Counter[DeviceState]](Counter)
+        unlisted = [state for node in self.nodes for state in node.unlisted]
+        slots = defaultdict[str, list[Slot]](list, {"": []} if unlisted else {})
         for slot in self.slots:
-            states[slot.device.model][slot.state] += 1
-        for node in self.nodes:
-            if node.unlisted:
-                states[""].update(node.unlisted)
-        return _largest_first(states)
+            slots[slot.device.model].append(slot)
+        return _largest_first(_tally(m, own, () if m else unlisted) for m, own in slots.items())
 
     @cached_property
     def by_team(self) -> list[Tally]:
-        states = defaultdict[str, Counter[DeviceState]](Counter)
+        slots = defaultdict(list)
         for slot in self.slots:
             for team in slot.teams:
-                states[team][slot.state] += 1
-        return _largest_first(states)
+                slots[team].append(slot)
+        return _largest_first(_tally(team, own) for team, own in slots.items())
 
 
-def _largest_first(states: dict[str, Counter[DeviceState]]) -> list[Tally]:
-    tallies = [Tally(name, counts) for name, counts in states.items()]
+def _tally(name: str, slots: list[Slot], unlisted: Iterable[DeviceState] = ()) -> Tally:
+    states = Counter([*(slot.state for slot in slots), *unlisted])
+    return Tally(name, states, sum(slot.is_idle for slot in slots))
+
+
+def _largest_first(tallies: Iterable[Tally]) -> list[Tally]:
     return sorted(tallies, key=lambda tally: (-tally.total, tally.name))
 
 

@@ -46,6 +46,7 @@ class Slot:
     why: str = ""
     since: datetime | None = None  # When it became idle, missing or used from outside.
     slices: list["Slot"] = field(default_factory=list)
+    is_idle: bool = False  # Also where a drain or a fault is its state.
 
     def with_slices(self) -> Iterator["Slot"]:
         yield self
@@ -86,15 +87,15 @@ def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
 def _slot(device: Device, holder: Holder | None, slices: list[Slot]) -> Slot:
     state, why = trouble(device) or (FREE, "")
     since = device.missing_since or device.outside_since
+    idle = idle_since(device, holder.since) if holder and not device.missing_since else None
     if holder and state in HOLDABLE:
-        since = idle_since(device, holder.since)
-        state, why = IDLE if since else ALLOCATED, ""
+        state, why, since = IDLE if idle else ALLOCATED, "", idle
     elif device.sliced and state == FREE:
         state, why = _state_by_slices(slices)
         since = None
     elif state not in (DeviceState.MISSING, DeviceState.OUTSIDE):
-        since = None
-    return Slot(device, holder, state, why, since, slices)
+        since = idle
+    return Slot(device, holder, state, why, since, slices, bool(idle))
 
 
 def _state_by_slices(slices: list[Slot]) -> tuple[DeviceState, str]:

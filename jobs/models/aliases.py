@@ -5,7 +5,7 @@ from jobs.models.team import Team
 
 
 class Alias(models.Model):
-    """Whose usage a Unix or Hadoop user's is. Unlike `HadoopUser`, it lets nobody run as them."""
+    """Whose usage a name from Unix, Hadoop or an import is. It lets nobody run as that user."""
 
     name = models.CharField("Unix or Hadoop user", max_length=150, unique=True)
     user = models.ForeignKey(
@@ -19,3 +19,9 @@ class Alias(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def target(self) -> str:
+        if self.user and self.team:
+            return f"{self.user} in {self.team}"
+        return str(self.user or f"team {self.team}")

@@ -12,6 +12,8 @@ class AuditEntry(models.Model):
         CLUSTER = "cluster", "Cluster"
         HADOOP_USER = "hadoop_user", "Hadoop user"
         IMPORT = "import", "Import"
+        PRICE = "price", "Price"
+        ALIAS = "alias", "Name mapping"
         OUTPUTS = "outputs", "Outputs"
 
     at = models.DateTimeField(default=timezone.now)

@@ -8,16 +8,25 @@ from jobs.models.upload import Upload
 
 
 class HistoryImport(models.Model):
-    """An uploaded file of past jobs, on its way into the ledger."""
+    """A file of past jobs, from the page or the command line, and what became of it."""
 
     class Step(models.TextChoices):
         CHECKING = "checking", "Being checked"
         REFUSED = "refused", "Refused"
         CHECKED = "checked", "Checked, not imported"
         LOADING = "loading", "Being imported"
+        UNFINISHED = "unfinished", "Not finished"  # The command is at work, or was stopped.
         DONE = "done", "Imported"
+        REMOVING = "removing", "Being removed"
+        REMOVED = "removed", "Removed"
 
-    BUSY = (Step.CHECKING, Step.LOADING)
+    class Corrections(models.TextChoices):
+        """What to do with earlier jobs that rows of this file seem to correct."""
+
+        REPLACE = "replace"
+        KEEP = "keep"
+
+    BUSY = (Step.CHECKING, Step.LOADING, Step.REMOVING)  # In a worker's hands.
     ORDERS = {"": "As the file shows", "dmy": "Day first", "mdy": "Month first"}
 
     upload = models.ForeignKey(Upload, models.SET_NULL, null=True, related_name="+")
@@ -28,6 +37,9 @@ class HistoryImport(models.Model):
     step = models.CharField(max_length=10, choices=Step, default=Step.CHECKING)
     preview = models.JSONField(default=dict)
     loaded = models.PositiveIntegerField(default=0)
+    corrections = models.CharField(max_length=10, choices=Corrections, blank=True)
+    # Whether its lines point to it. If not, only its file tells which they are.
+    marks_lines = models.BooleanField(default=True)
 
     class Meta:
         ordering = ["-id"]
@@ -37,6 +49,11 @@ class HistoryImport(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("import", args=[self.pk])
+
+    @property
+    def can_be_removed(self) -> bool:
+        is_known = self.marks_lines or self.upload_id is not None
+        return is_known and self.step in (self.Step.DONE, self.Step.UNFINISHED)
 
     @property
     def order(self) -> Literal["dmy", "mdy"] | None:

@@ -2,6 +2,7 @@ from django.contrib.auth.models import User
 from django.db import models
 
 from devices.models import Device
+from jobs.models.imports import HistoryImport
 from jobs.models.job import Job, State, Task
 from jobs.models.team import Team
 
@@ -42,13 +43,8 @@ class Stamped(models.Model):
         abstract = True
 
 
-def of_user(user: User) -> models.Q:
-    # History may be imported before its people and teams are added.
-    by_name = models.Q(user=None, source=Source.IMPORTED, user_name=user.username)
-    return models.Q(user=user) | by_name
-
-
 def of_teams(teams: dict[int, str]) -> models.Q:
+    # History may be imported before its teams are added. Only admins name those, unlike people.
     by_name = models.Q(team=None, source=Source.IMPORTED, team_name__in=list(teams.values()))
     return models.Q(team__in=list(teams)) | by_name
 
@@ -65,7 +61,9 @@ def shared_with(user: User) -> models.Q:
 
 class AllocationQuerySet(models.QuerySet["Allocation"]):
     def visible_to(self, user: User) -> "AllocationQuerySet":
-        return self.all() if user.is_superuser else self.filter(of_user(user) | shared_with(user))
+        if user.is_superuser:
+            return self.all()
+        return self.filter(models.Q(user=user) | shared_with(user))
 
     def open(self) -> "AllocationQuerySet":
         return self.filter(ended_at=None)
@@ -75,7 +73,7 @@ class Allocation(Stamped):
     """One line of the ledger: a span during which someone held a device, or a count of them.
 
     A job's line may be changed freely until the transaction that gives it its outcome ends. After
-    that it may be in the rollups, and only `jobs.usage.ledger.amend` may change it.
+    that it may be in the rollups, and only `ledger.amend` and `rollups.restamp` may change it.
     """
 
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="allocations")
@@ -90,6 +88,14 @@ class Allocation(Stamped):
     grant = models.CharField(max_length=100, blank=True)
     # Only for a YARN application that was not started here.
     application = models.CharField(max_length=100, blank=True)
+    history_import = models.ForeignKey(
+        HistoryImport,
+        models.DO_NOTHING,
+        null=True,
+        related_name="lines",
+        db_constraint=False,
+        db_index=False,
+    )
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, db_index=True)
@@ -110,6 +116,11 @@ class Allocation(Stamped):
     class Meta:
         indexes = [
             models.Index(fields=["key"], name="lines_of_a_job"),
+            models.Index(
+                fields=["history_import"],
+                condition=models.Q(history_import__isnull=False),
+                name="lines_of_an_import",
+            ),
             # Partial, so that SQLite cannot prefer it when looking for what is not rolled up.
             models.Index(
                 fields=["team_name", "magnitude", "ended_at"],

@@ -41,6 +41,12 @@ class Limit(models.Model):
         return f"team {self.team}" if self.team_id else f"user {self.user}"
 
     @property
+    def whose(self) -> Team | User:
+        whose = self.team or self.user
+        assert whose
+        return whose
+
+    @property
     def is_spent(self) -> bool:
         return bool(self.spent_until and self.spent_until > timezone.now())
 

@@ -1,9 +1,11 @@
 """Cards, as pages show them."""
 
+import json
 from datetime import timedelta
 from html import escape
 
 from django import template
+from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 from django.utils.safestring import mark_safe
 
@@ -36,6 +38,11 @@ def card_alerts(tasks: list[tuple[Task, list[Device]]]) -> list[Change]:
         if start <= change.at <= end + NOTICED_WITHIN:
             first.setdefault((change.device_id, change.kind), change)
     return list(first.values())
+
+
+@register.filter
+def as_json(value: object) -> str:
+    return json.dumps(value, cls=DjangoJSONEncoder)
 
 
 @register.filter

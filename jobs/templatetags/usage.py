@@ -8,6 +8,7 @@ from django.utils.safestring import mark_safe
 from jobs.models import Team
 from jobs.templatetags.display import hours, span
 from jobs.usage import links
+from jobs.usage.aliases import unconfirmed
 from jobs.usage.charts import ACTIVITIES
 from jobs.usage.hours import Hours
 from jobs.usage.scope import Scope
@@ -27,7 +28,7 @@ def figure(context: template.Context, value: float, measure: str = "held") -> st
     """With as many decimals as suit the page's `total`, so that a column lines up."""
     total = context["total"]
     if measure == "cost":
-        return f"{value:,.0f}" if total.cost >= 1000 else money(value)
+        return money(value)
     if not value or total.held < 100:
         return hours(value) if value else "0"
     return f"{value:,.1f}" if value >= 0.05 else "<0.1"
@@ -62,7 +63,9 @@ def split_bar(of: Hours, largest: float) -> str:
 
 @register.filter
 def money(value: float | None) -> str:
-    return DASH if value is None else f"{value:,.{0 if value >= 1000 else 2}f}"
+    if value is None:
+        return DASH
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
 
 
 @register.filter
@@ -110,6 +113,12 @@ def without(context: template.RequestContext, group: str) -> str:
     for name in (group, "offset"):
         query.pop(name, None)
     return f"?{query.urlencode()}"
+
+
+@register.inclusion_tag("jobs/usage/_unconfirmed.html", takes_context=True)
+def unconfirmed_names(context: template.RequestContext) -> dict[str, object]:
+    """Tells an admin that history waits for their word."""
+    return {"people": unconfirmed() if context["user"].is_superuser else []}
 
 
 @register.filter

@@ -12,7 +12,7 @@ from jobs.spec import GPU
 from jobs.usage import capacity, rollups, waits
 from jobs.usage.activity import record_activity
 from jobs.usage.availability import Look, record_availability
-from jobs.usage.importing.matching import match_names
+from jobs.usage.matching import match_names
 from jobs.usage.unix_use import record_unix_use
 
 # A backlog is worked off over several turns, and with pauses in which other writers get theirs.

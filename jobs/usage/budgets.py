@@ -1,24 +1,28 @@
 """Setting limits and monthly budgets, and how each stands."""
 
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from itertools import accumulate
 from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib.auth.models import User
-from django.db.models import Q, Sum
+from django.db.models import Min, Q, Sum
 from django.utils import timezone
 
 from jobs import audit
 from jobs.lifecycle.limits import gpus_in_words
 from jobs.lifecycle.nudges import nudge_placement
-from jobs.models import Attempt, Job, Limit, Team
+from jobs.models import Allocation, Attempt, Job, Limit, Team
 from jobs.models.limits import LimitQuerySet
 from jobs.usage.days import DAY, next_month, start_of
-from jobs.usage.report import gpu_hours_by_day
+from jobs.usage.report import gpu_hours_by_day, scope_of
+from jobs.usage.scope import Scope
 
 PACE_DAYS = 7
+HOUR = timedelta(hours=1)
+# What is held now is expected to stay held this long, if that is more than the recent pace.
+HELD_FOR = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,39 @@ def standings(limits: LimitQuerySet) -> list[Standing]:
 def standing_of(limit: Limit) -> Standing:
     now, today = timezone.now(), timezone.localdate()
     month, earliest = today.replace(day=1), today - DAY * PACE_DAYS
-    by_day = gpu_hours_by_day(min(month, earliest), today, team=limit.team, user=limit.user)
+    scope = scope_of(limit.whose, min(month, earliest - DAY), today)
+    by_day = gpu_hours_by_day(scope)
     days = [day for day in by_day if day >= month]
     so_far = dict(zip(days, accumulate(by_day[day] for day in days), strict=True))
-    # A team that began two days ago has its two days' pace, not that of a week.
-    since = next((day for day, hours in by_day.items() if hours and day >= earliest), today)
-    span = max(now - start_of(since), timedelta(hours=1))
-    pace = sum(hours for day, hours in by_day.items() if day >= since) / span.total_seconds()
-    projected = so_far[today] + pace * (start_of(next_month(today)) - now).total_seconds()
-    runs_out_on = None
-    if (budget := limit.monthly_gpu_hours) is not None and projected >= budget:
+
+    # Paces are in GPU-hours an hour, which is GPUs.
+    held = Allocation.objects.open().filter(scope.lines).aggregate(n=Sum("count", default=0.0))["n"]
+    # A short job that has just ended says little about the rest of the month.
+    span = max(now - _first_use(scope, by_day, earliest), timedelta(seconds=1) if held else HOUR)
+    pace = sum(hours for day, hours in by_day.items() if day >= earliest) / (span / HOUR)
+    end = start_of(next_month(today))
+    soon = min(now + HELD_FOR, end)
+
+    budget, projected, runs_out_on = limit.monthly_gpu_hours, so_far[today], None
+    if budget is not None:
         runs_out_on = next((day for day, hours in so_far.items() if hours >= budget), None)
-        runs_out_on = runs_out_on or timezone.localdate(
-            now + timedelta(seconds=(budget - so_far[today]) / pace)
-        )
+    for start, until, gpus in ((now, soon, max(pace, held)), (soon, end, pace)):
+        more = gpus * ((until - start) / HOUR)
+        if budget is not None and projected < budget <= projected + more:
+            runs_out_on = timezone.localdate(start + HOUR * ((budget - projected) / gpus))
+        projected += more
     return Standing(limit, _gpus_held(limit), month, so_far[today], projected, runs_out_on)
+
+
+def _first_use(scope: Scope, by_day: dict[date, float], earliest: date) -> datetime:
+    """A team that began two hours ago has the pace of those hours, not of a week or a day."""
+    day = next((day for day, hours in by_day.items() if hours and day >= earliest), None)
+    if not day or by_day[day - DAY]:
+        return start_of(day or earliest)
+    that_day = replace(scope, first=day, last=day)
+    lines = Allocation.objects.filter(that_day.lines, that_day.overlap, count__gt=0)
+    first: datetime = lines.aggregate(at=Min("started_at"))["at"] or that_day.start
+    return first
 
 
 def _gpus_held(limit: Limit) -> int:

@@ -6,21 +6,22 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from django.db.models import Case, Exists, F, OuterRef, Q, Sum, When
-from django.db.models.functions import Coalesce
+from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Sum, When
 
 from jobs.models import Allocation
 from jobs.models.ledger import UNKNOWN_MAGNITUDE, AllocationQuerySet
 from jobs.usage.database import once
 from jobs.usage.hours import PARTS
 from jobs.usage.lines import LOST_OUTCOMES
+from jobs.usage.prices import of_card
 from jobs.usage.report import unrolled
 from jobs.usage.scope import Scope
 
 
 def ceilings(scope: Scope, measure: str) -> Iterator[tuple[float, str]]:
     """Amounts and keys, highest first. A work that is left out has none of the measure."""
-    rate = max(scope.view.prices.by_model.values(), default=0) if measure == "cost" else 1
+    highest = scope.view.prices.highest(scope.first, scope.last)
+    rate = max(highest.values(), default=0) if measure == "cost" else 1
     early = once(("unrolled", scope.view, scope.query), lambda: _unrolled_seconds(scope))
     waiting = [(-seconds * rate, key) for key, seconds in early.items()]
     heapq.heapify(waiting)
@@ -84,6 +85,9 @@ def _amount(scope: Scope, measure: str) -> Any:
     """Of a whole line, whichever days it lies on."""
     held, busy, idle = F("held_seconds"), F("busy_seconds"), F("idle_seconds")
     is_lost, prices = Q(outcome__in=LOST_OUTCOMES), scope.view.prices
+    priced = [When(of_card(model), then=0.0) for model in prices.priced_since(scope.first)]
+    highest = prices.highest(scope.first, scope.last)
+    costs = [When(of_card(model), then=held * price) for model, price in highest.items()]
     return {
         "busy": busy,
         "idle": idle,
@@ -91,6 +95,6 @@ def _amount(scope: Scope, measure: str) -> Any:
         "unmeasured": held - busy - idle,
         "lost": Case(When(is_lost, then=held - idle)),
         "wasted": Case(When(is_lost, then=held), default=idle),
-        "unpriced": held - Coalesce(prices.times(held, flat=True), 0.0),
-        "cost": prices.times(held),
+        "unpriced": Case(*priced, default=held),
+        "cost": Case(*costs, output_field=FloatField()),
     }.get(measure, held)

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import accumulate, chain, islice
 
 from django.db.models import TextField
@@ -82,9 +83,15 @@ def demand_report(scope: Scope) -> DemandReport:
 
 def _sums_by_model(waits: Waits) -> dict[str, _Sums]:
     by_model: dict[str, _Sums] = defaultdict(_Sums)
+    spellings: dict[str, str] = {}
+
+    @cache
+    def sums_of(model: str) -> _Sums:
+        return by_model[spellings.setdefault(model.lower(), model)]
+
     for wait in waits.others:
-        by_model[wait.model].add(wait.gpus, wait.room_spans, wait.queued_seconds, wait.simulated)
-        by_model[wait.model].waiting_now += wait.is_waiting
+        sums_of(wait.model).add(wait.gpus, wait.room_spans, wait.queued_seconds, wait.simulated)
+        sums_of(wait.model).waiting_now += wait.is_waiting
     simulated = {each.pk for each in Cluster.objects.defer("facts") if each.shows_simulation}
     rows = waits.summed_up.values_list(
         "shape", "gpus", "queued_seconds", "cluster", Cast("room_spans", TextField())
@@ -92,7 +99,7 @@ def _sums_by_model(waits: Waits) -> dict[str, _Sums]:
     while chunk := list(islice(rows, 2000)):  # Decoded together, as each call has a high price.
         rooms = json.loads(f"[{','.join([row[-1] for row in chunk])}]")
         for (shape, gpus, queued, cluster, _), room in zip(chunk, rooms, strict=True):
-            by_model[model_in(shape)].add(gpus, room, queued, cluster in simulated)
+            sums_of(model_in(shape)).add(gpus, room, queued, cluster in simulated)
     return by_model
 
 

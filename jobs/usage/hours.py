@@ -4,13 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
-from django.db.models import Case, Expression, F, FloatField, Q, Value, When
-
-from jobs.models import Price, Source
-from jobs.usage.lines import Names
-
-# A slice's model is its card's, then this, then its profile.
-SLICE = " MIG "
+from jobs.models import Source
+from jobs.usage.lines import Line, Names
+from jobs.usage.prices import Prices
 
 
 class Kind(NamedTuple):
@@ -55,7 +51,7 @@ class Hours:
     def wasted(self) -> float:
         return self.idle + self.lost
 
-    def add(self, names: Kind | Names, seconds: Iterable[float], prices: "Prices") -> None:
+    def add(self, names: Kind | Names, seconds: Iterable[float], price: float | None) -> None:
         held, busy, idle, lost = seconds
         held /= 3600
         self.held += held
@@ -66,9 +62,15 @@ class Hours:
         self.simulated += held * names.simulated
         self.outside += held * (names.source == "outside")
         self.imported += held * (names.source == "imported")
-        if (price := prices.of(names.model)) is not None:
+        if price is not None:
             self.priced += held
             self.cost += held * price
+
+    def add_stretch(self, line: Line, stretch: Iterable[float], prices: Prices) -> None:
+        """One of `line.stretches`."""
+        start, end, busy, idle = stretch
+        for seconds, price in prices.split(line.names.model, start, end):
+            self.add(line.names, line.weigh(seconds, busy, idle), price)
 
     def __iadd__(self, other: "Hours") -> "Hours":
         for name in STORED:
@@ -96,27 +98,3 @@ def total(parts: Iterable[Hours]) -> Hours:
     for part in parts:
         whole += part
     return whole
-
-
-class Prices:
-    def __init__(self) -> None:
-        listed = Price.objects.values_list("model", "per_hour")
-        self.by_model = {model: float(per_hour) for model, per_hour in listed}
-
-    def __bool__(self) -> bool:
-        return bool(self.by_model)
-
-    def of(self, model: str) -> float | None:
-        """A slice is charged as a part of its card, and so at its card's price."""
-        return self.by_model.get(model.partition(SLICE)[0])
-
-    def times(self, amount: F, *, flat: bool = False) -> Expression:
-        """`of` in SQL: null without a price. `flat` takes each as 1."""
-        cases = [
-            When(
-                Q(model=name) | Q(model__startswith=name + SLICE),
-                then=amount if flat else amount * Value(price),
-            )
-            for name, price in self.by_model.items()
-        ]
-        return Case(*cases, default=None, output_field=FloatField())

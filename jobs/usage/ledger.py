@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import F, Value
 from django.db.models.functions import Greatest
 
 from devices.bulk import as_stored, insert
 from devices.models import Device
-from jobs.models import Allocation, Books, Job, Membership, Source, Task, Team
+from jobs.models import Allocation, Books, Job, Source, Task
 from jobs.models.ledger import AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage import rollups
 from jobs.usage.database import present
+from jobs.usage.directory import Directory
 from jobs.usage.lines import Line, Names
 
 UNKNOWN_OUTCOME = "unknown"
@@ -92,13 +92,16 @@ _HISTORY_COLUMNS = (
     *Names._fields,
     *("key", "job_name", "count", "started_at", "ended_at", "edition", "held_seconds"),
     *("busy_seconds", "idle_seconds", "magnitude", "resource", "grant", "application"),
+    "history_import_id",
 )
 
 
-def add_history(rows: Iterable[HistoryRow]) -> int:
+def add_history(
+    rows: Iterable[HistoryRow], directory: Directory | None = None, import_id: int | None = None
+) -> int:
     """Add a batch in one short transaction. Return how many were new."""
     by_key = {row.key: row for row in rows}
-    lines = list(_as_lines(by_key.values()))
+    lines = list(_as_lines(by_key.values(), directory or Directory()))
     with transaction.atomic():
         books = Books.lock()
         sums, known = rollups.Sums(books), already_imported(by_key)
@@ -107,7 +110,7 @@ def add_history(rows: Iterable[HistoryRow]) -> int:
                 *line.names,
                 *(key, row.job, row.gpus, as_stored(row.start), as_stored(row.end)),
                 *(books.edition, *(seconds := sums.add(line)), rollups.magnitude_of(seconds[0])),
-                *(GPU, "", ""),
+                *(GPU, "", "", import_id),
             )
             for (key, row), line in zip(by_key.items(), lines, strict=True)
             if key not in known
@@ -117,19 +120,21 @@ def add_history(rows: Iterable[HistoryRow]) -> int:
     return len(new)
 
 
-def _as_lines(rows: Iterable[HistoryRow]) -> Iterator[Line]:
-    """Names are matched with accounts and teams whatever their case."""
-    users = {name.lower(): (pk, name) for pk, name in User.objects.values_list("pk", "username")}
-    teams = {name.lower(): (pk, name) for pk, name in Team.objects.values_list("pk", "name")}
-    first_teams: dict[int | None, str] = dict(
-        Membership.objects.order_by("-id").values_list("user", "team__name")
-    )
+@transaction.atomic
+def remove_history(lines: AllocationQuerySet) -> int:
+    imported = lines.filter(source=Source.IMPORTED)
+    rollups.take_back(imported)
+    return imported.delete()[0]
+
+
+def _as_lines(rows: Iterable[HistoryRow], directory: Directory) -> Iterator[Line]:
     for row in rows:
-        user_id, user = users.get(row.user.lower(), (None, row.user))
-        team = row.team or first_teams.get(user_id, "")
-        team_id, team = teams.get(team.lower(), (None, team))
+        user_id, user = directory.user(row.user)
+        team_id, team = directory.team(row.team or directory.team_of(row.user))
         names = Names(
-            *(user_id, team_id, user, team, row.cluster, row.model),
+            *(user_id, team_id, user, team),
+            cluster_name=directory.spelling("cluster_name", row.cluster),
+            model=directory.spelling("model", row.model),
             queue="",
             outcome=str(row.state) or UNKNOWN_OUTCOME,
             source=Source.IMPORTED.value,

@@ -12,35 +12,55 @@ from jobs.spec.values import parse_seconds
 from jobs.usage.budgets import set_limit, terms_of
 from jobs.usage.idle_policy import in_words, policy_in_words, set_policy
 
-NONE = {"placeholder": "No limit"}
+TERMS = ("gpus", "monthly_gpu_hours", "enforced")
 LONGEST = timedelta(days=365)
 
 
 class LimitForm(forms.Form):
+    """Changes only the terms that differ from what the form showed, unless it is told `anew`."""
+
     whose = forms.ChoiceField(label="For")
-    gpus = forms.IntegerField(
-        label="GPUs at once", required=False, min_value=0, max_value=10**6,
-        widget=forms.NumberInput(NONE),
-    )  # fmt: skip
+    gpus = forms.IntegerField(label="GPUs at once", required=False, min_value=0, max_value=10**6)
     monthly_gpu_hours = forms.FloatField(
-        label="GPU-hours a month", required=False, min_value=0, max_value=10**9,
-        widget=forms.NumberInput(NONE),
-    )  # fmt: skip
+        label="GPU-hours a month", required=False, min_value=0, max_value=10**9
+    )
     enforced = forms.BooleanField(
         label="Once the budget is spent, hold new guaranteed jobs", required=False
     )
 
-    def __init__(self, data: Any, initial: dict[str, Any] | None = None) -> None:
-        super().__init__(data, initial=initial)
+    def __init__(self, data: Any, whose: str | None = None, *, anew: bool = False) -> None:
+        """Given `whose`, it shows their present terms, and is for them alone."""
+        super().__init__(data)
         teams = {f"team {team}": team for team in Team.objects.all()}
         users = {f"user {user}": user for user in User.objects.order_by("username")}
         self.owners: dict[str, Team | User] = {**teams, **users}
-        whose: Any = self.fields["whose"]
-        whose.choices = [("", "A team or a user"), *((name, name) for name in self.owners)]
+        self.only_for, self.anew = whose if whose in self.owners else None, anew
+        choices = [(name, name) for name in self.owners if self.only_for in (None, name)]
+        field: Any = self.fields["whose"]
+        field.choices = choices if self.only_for else [("", "A team or a user"), *choices]
+        if self.only_for:
+            self.initial = self._terms_of(self.only_for)
+        for name in TERMS:
+            self.fields[name].show_hidden_initial = True
+        for name in ("gpus", "monthly_gpu_hours"):
+            empty = "No limit" if self.only_for else "As it is"
+            self.fields[name].widget.attrs["placeholder"] = empty
+
+    def shown_terms(self) -> list[str]:
+        """Hidden fields, which django-bootstrap5 leaves out."""
+        return [self[name].as_hidden(only_initial=True) for name in TERMS]
+
+    def _terms_of(self, whose: str) -> dict[str, Any]:
+        stored = getattr(self.owners[whose], "limit", Limit())
+        return {name: getattr(stored, name) for name in TERMS}
 
     def clean(self) -> None:
+        if self.errors:
+            return
         data = self.cleaned_data
-        if not self.errors and data["enforced"] and data["monthly_gpu_hours"] is None:
+        present = {} if self.anew else self._terms_of(data["whose"])
+        data |= {name: term for name, term in present.items() if name not in self.changed_data}
+        if data["enforced"] and data["monthly_gpu_hours"] is None:
             self.add_error("monthly_gpu_hours", "Give the budget that is to be enforced.")
 
     def save(self, by: str) -> str:

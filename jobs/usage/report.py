@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import reduce
+from functools import cache, reduce
 from operator import attrgetter, or_
 from typing import Any
 
@@ -13,7 +13,7 @@ from django.db.models import Q, Sum
 from django.utils import timezone
 
 from jobs.models import Allocation, Job, Rollup, Stamp, Team
-from jobs.models.ledger import AllocationQuerySet
+from jobs.models.ledger import AllocationQuerySet, of_teams
 from jobs.spec import GPU
 from jobs.usage.database import once, snapshot
 from jobs.usage.days import DAY, PERIODS, days_from, key_of, next_month, split
@@ -58,17 +58,17 @@ def total_of(scope: Scope) -> Hours:
     return total(tally(scope, "source").values())
 
 
-def gpu_hours_by_day(
-    first: date, last: date, *, team: Team | None = None, user: User | None = None
-) -> dict[date, float]:
-    """Every day from `first` to `last`."""
-    chosen = {"team": team and [team.name], "user": user and [user.username]}
-    # Not the hours of a deleted namesake. Lines with no id know their user or team by name alone.
-    whose = Q(*(Q((k, v)) | Q((k, None)) for k, v in {"team": team, "user": user}.items() if v))
-    only = {group: keys for group, keys in chosen.items() if keys}
-    scope = Scope(first, last, only=only, whose=whose)
+def scope_of(whose: Team | User, first: date, last: date) -> Scope:
+    """Not the hours of others who have, or once had, the same name."""
+    if isinstance(whose, Team):
+        return Scope(first, last, whose=of_teams({whose.pk: whose.name}))
+    return Scope(first, last, only={"user": [whose.username]}, whose=Q(user=whose))
+
+
+def gpu_hours_by_day(scope: Scope) -> dict[date, float]:
+    """Every one of its days."""
     found = {date.fromisoformat(day): hours.held for (day,), hours in tally(scope, "day").items()}
-    return {day: found.get(day, 0) for day in days_from(first, last)}
+    return {day: found.get(day, 0) for day in days_from(scope.first, scope.last)}
 
 
 def gpu_hours_of(job: Job) -> float:
@@ -80,25 +80,33 @@ def gpu_hours_of(job: Job) -> float:
 
 def tally(scope: Scope, *groups: str) -> Tally:
     """Hours by the keys of `groups`, of which one at most is a period."""
-    sums: _Sums = defaultdict(lambda: [0.0] * len(MEASURES))
     columns = ["start" if group in PERIODS else COLUMNS[group] for group in groups]
     # A column that is asked for twice comes back once.
     names = list(dict.fromkeys([*Kind._fields, *columns]))
-    with snapshot():
-        if scope.view.books.time_zone == timezone.get_default_timezone_name():
-            _add_rollups(sums, scope, groups, names)
-            lines: Iterable[Line] = once(
-                (scope.view, scope.query), lambda: list(_merged(unrolled(scope)))
-            )
-        else:  # Slow, but the rollups' days are not the site's until they have been rebuilt.
-            lines = _merged(Allocation.objects.filter(scope.lines, scope.overlap))
-        _add_lines(sums, scope, lines, names)
+    places = [names.index(column) for column in columns]
     found: Tally = defaultdict(Hours)
-    places, prices = [names.index(column) for column in columns], scope.view.prices
-    for values, seconds in sums.items():
-        key = tuple([_key(group, values[n]) for group, n in zip(groups, places, strict=True)])
-        found[key].add(Kind(*values[: len(Kind._fields)]), seconds, prices)
+    with snapshot():
+        price_on = cache(scope.view.prices.on)
+        for first, last in scope.view.prices.periods(scope.first, scope.last):
+            sums = _sums(replace(scope, first=first, last=last), groups, names)
+            for values, seconds in sums.items():
+                key = tuple([_key(g, values[n]) for g, n in zip(groups, places, strict=True)])
+                kind = Kind(*values[: len(Kind._fields)])
+                found[key].add(kind, seconds, price_on(first, kind.model))
     return {key: hours for key, hours in found.items() if hours.held > 0}
+
+
+def _sums(scope: Scope, groups: Sequence[str], names: list[str]) -> _Sums:
+    sums: _Sums = defaultdict(lambda: [0.0] * len(MEASURES))
+    if scope.view.books.time_zone == timezone.get_default_timezone_name():
+        _add_rollups(sums, scope, groups, names)
+        lines: Iterable[Line] = once(
+            (scope.view, scope.query, scope.whose), lambda: list(_merged(unrolled(scope)))
+        )
+    else:  # Slow, but the rollups' days are not the site's until they have been rebuilt.
+        lines = _merged(Allocation.objects.filter(scope.lines, scope.overlap))
+    _add_lines(sums, scope, lines, names)
+    return sums
 
 
 def _merged(lines: AllocationQuerySet) -> Iterator[Line]:

@@ -95,7 +95,14 @@ class Sums:
     def subtract(self) -> None:
         self.write(-1)
         if stamps := self.stamps():
-            Rollup.objects.filter(stamp__in=stamps, held__lt=NOTHING_SECONDS).delete()
+            # With every column of the index, so that other days' rows are not read.
+            first, last = min(days := [day for _, day in self.days]), max(days)
+            Rollup.objects.filter(
+                stamp__in=stamps,
+                tier__in=Rollup.Tier.values,
+                start__range=(first.replace(day=1), last),
+                held__lt=NOTHING_SECONDS,
+            ).delete()
             in_use = Exists(Rollup.objects.filter(stamp=OuterRef("pk")))
             Stamp.objects.filter(~in_use, pk__in=stamps).delete()
 

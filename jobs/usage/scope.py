@@ -13,11 +13,11 @@ from django.db.models.lookups import GreaterThanOrEqual
 from django.utils import timezone
 
 from jobs.models import Books
-from jobs.models.ledger import of_user, shared_with
+from jobs.models.ledger import shared_with
 from jobs.models.team import manages_any
 from jobs.spec import GPU
 from jobs.usage.days import DAY, PERIODS, days_of, start_of
-from jobs.usage.hours import Prices
+from jobs.usage.prices import Prices
 
 COLUMNS = {
     "user": "user_name",
@@ -65,7 +65,7 @@ class Viewpoint:
 
     @property
     def visible(self) -> Q:
-        return self.shared | of_user(self.viewer) if self.viewer and self.shared else Q()
+        return self.shared | Q(user=self.viewer) if self.viewer and self.shared else Q()
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,10 @@ class Scope:
         chosen = self.whose
         for group, keys in self.only.items():
             blank = [""] * (UNNAMED.get(group) in keys)
-            chosen &= Q((f"{COLUMNS[group]}__in", [*keys, *blank]))
+            if group == "model":
+                chosen &= Q(*(("model__iexact", key) for key in (*keys, *blank)), _connector=Q.OR)
+            else:
+                chosen &= Q((f"{COLUMNS[group]}__in", [*keys, *blank]))
         return chosen
 
     @property

@@ -14,9 +14,10 @@ from jobs.usage.rollups import restamp
 REMOVED = " (removed)"
 
 
-def as_removed(name: str, most_characters: int) -> str:
+def as_removed(column: str, name: str) -> str:
     """What reports call a team or a person that is gone, so that the name is free again."""
-    return name[: most_characters - len(REMOVED)] + REMOVED
+    longest = {"user_name": 150, "team_name": 100}[column]
+    return name.removesuffix(REMOVED)[: longest - len(REMOVED)] + REMOVED
 
 
 @transaction.atomic
@@ -52,7 +53,8 @@ def remove_team(team: Team) -> None:
             f"{team} is the only team named by {', '.join(only_its)}. With no team, that could "
             "be open to everyone. Name another team there, or remove it, under Settings."
         )
-    restamp(of_teams({team.pk: team.name}), team_id=team.pk, team_name=as_removed(team.name, 100))
+    gone = as_removed("team_name", team.name)
+    restamp(of_teams({team.pk: team.name}), team_id=team.pk, team_name=gone)
     Job.objects.filter(team=team).update(team=None)
     Sweep.objects.filter(team=team).update(team=None)
     Alias.objects.filter(team=team).exclude(user=None).update(team=None)

@@ -71,7 +71,7 @@ def timeline_of(job: Job) -> Timeline | None:
                 ("busy" if busy else "idle" if idle else "not measured", *box(left, right))
             )
             for hours in (lane.hours, whole):
-                hours.add(line.names, line.weigh(right - left, busy, idle), view.prices)
+                hours.add_stretch(line, (left, right, busy, idle), view.prices)
 
     shown = dict(list(lanes.items())[:MAX_LANES])
     for device, left, right, use in _readings(list(shown), start, end, view.now):

@@ -87,14 +87,17 @@ class Waits:
             nameless = Q(team=None) if group == "team" and UNNAMED[group] in keys else Q()
             self._jobs = self._jobs.filter(by_name(group, "in", keys) | nameless)
 
+    def _has(self, model: str) -> bool:
+        return model.lower() in map(str.lower, self._scope.only.get("model", [model]))
+
     @cached_property
     def summed_up(self) -> JobQuerySet:
         jobs = self._jobs.filter(
             created_at__gte=self._start, waited_until__gte=self._start, waited_until__lt=self._end
         )
-        if models := self._scope.only.get("model"):
+        if "model" in self._scope.only:
             shapes = jobs.values_list("shape", flat=True).distinct()
-            return jobs.filter(shape__in=[shape for shape in shapes if model_in(shape) in models])
+            return jobs.filter(shape__in=[shape for shape in shapes if self._has(model_in(shape))])
         return jobs
 
     @cached_property
@@ -107,7 +110,7 @@ class Waits:
         found = {}
         for names, spans in _spans_of(ids, *_NAMES):
             wait = Wait.of(names)
-            if wait.model not in self._scope.only.get("model", [wait.model]):
+            if not self._has(wait.model):
                 continue
             for state, since, until in spans:
                 if since < end and (until or self._scope.view.now) >= start:

@@ -100,8 +100,8 @@ def _work(scope: Scope, rows: list[tuple[Any, ...]]) -> Work:
     unused: list[Line] = []
     for line in lines:
         own = Hours()
-        for start, end, busy, idle in window(line, scope):
-            own.add(line.names, line.weigh(end - start, busy, idle), scope.view.prices)
+        for stretch in window(line, scope):
+            own.add_stretch(line, stretch, scope.view.prices)
         hours += own
         is_unused = own.idle > 0 and own.idle >= UNUSED_FROM * (own.idle + own.busy)
         (unused if is_unused else used).append(line)

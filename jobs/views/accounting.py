@@ -1,63 +1,72 @@
-"""The admin's page for prices, and for whose usage a Unix or Hadoop user's is."""
+"""The admin's page for prices, and for whose usage a name from elsewhere is."""
 
 from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import User
-from django.db import transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from devices.models import Device
 from jobs.access import signed_in_admin
-from jobs.models import Alias, Books, Price, Stamp, Team
+from jobs.models import Alias, Books, Price, Team
 from jobs.spec import GPU
-from jobs.usage.aliases import NOBODYS, set_alias
-from jobs.usage.hours import SLICE
-from jobs.usage.rollups import not_rolled_up
+from jobs.templatetags.display import hours
+from jobs.usage import aliases, prices
+from jobs.usage.directory import in_ledger
+from jobs.usage.forms import DayField
+from jobs.usage.scope import UNNAMED
 
 
-class PricesForm(forms.Form):
-    """A field for each model that the site has or has had."""
+class PriceForm(forms.Form):
+    model = forms.ChoiceField()
+    per_hour = forms.DecimalField(label="Price", min_value=0, max_digits=12, decimal_places=4)
+    since = DayField(
+        label="From",
+        required=False,
+        widget=forms.DateInput({"type": "date"}),
+        help_text="If empty: from today, or for a model's first price, from the start.",
+    )
 
-    currency = forms.CharField(max_length=10, required=False, help_text="Such as EUR or credits.")
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        priced = list(Price.objects.values_list("model"))
+        cards = Device.objects.filter(resource=GPU).order_by().values_list("model").distinct()
+        seen = [prices.card_of(m) for (m,) in (*sorted(in_ledger(Q(), "model")), *priced, *cards)]
+        spellings = {model.lower(): model or UNNAMED["model"] for model in seen}
+        names = [spellings[model] for model in sorted(spellings)]
+        have_price = {model.lower() for (model,) in priced}
+        self.unpriced = [spellings[model] for model in sorted(spellings.keys() - have_price)]
+        field: Any = self.fields["model"]
+        field.choices = [("", "Choose one"), *((name, name) for name in names)]
+
+    def save(self, by: str) -> str:
+        data = self.cleaned_data
+        model = "" if data["model"] == UNNAMED["model"] else data["model"]
+        price = prices.set_price(model, data["per_hour"], data["since"], by=by)
+        return f"{price}: {price.amount} a GPU-hour."
+
+
+class CurrencyForm(forms.Form):
+    currency = forms.CharField(
+        max_length=10, required=False, help_text="Such as EUR or credits. Nothing is converted."
+    )
 
     def __init__(self, data: Any) -> None:
         super().__init__(data, initial={"currency": Books.read().currency})
-        prices = dict(Price.objects.values_list("model", "per_hour"))
-        seen = {
-            *Device.objects.filter(resource=GPU).order_by().values_list("model").distinct(),
-            *Stamp.objects.values_list("model").distinct(),
-        }
-        models = {model.partition(SLICE)[0] for (model,) in seen} | prices.keys()
-        for model in sorted(models):
-            self.fields[f"price-{model}"] = forms.DecimalField(
-                label=model or "GPUs of unknown model",
-                initial=f"{prices[model].normalize():f}" if model in prices else None,
-                required=False,
-                min_value=0,
-                max_digits=12,
-                decimal_places=4,
-            )
 
-    @transaction.atomic
-    def save(self) -> None:
-        prices = dict(self.cleaned_data)
-        books = Books.lock()
-        books.currency = prices.pop("currency")
-        books.save(update_fields=["currency"])
-        Price.objects.all().delete()
-        Price.objects.bulk_create(
-            Price(model=name.removeprefix("price-"), per_hour=price)
-            for name, price in prices.items()
-            if price is not None
-        )
+    def save(self, by: str) -> str:
+        prices.set_currency(self.cleaned_data["currency"], by=by)
+        return "Saved the currency."
 
 
 class AliasForm(forms.Form):
     name = forms.CharField(
-        label="Unix or Hadoop user", max_length=150, widget=forms.TextInput({"list": "nobodys"})
+        label="Unix, Hadoop or imported user",
+        max_length=150,
+        widget=forms.TextInput({"list": "nobodys"}),
     )
     person = forms.ModelChoiceField(
         User.objects.order_by("username"), required=False, empty_label="Nobody in particular"
@@ -71,33 +80,64 @@ class AliasForm(forms.Form):
         if not (self.errors or self.cleaned_data["person"] or self.cleaned_data["team"]):
             self.add_error("person", "Choose a person, a team or both.")
 
+    def save(self, by: str) -> str:
+        data = self.cleaned_data
+        moved = aliases.set_alias(**data, by=by)
+        target = Alias(user=data["person"], team=data["team"]).target
+        if moved:
+            past = f"{hours(moved)} past GPU-hours moved too."
+        elif data["with_past"]:
+            past = "No past hours moved, as none under that name were nobody's."
+        else:
+            past = "Past hours stay where they are."
+        return f"From now on, {data['name']} counts as {target}. {past}"
+
+
+FORMS: dict[str, type[PriceForm | CurrencyForm | AliasForm]] = {
+    "price": PriceForm,
+    "currency": CurrencyForm,
+    "alias": AliasForm,
+}
+
 
 def accounting(request: HttpRequest) -> HttpResponse:
-    signed_in_admin(request)
-    prices = PricesForm(request.POST if "set_prices" in request.POST else None)
-    alias = AliasForm(request.POST if "set_alias" in request.POST else None)
-    if prices.is_valid():
-        prices.save()
-        messages.success(request, "Saved the prices.")
-        return redirect("accounting")
-    if alias.is_valid():
-        set_alias(**alias.cleaned_data)
-        messages.success(request, f"Set whose hours {alias.cleaned_data['name']}'s are.")
-        return redirect("accounting")
-    if (doomed := request.POST.get("remove_alias", "")).isdecimal():
-        Alias.objects.filter(pk=doomed).delete()
-        return redirect("accounting")
-    names = {
-        name
-        for rows in (Stamp.objects, not_rolled_up(Books.read()))
-        for name in rows.filter(NOBODYS).values_list("user_name", flat=True).distinct()
+    by, posted = signed_in_admin(request).username, request.POST
+    bound = {
+        name: form(posted if f"set_{name}" in posted else None) for name, form in FORMS.items()
     }
-    aliases = list(Alias.objects.select_related("user", "team"))
+    for form in bound.values():
+        if form.is_valid():
+            messages.success(request, form.save(by))
+            return redirect("accounting")
+    status = 400 if any(form.errors for form in bound.values()) else 200
+    if posted and status == 200:
+        if done := _press(posted, by):
+            messages.success(request, done)
+        return redirect("accounting")
     context = {
-        "prices": prices,
-        "alias": alias,
-        "aliases": aliases,
-        "nobodys": sorted(names - {"", *(each.name for each in aliases)}),
+        **{f"{name}_form": form for name, form in bound.items()},
+        "prices": Price.objects.all(),
+        "currency": Books.read().currency,
+        "aliases": Alias.objects.select_related("user", "team"),
+        "nobodys": aliases.nobodys_names(),
+        "matches": aliases.unconfirmed(),
     }
-    status = 400 if prices.errors or alias.errors else 200
     return render(request, "jobs/accounting.html", context, status=status)
+
+
+def _press(posted: Any, by: str) -> str:
+    """The buttons in rows. One whose row is gone has been pressed already."""
+
+    def row(button: str) -> Q:
+        pk = posted.get(button, "")
+        return Q(pk=pk if pk.isdecimal() and len(pk) < 19 else 0)
+
+    if price := Price.objects.filter(row("remove_price")).first():
+        prices.remove_price(price, by=by)
+        return f"Removed the price of {price}."
+    if alias := Alias.objects.filter(row("remove_alias")).first():
+        aliases.remove_alias(alias, by=by)
+        return f"{alias} is no longer mapped. Past hours stay where they are."
+    if person := User.objects.filter(row("confirm_match")).first():
+        return f"{hours(aliases.confirm_match(person, by=by))} imported GPU-hours went to {person}."
+    return ""

@@ -1,6 +1,7 @@
 """The admin's pages for loading past jobs."""
 
 from django.contrib import messages
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -9,7 +10,7 @@ from jobs.models import HistoryImport, Upload
 from jobs.usage.importing import uploaded
 from jobs.usage.importing.loading import Preview
 
-RECENT = 20
+PAGE = 20
 
 
 def new_import(request: HttpRequest) -> HttpResponse:
@@ -19,7 +20,8 @@ def new_import(request: HttpRequest) -> HttpResponse:
         if upload and (order := request.POST.get("date_order", "")) in HistoryImport.ORDERS:
             return redirect(uploaded.begin(upload, order, by=admin))
         messages.error(request, "Choose a file.")
-    context = {"imports": HistoryImport.objects.all()[:RECENT], "orders": HistoryImport.ORDERS}
+    page = Paginator(HistoryImport.objects.defer("preview"), PAGE).get_page(request.GET.get("page"))
+    context = {"imports": page, "orders": HistoryImport.ORDERS}
     return render(request, "jobs/import_list.html", context)
 
 
@@ -27,11 +29,15 @@ def import_page(request: HttpRequest, import_id: int) -> HttpResponse:
     admin = signed_in_admin(request)
     found = get_object_or_404(HistoryImport, pk=import_id)
     if request.method == "POST":
-        uploaded.confirm(found, by=admin)
+        if "remove" in request.POST:
+            uploaded.begin_removal(found, by=admin)
+        elif (choice := request.POST.get("corrections", "")) in ("", *HistoryImport.Corrections):
+            uploaded.confirm(found, choice, by=admin)
         return redirect(found)
     context = {
         "import": found,
         "is_busy": found.step in HistoryImport.BUSY,
+        "added": found.lines.count() if found.can_be_removed and found.marks_lines else None,
         "preview": Preview.model_validate(found.preview),
     }
     return render(request, "jobs/import.html", context)

@@ -17,11 +17,9 @@ def limits(request: HttpRequest) -> HttpResponse:
     context: dict[str, object] = {"standings": found, "policy": policy_in_words()}
     if not user.is_superuser:
         return render(request, "jobs/limits.html", context)
-    whose = request.GET.get("for")
-    current = next((vars(each.limit) for each in found if str(each.limit) == whose), {})
     posted = {name: request.POST if name in request.POST else None for name in ("limit", "idle")}
     forms: dict[str, LimitForm | IdlePolicyForm] = {
-        "limit_form": LimitForm(posted["limit"], {**current, "whose": whose}),
+        "limit_form": LimitForm(posted["limit"], request.GET.get("for")),
         "idle_form": IdlePolicyForm(posted["idle"]),
     }
     for form in forms.values():

@@ -22,7 +22,7 @@ from jobs.usage.demand import demand_report
 from jobs.usage.forms import PAGE_SIZE, PagedForm, ScopeForm, UsageForm, WorksForm
 from jobs.usage.hours import Hours
 from jobs.usage.links import link
-from jobs.usage.report import Report, total_of, usage_report
+from jobs.usage.report import Report, Row, total_of, usage_report
 from jobs.usage.scope import GROUPS, Scope
 from jobs.usage.waits import FILTERS, Waits
 from jobs.usage.works import TITLES, largest
@@ -85,12 +85,14 @@ def team_page(scope: Scope, query: Context, team_id: int) -> Context:
     scope = replace(scope, only={"team": [team.name]})
     people, earlier = usage_report(scope, "user"), usage_report(scope.before(), "user")
     before = {row.key: row.hours for row in earlier.rows}
+    present = {row.key for row in people.rows}
+    rows = [*people.rows, *(Row(key, Hours()) for key in before if key not in present)]
     return {
         "team": team,
         "scope": scope,
         "earlier": earlier,
         "standings": standings(Limit.objects.filter(team=team)),
-        "people": [(row, before.get(row.key, Hours())) for row in people.rows],
+        "people": [(row, before.get(row.key, Hours())) for row in rows],
         "jobs": list(islice(largest(scope, "held", at_once=2 * TOP), TOP)),
         "waste": list(islice(largest(scope, "wasted", at_once=2 * TOP), TOP)),
         "demand": demand_report(scope),

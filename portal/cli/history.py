@@ -1,6 +1,7 @@
 """`gpuyard import`."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -22,8 +23,17 @@ if TYPE_CHECKING:
 )
 @click.option("--dry-run", is_flag=True, help="Only check the file, and say what is in it.")
 @click.option("--remove", is_flag=True, help="Take this file's jobs out again.")
+@click.option(
+    "--corrections",
+    type=click.Choice(["replace", "keep"]),
+    help="Whether to replace or to keep earlier jobs that rows of this file seem to correct.",
+)
 def import_history(
-    file: Path, date_order: Literal["dmy", "mdy"] | None, dry_run: bool, remove: bool
+    file: Path,
+    date_order: Literal["dmy", "mdy"] | None,
+    dry_run: bool,
+    remove: bool,
+    corrections: str | None,
 ) -> None:
     """Load past jobs from a CSV FILE. Importing it again changes nothing.
 
@@ -44,18 +54,55 @@ def import_history(
         _describe(preview)
         if dry_run:
             return
-        act, done = (loading.unload, "Removed") if remove else (loading.load, "Imported")
+        if preview.corrections and not (remove or corrections):
+            raise click.ClickException(
+                "Nothing was changed. If those rows correct the earlier jobs, add "
+                "`--corrections replace`. If they are other jobs, add `--corrections keep`."
+            )
         hidden = not sys.stderr.isatty()
         try:
             with click.progressbar(length=preview.jobs, file=sys.stderr, hidden=hidden) as bar:
-                count = act(file, date_order, bar.update)
+                if remove:
+                    count = loading.unload(file, date_order, bar.update)
+                else:
+                    count = _load(file, date_order, preview, corrections, bar.update)
         except Unreadable as problem:
             raise click.ClickException(str(problem)) from None
         except KeyboardInterrupt:
             raise click.ClickException("Interrupted. Run the same command to finish.") from None
-        click.echo(outcome := f"{done} {count:,} job{'s' * (count != 1)}.")
+        outcome = f"{'Removed' if remove else 'Imported'} {count:,} job{'s' * (count != 1)}"
+        if corrections == "replace" and preview.corrections and not remove:
+            outcome += f", {preview.correction_count:,} in place of earlier ones"
+        click.echo(outcome := f"{outcome}.")
         if count:
             audit.record(audit.Kind.IMPORT, printable(file.name), outcome, by=audit.COMMAND_LINE)
+
+
+def _load(
+    file: Path,
+    date_order: str | None,
+    preview: "Preview",
+    corrections: str | None,
+    progress: Callable[[int], object],
+) -> int:
+    """With a page of its own, on which it can be removed."""
+    from jobs import audit
+    from jobs.models import HistoryImport
+    from jobs.usage.importing import loading
+
+    if not preview.new:
+        return 0
+    record = HistoryImport.objects.create(
+        name=printable(file.name)[:255],
+        date_order=date_order or "",
+        by=audit.COMMAND_LINE,
+        step=HistoryImport.Step.UNFINISHED,
+        preview=preview.model_dump(mode="json"),
+        corrections=corrections or "",
+    )
+    count = loading.load(file, record, progress)
+    HistoryImport.objects.filter(pk=record.pk).update(step=HistoryImport.Step.DONE)
+    return count
 
 
 def _describe(preview: "Preview") -> None:
@@ -68,5 +115,7 @@ def _describe(preview: "Preview") -> None:
     )
     for state, hours in sorted(preview.hours_by_state.items()):
         click.echo(f"  {state}: {hours:,.2f}")
-    for note in preview.notes:
-        click.echo(note)
+    for note in (*preview.notes, *preview.unmatched):
+        click.echo(printable(note))
+    if preview.corrections:
+        click.echo("\n  ".join([preview.doubt, *map(printable, preview.corrections)]))

@@ -20,7 +20,7 @@ def limit(kind: str, name: str, **terms: object) -> None:
         known = {whose.lower(): whose for whose in LimitForm(None).owners}
         if not (whose := known.get(f"{kind} {name}".lower())):
             raise click.ClickException(f"No {kind} is named {name}.")
-        if not (form := LimitForm({"whose": whose, **terms})).is_valid():
+        if not (form := LimitForm({"whose": whose, **terms}, anew=True)).is_valid():
             problems = (f"{field.label}: {error}" for field in form for error in field.errors)
             raise click.ClickException(" ".join(problems))
         click.echo(form.save(by=audit.COMMAND_LINE))

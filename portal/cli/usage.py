@@ -62,12 +62,17 @@ def _describe(job: dict[str, Any]) -> str:
     return f"{job['name']} ({origin}, {job['user']}{', one GPU in use' * job['uses_one_gpu']})"
 
 
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
+
+
 def _table(title: str, rows: list[dict[str, Any]]) -> str:
     columns = COLUMNS | {k: name for k, name in RARE_COLUMNS.items() if any(r[name] for r in rows)}
     lines = [[title, *columns]]
     for row in rows:
-        numbers = ("-" if row[name] is None else f"{row[name]:,.2f}" for name in columns.values())
-        lines.append([printable(row["key"]), *numbers])
+        lines.append([printable(row["key"]), *(_number(row[name]) for name in columns.values())])
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join(
         "  ".join([key.ljust(first), *map(str.rjust, rest, widths)]) for key, *rest in lines

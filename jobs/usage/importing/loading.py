@@ -1,15 +1,20 @@
 """Checks a whole file, and only then loads it, in batches that are each safe to repeat."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
-from django.db import connection, transaction
+from django.db import connection
+from django.db.models import Exists, OuterRef
 from pydantic import BaseModel
 
-from jobs.models import Allocation, Source
-from jobs.usage import ledger, rollups
+from jobs.models import Allocation, HistoryImport
+from jobs.usage import ledger
+from jobs.usage.directory import Directory
+from jobs.usage.importing.corrections import Correction, corrections
 from jobs.usage.importing.reading import jobs_in
 from jobs.usage.importing.table import Unreadable
 from jobs.usage.importing.times import DateOrder
@@ -20,6 +25,9 @@ BATCH = 500 if connection.vendor == "sqlite" else 2000
 PROBLEMS_SHOWN = 20
 MOST_PROBLEMS = 1000  # Then the cause is the file's, not a row's, and reading on tells nothing.
 SAMPLE_ROWS = 5
+NAMES_SHOWN = 50
+
+Row = TypeVar("Row")
 
 
 class Preview(BaseModel):
@@ -33,6 +41,10 @@ class Preview(BaseModel):
     first: datetime | None = None
     last: datetime | None = None
     sample: list[HistoryRow] = []
+    corrections: list[str] = []  # The first few.
+    correction_count: int = 0
+    # Names that stand for nobody here, as sentences.
+    unmatched: list[str] = []
 
     @property
     def gpu_hours(self) -> float:
@@ -57,6 +69,11 @@ class Preview(BaseModel):
         }
         return [f"{what}: {n:,} row{'s' * (n > 1)}." for what, n in counts.items() if n]
 
+    @property
+    def doubt(self) -> str:
+        rows = f"{self.correction_count:,} row{'s' * (self.correction_count > 1)}"
+        return f"Like a job that was imported before, but for one value: {rows}."
+
     def add(self, batch: list[HistoryRow]) -> None:
         self.jobs += len(batch)
         self.known += len(ledger.already_imported([job.key for job in batch]))
@@ -75,7 +92,7 @@ class Preview(BaseModel):
 
 
 def check(path: Path, order: DateOrder | None = None) -> Preview:
-    preview = Preview()
+    preview, users, teams = Preview(), Counter[str](), Counter[str]()
 
     def sound_jobs() -> Iterator[HistoryRow]:
         for line, job in jobs_in(path, order):
@@ -89,18 +106,52 @@ def check(path: Path, order: DateOrder | None = None) -> Preview:
     try:
         for batch in _batches(sound_jobs()):
             preview.add(batch)
+            users.update(job.user for job in batch)
+            teams.update(job.team for job in batch if job.team)
+        if preview.new and not preview.problems:
+            find_corrections(path, order, preview)
     except Unreadable as problem:
         preview.refuse(str(problem))
     if not (preview.jobs or preview.problems):
         preview.refuse("The file has a header but no rows.")
+    preview.unmatched = list(_unmatched(users, teams))
     return preview
 
 
-def load(path: Path, order: DateOrder | None, progress: Callable[[int], object]) -> int:
+def _unmatched(users: Counter[str], teams: Counter[str]) -> Iterator[str]:
+    """Those with most rows first."""
+    directory = Directory()
+    for what, rows, look_up in (
+        ("Users that match no account", users, directory.user),
+        ("Teams that do not exist here", teams, directory.team),
+    ):
+        if names := [name for name, _ in rows.most_common() if not look_up(name)[0]]:
+            more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+            yield f"{what}: {', '.join(names[:NAMES_SHOWN])}{more}."
+
+
+def find_corrections(path: Path, order: DateOrder | None, preview: Preview) -> None:
+    preview.corrections, preview.correction_count = [], 0
+    for correction in _corrections(path, order, preview):
+        preview.correction_count += 1
+        preview.corrections += [str(correction)] * (len(preview.corrections) < SAMPLE_ROWS)
+
+
+def _corrections(path: Path, order: DateOrder | None, preview: Preview) -> Iterator[Correction]:
+    assert preview.first and preview.last
+    return corrections(_checked(path, order), preview.first, preview.last)
+
+
+def load(path: Path, record: HistoryImport, progress: Callable[[int], object]) -> int:
     """For a file that has passed `check`. Return how many jobs were new."""
-    new = 0
-    for batch in _batches(_checked(path, order)):
-        new += ledger.add_history(batch)
+    # First, because a row that is in the ledger no longer looks like a correction.
+    if record.corrections == HistoryImport.Corrections.REPLACE:
+        preview = Preview.model_validate(record.preview)
+        for outdated in _batches(_corrections(path, record.order, preview)):
+            ledger.remove_history(Allocation.objects.filter(key__in=[c.key for c in outdated]))
+    new, directory = 0, Directory()
+    for batch in _batches(_checked(path, record.order)):
+        new += ledger.add_history(batch, directory, record.pk)
         progress(len(batch))
     return new
 
@@ -109,12 +160,24 @@ def unload(path: Path, order: DateOrder | None, progress: Callable[[int], object
     """Take the file's jobs out of the ledger again. Return how many were in it."""
     removed = 0
     for batch in _batches(_checked(path, order)):
-        lines = Allocation.objects.filter(source=Source.IMPORTED, key__in=[j.key for j in batch])
-        with transaction.atomic():
-            rollups.take_back(lines)
-            removed += lines.delete()[0]
+        removed += ledger.remove_history(Allocation.objects.filter(key__in=[j.key for j in batch]))
         progress(len(batch))
+    emptied = HistoryImport.objects.filter(step=HistoryImport.Step.DONE, marks_lines=True)
+    emptied.exclude(Exists(Allocation.objects.filter(history_import=OuterRef("pk")))).update(
+        step=HistoryImport.Step.REMOVED
+    )
     return removed
+
+
+def remove(record: HistoryImport, progress: Callable[[int], object]) -> None:
+    """Take out the jobs that this import added, and not those of its file that were there."""
+    if record.marks_lines:
+        while ids := list(record.lines.values_list("pk", flat=True)[:BATCH]):
+            progress(ledger.remove_history(Allocation.objects.filter(pk__in=ids)))
+    elif record.upload:
+        for batch in _batches(_checked(record.upload.path, record.order)):
+            lines = Allocation.objects.filter(key__in=[job.key for job in batch])
+            progress(ledger.remove_history(lines.filter(history_import=None)))
 
 
 def _checked(path: Path, order: DateOrder | None) -> Iterator[HistoryRow]:
@@ -124,8 +187,8 @@ def _checked(path: Path, order: DateOrder | None) -> Iterator[HistoryRow]:
         yield job
 
 
-def _batches(jobs: Iterable[HistoryRow]) -> Iterator[list[HistoryRow]]:
-    remaining = iter(jobs)
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    remaining = iter(rows)
     while batch := list(islice(remaining, BATCH)):
         yield batch
 

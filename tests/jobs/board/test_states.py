@@ -180,6 +180,28 @@ def test_idle_takes_fresh_unbroken_readings(machine, cards, place, uses, is_slic
         assert [card["state"] for card in cards()] == [state]
 
 
+@pytest.mark.parametrize("drained", [Device, Node])
+def test_a_drain_does_not_hide_an_idle_holder(machine, cards, place, visit, read, admin, drained):
+    def see():
+        record_cards(Node.objects.get(), "simulated", [Card("held", "Card", reading=Reading(0))])
+
+    see()
+    place()
+    drained.objects.update(drained_at=timezone.now(), drain_reason="New fans")
+    with time_machine.travel(timezone.now()) as clock:
+        for _ in range(17):
+            clock.shift(60)
+            see()
+
+        for state in ("idle", "draining"):
+            [card] = cards(f"?state={state}")
+            assert card["state"] == "draining" and card["since"]
+        board = read(admin, "/devices/?state=idle")
+        assert "Held but idle 1Draining 1" in board and "New fans Held but idle: no work" in board
+        assert "no work for" in read(admin, Device.objects.get(uuid="held").get_absolute_url())
+        assert visit(admin, "/devices/").context["whole"].by_team[0].idle == 1
+
+
 @pytest.mark.parametrize(("kind", "count"), [("devices", 1), ("nodes", 4)])
 def test_only_an_admin_drains_and_restores(
     machine, client, lead, admin, states, place, kind, count

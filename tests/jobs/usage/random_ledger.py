@@ -1,11 +1,12 @@
 """A ledger of every kind of line, and the slowest and plainest way to add it up."""
 
 from collections import Counter, defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from django.utils import timezone
 
 from jobs.models import Allocation, Books, Price, Team
+from jobs.models.prices import ALWAYS
 from jobs.usage.ledger import HistoryRow, add_history
 from jobs.usage.scope import COLUMNS, UNNAMED
 
@@ -14,7 +15,12 @@ STEP = timedelta(minutes=15)
 BEGIN = datetime(2026, 9, 20, tzinfo=UTC)
 NOW = BEGIN + timedelta(days=50)
 OBSERVED_UNTIL = NOW - 8 * STEP
-PRICES = {"A100": 2.5, "T4": 0.25}
+PRICES = [
+    ("A100", ALWAYS, 2.5),
+    ("a100", date(2026, 10, 1), 4),
+    ("T4", date(2026, 10, 9), 0.25),
+    ("A100", date(2026, 10, 25), 1),
+]
 MODELS = ["A100", "A100 MIG 1g.5gb", "T4", "L4", ""]
 
 
@@ -25,7 +31,7 @@ def span(chance):
 
 def fill(chance, people, lines=60):
     Books.objects.update_or_create(pk=1, defaults={"observed_until": OBSERVED_UNTIL})
-    Price.objects.bulk_create(Price(model=m, per_hour=price) for m, price in PRICES.items())
+    Price.objects.bulk_create(Price(model=m, since=day, per_hour=n) for m, day, n in PRICES)
     teams = [None, *Team.objects.all()]
     for _ in range(lines):
         (start, end), team = span(chance), chance.choice(teams)
@@ -72,8 +78,9 @@ def quarters():
     """Each line's every quarter of an hour: the line, the day, and its hours by measure."""
     for line in Allocation.objects.filter(resource="gpu", count__gt=0):
         at, held = line.started_at, line.count / 4
-        price = PRICES.get(line.model.split(" ")[0])
         while at < (line.ended_at or NOW):
+            so_far = {m.upper(): n for m, since, n in PRICES if since <= timezone.localdate(at)}
+            price = so_far.get(line.model.split(" ")[0])
             marks = [mark for mark in line.activity if mark[0] <= at.timestamp()]
             _, busy, idle = marks[-1] if marks and at < OBSERVED_UNTIL else (0, 0, 0)
             lost = held * (1 - idle) * (line.outcome in ("failed", "preempted"))

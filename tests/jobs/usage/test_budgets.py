@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -50,6 +51,46 @@ def test_the_pace_is_the_last_weeks_and_a_new_team_has_that_of_its_own_days(cloc
     assert standing_of(budget(400)).runs_out_on is None
     used(1, 8, 2)
     assert standing_of(budget(384 + 48 + 36)).runs_out_on == date(2026, 6, 12)
+
+
+@pytest.mark.parametrize("minutes", [0, 1, 90])
+def test_a_budget_runs_out_on_the_evening_of_a_teams_first_jobs(yard, owner, minutes):
+    yard.clock.move_to(JUNE + timedelta(days=29, hours=16, minutes=27))
+    yard.hold(owner, 0, 1)
+    yard.skip(minutes)
+
+    standing = standing_of(budget(7.5))
+
+    assert standing.runs_out_on == date(2026, 6, 30)
+    assert standing.projected == pytest.approx(2 * 7.55)
+
+
+def test_gpus_that_are_held_now_count_for_a_day_even_after_a_quiet_week(yard, owner):
+    yard.clock.move_to(JUNE + timedelta(days=10))
+    used(0.25, 0, 10)
+    yard.hold(owner, 0, 1, 2, 3)
+
+    standing = standing_of(budget(150))
+
+    assert standing.runs_out_on == date(2026, 6, 11)
+    assert standing.projected == pytest.approx(60 + 4 * 24 + 0.25 * 19 * 24)
+
+
+def test_the_limit_form_changes_only_what_was_changed_in_it(owner, client, admin):
+    def send(path="/usage/limits/", meanwhile=None, **typed):
+        page = client.get(path).text
+        inputs = re.findall(r'name="((?:initial-)?(?:gpus|monthly_gpu_hours))" value="(.*?)"', page)
+        Limit.objects.update(**meanwhile or {})
+        client.post(path, {"limit": "", "whose": "team vision", **dict(inputs), **typed})
+        return Limit.objects.values_list("gpus", "monthly_gpu_hours").first()
+
+    client.force_login(admin)
+    assert send(gpus="4") == (4, None)
+    assert send(gpus="", monthly_gpu_hours="100") == (4, 100)
+    change = "/usage/limits/?for=team+vision"
+    assert send(change, meanwhile={"gpus": 8}, monthly_gpu_hours="200") == (8, 200)
+    assert send(change, gpus="") == (None, 200)
+    assert send(change, monthly_gpu_hours="") is None
 
 
 def test_a_spent_budget_holds_jobs_only_if_enforced_and_only_until_the_month_ends(clock, owner):

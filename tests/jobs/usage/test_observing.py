@@ -146,8 +146,8 @@ def test_outside_use_stops_while_a_job_has_the_card_or_nothing_watches(yard, own
 def test_an_alias_takes_later_hours_and_on_request_those_that_were_nobodys(yard, owner, outsider):
     yard.cards |= {0: ["etl"], 1: ["ada"]}
     yard.run(11)
-    set_alias("etl", None, Team.objects.get(name="speech"), with_past=False)
-    set_alias("ada", owner, None, with_past=True)
+    set_alias("etl", None, Team.objects.get(name="speech"), with_past=False, by="admin")
+    set_alias("ada", owner, None, with_past=True, by="admin")
     yard.run(5)
     assert by("team") == {"vision": 15, "(no team)": 10, "speech": 5}
     assert by("user") == {"owner": 15, "etl": 15}

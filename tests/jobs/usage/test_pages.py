@@ -11,7 +11,7 @@ from django.utils.html import strip_tags
 
 from jobs.engines.base import Failure
 from jobs.lifecycle import states
-from jobs.models import Allocation, Job, State, Team
+from jobs.models import Allocation, Job, Price, State, Team
 from jobs.usage import rollups
 from jobs.usage.ledger import HistoryRow, add_history
 from tests.jobs.usage.conftest import START
@@ -198,13 +198,35 @@ def test_prices_give_costs_and_say_what_has_none(yard, client, visit, admin):
     assert visit(admin, "/api/v1/usage/").json()["total"]["cost"] is None
 
     def post(price):
-        form = {"set_prices": "", "currency": "EUR", "price-T4": price, "price-L4": ""}
+        form = {"set_price": "", "model": "T4", "per_hour": price}
         return client.post("/settings/accounting/", form).status_code
 
     assert [post(price) for price in ("-1", "NaN", "1,5", "1e30", "0.4")] == [400] * 4 + [302]
+    client.post("/settings/accounting/", {"set_currency": "", "currency": "EUR"})
     report = visit(admin, "/api/v1/usage/").json()
     assert (report["currency"], report["total"]["unpriced_gpu_hours"]) == ("EUR", 2)
     assert report["total"]["cost"] == pytest.approx(3.4)
+
+
+def test_a_small_cost_keeps_its_cents_beside_large_ones(yard, read, admin):
+    Price.objects.create(model="T4", per_hour=0.3)
+    hour = (START - timedelta(hours=1), START)
+    gpus = {"ada": 10_000, "bob": 1, "eve": 0.01}
+    add_history(HistoryRow("old", user, n, *hour, model="T4") for user, n in gpus.items())
+
+    assert re.search(r"ada .* 3,000.00 bob .* 0.30 eve .* &lt;0.01 Total", read(admin, "/usage/"))
+
+
+def test_the_before_column_has_those_who_have_stopped_and_adds_up(yard, visit, owner, team_page):
+    add_history(
+        HistoryRow("old", user, gpus, at := START - timedelta(days), at + timedelta(1), "vision")
+        for user, gpus, days in [("ada", 1, 5), ("ada", 2, 40), ("bob", 4, 40)]
+    )
+    page = visit(owner, team_page)
+
+    rows = [(row.key, row.hours.held, before.held) for row, before in page.context["people"]]
+    assert rows == [("ada", 24, 48), ("bob", 0, 96)]
+    assert re.search(r"Total\D*24.0\D*144.0", strip_tags(page.text.replace("<td", " <td")))
 
 
 def test_an_admin_is_shown_unknown_users_and_gives_one_to_a_team(yard, client, visit, lead, admin):

@@ -11,9 +11,9 @@ from django.db import connection
 
 from jobs.models import Allocation, Books, Rollup, Team
 from jobs.usage import ledger, rollups
-from jobs.usage.bookkeeping import keep_books, keep_history_names
+from jobs.usage.bookkeeping import keep_books
 from jobs.usage.ledger import HistoryRow, add_history
-from jobs.usage.report import gpu_hours_by_day, total_of, usage_report
+from jobs.usage.report import gpu_hours_by_day, scope_of, total_of, usage_report
 from jobs.usage.scope import GROUPS, Scope, Viewpoint
 from tests.conftest import person
 from tests.jobs.usage.random_ledger import BEGIN, NOW, fill, naive_sum, quarters
@@ -130,28 +130,11 @@ def test_history_is_added_once_even_if_the_file_gains_columns(owner):
     assert (held("user"), held("team")) == ({"owner": 4}, {"vision": 4})
 
 
-def test_history_finds_people_and_teams_that_are_added_later(db):
-    add_history([HistoryRow("a", "ada", 1, NOON, NOON + HOUR, team="maths")])
-    viewers = [person("ada"), person("bob", "maths"), person("eve", "art", lead=True)]
-    assert [held("team", viewer) for viewer in viewers] == [{"maths": 1}, {"maths": 1}, {}]
-
-
 def test_hours_by_day_cover_every_day(owner):
     add_history([HistoryRow("a", "owner", 1, NOON, NOON + 24 * HOUR)])
-    days = gpu_hours_by_day(date(2026, 5, 3), date(2026, 5, 5), team=Team.objects.get())
+    days = gpu_hours_by_day(scope_of(Team.objects.get(), date(2026, 5, 3), date(2026, 5, 5)))
     assert list(days.values()) == [0, 12, 12]
-    assert sum(gpu_hours_by_day(*MAY, user=owner).values()) == 24
-
-
-def test_history_finds_people_and_teams_that_are_added_later_in_another_case(db):
-    add_history([HistoryRow("a", "Ada", 1, NOON, NOON + 10 * HOUR, team="MATHS")])
-    ada = person("ada", "maths")
-
-    keep_history_names()
-
-    assert sum(gpu_hours_by_day(*MAY, user=ada).values()) == 10
-    assert sum(gpu_hours_by_day(*MAY, team=Team.objects.get()).values()) == 10
-    assert list(rollups.differences()) == []
+    assert sum(gpu_hours_by_day(scope_of(owner, *MAY)).values()) == 24
 
 
 def test_the_helios_trace_adds_up_to_its_published_totals(db):

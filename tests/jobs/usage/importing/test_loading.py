@@ -72,7 +72,7 @@ def test_an_interrupted_import_is_completed_by_running_it_again(file):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        loading.load(file, None, interrupt)
+        loading.load(file, HistoryImport.objects.create(), interrupt)
 
     assert "Imported 4 jobs" in run(file).output
     assert report() == {"owner": 14} and not list(rollups.differences())
@@ -104,3 +104,80 @@ def test_an_upload_is_loaded_only_once_an_admin_has_seen_its_preview(file, admin
     uploaded.advance(begun.pk)
 
     assert "See the report" in client.get(page).text and report() == {"owner": 14}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "noticed", "kept"),
+    [
+        ("onwer", "owner", "Job job-0: `user` was onwer, and is now owner.", 16),
+        ("jbo-0", "job-0", "Job jbo-0: `job` was jbo-0, and is now job-0.", 16),
+        (",20,", ",2,", "Job job-0: `gpus` was 20, and is now 2.", 34),
+    ],
+)
+@pytest.mark.parametrize("choice", ["replace", "keep"])
+def test_a_corrected_row_is_noticed_and_not_counted_twice_unasked(
+    file, wrong, right, noticed, kept, choice
+):
+    corrected = file.read_text()
+    file.write_text(HEADER + "".join([ROWS[0].replace(right, wrong), *ROWS[1:]]))
+    run(file)
+    before = report()
+    file.write_text(corrected)
+
+    refused = run(file)
+
+    assert refused.exit_code == 1 and noticed in refused.output and report() == before
+    assert run(file, "--corrections", choice).exit_code == run(file).exit_code == 0
+    assert sum(report().values()) == (14 if choice == "replace" else kept)
+    assert not list(rollups.differences())
+
+
+@pytest.fixture
+def browse(client, admin):
+    """Sends a form, lets the worker have its turn, and gives the import's page."""
+
+    def send(page, **form):
+        page = client.post(page, form).url
+        uploaded.advance(int(page.split("/")[-2]))
+        return page, client.get(page).text
+
+    client.force_login(admin)
+    return send
+
+
+def test_a_correction_is_noticed_even_if_both_files_were_checked_first(file, admin, browse):
+    right, _ = browse("/settings/imports/", upload=store_file(admin, "right.csv", file).uri)
+    typo = file.with_name("typo.csv")
+    typo.write_text(HEADER + "".join(ROWS).replace("owner", "Onwer"))
+    wrong, text = browse("/settings/imports/", upload=store_file(admin, "wrong.csv", typo).uri)
+    assert "Users that match no account: Onwer." in text
+    browse(wrong)
+
+    assert "but for one value: 7 rows" in browse(right)[1] and report() == {"Onwer": 14}
+    browse(right, corrections="replace")
+    assert report() == {"owner": 14}
+
+
+def test_an_import_is_removed_on_its_page_without_the_jobs_that_were_there(file, browse):
+    for rows in (ROWS[:2], ROWS):
+        file.write_text(HEADER + "".join(rows))
+        run(file)
+    file.unlink()
+    page = HistoryImport.objects.first().get_absolute_url()
+
+    for _ in range(2):
+        assert "Removed." in browse(page, remove="")[1]
+
+    assert report() == {"owner": 4} and not list(rollups.differences())
+    assert AuditEntry.objects.filter(by="admin", text="Removed.").count() == 1
+
+
+def test_an_import_whose_lines_are_not_marked_is_removed_by_its_file(file, admin, browse):
+    page, _ = browse("/settings/imports/", upload=store_file(admin, "jobs.csv", file).uri)
+    browse(page)
+    HistoryImport.objects.update(marks_lines=False)
+    Allocation.objects.update(history_import=None)
+
+    browse(page, remove="")
+
+    assert report() == {}
