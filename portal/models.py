@@ -6,7 +6,7 @@ from jobs.models import Team
 
 
 class Invitation(models.Model):
-    """A link that works once. It makes an account, or sets the password of `user`."""
+    """A link that works once. It gives a new or existing account a role, or `user` a password."""
 
     token_sha256 = models.CharField(max_length=64, unique=True)
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="invitations")
@@ -34,6 +34,10 @@ class Identity(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="identities")
     issuer = models.CharField(max_length=400)
     subject = models.CharField(max_length=255)
+    # When the provider last let them in. Their tokens work for only so long after it.
+    confirmed_at = models.DateTimeField(default=timezone.now)
+    # Deactivated for having left every group. Unlike an admin's doing, a sign-in can undo that.
+    is_shut_out = models.BooleanField(default=False)
 
     class Meta:
         constraints = [
@@ -43,6 +47,17 @@ class Identity(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject} at {self.issuer}"
+
+
+class Receipt(models.Model):
+    """A form that has been acted on, for `user`."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Topic(models.TextChoices):

@@ -4,6 +4,7 @@ import math
 import re
 import zlib
 from collections.abc import Callable
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 
 from django.conf import settings
@@ -34,16 +35,30 @@ def seconds_to_wait(request: HttpRequest) -> int:
         kind = Kind.READS if reads else Kind.WRITES
         a_minute = settings.READS_A_MINUTE if reads else settings.WRITES_A_MINUTE
     else:
-        key = zlib.crc32(_address(request).encode())
+        key = zlib.crc32(client_address(request).encode())
         kind = Kind.STRANGERS_READS if reads else Kind.STRANGERS_WRITES
         a_minute = settings.READS_A_MINUTE if reads else settings.SIGN_INS_A_MINUTE
     return math.ceil(spend(settings.HOME / "run" / "allowances", kind, key, a_minute))
 
 
-def _address(request: HttpRequest) -> str:
+def client_address(request: HttpRequest) -> str:
+    """The peer's own, unless that is our proxy and says whom it speaks for."""
+    # A Unix socket's peer has no address, and is on this machine.
+    peer = _parse_address(request.META.get("REMOTE_ADDR") or "") or IPv4Address("127.0.0.1")
+    if not (settings.PUBLIC_URL and any(peer in network for network in settings.PROXIES)):
+        return str(peer)
     # Only the last entry is our own proxy's word; the client may have written the others.
-    forwarded = request.headers.get("X-Forwarded-For", "") if settings.PUBLIC_URL else ""
-    return forwarded.rpartition(",")[2].strip() or str(request.META.get("REMOTE_ADDR"))
+    forwarded = request.META.get("HTTP_X_FORWARDED_FOR", "").rpartition(",")[2]
+    return str(_parse_address(forwarded) or peer)
+
+
+def _parse_address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(text.strip().partition("%")[0])  # PostgreSQL stores no zone.
+    except ValueError:
+        return None
+    # A server on [::] sees 127.0.0.1 as ::ffff:127.0.0.1.
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 class ApiThrottle(BaseThrottle):

@@ -8,6 +8,9 @@ class AuditEntry(models.Model):
     class Kind(models.TextChoices):
         LIMIT = "limit", "Limit"
         ROLE = "role", "Role"
+        TEAM = "team", "Team"
+        TOKEN = "token", "Token"
+        PASSWORD_LINK = "password_link", "Password link"
         DRAIN = "drain", "Drain"
         CLUSTER = "cluster", "Cluster"
         HADOOP_USER = "hadoop_user", "Hadoop user"

@@ -2,11 +2,19 @@ from django.contrib.auth.models import User
 from django.db import models
 from django.db.models.functions import Lower
 
+NAME_TAKEN = "A team has this name already."
+
 
 class TeamQuerySet(models.QuerySet["Team"]):
     def of(self, user: User) -> "TeamQuerySet":
         """In the order joined: the first is the user's default."""
         return self.filter(memberships__user=user).order_by("memberships__id")
+
+    def named(self, name: str) -> "Team | None":
+        """In any letter case. `iexact` would know that of only ASCII letters in SQLite."""
+        name = name.strip()
+        alike = [team for team in self if team.name.casefold() == name.casefold()]
+        return min(alike, key=lambda team: team.name != name, default=None)
 
     def visible_to(self, user: User) -> "TeamQuerySet":
         return self.all() if user.is_superuser else self.of(user)
@@ -28,7 +36,7 @@ class Team(models.Model):
             models.UniqueConstraint(
                 Lower("name"),
                 name="one_team_a_name",
-                violation_error_message="A team has this name already.",
+                violation_error_message=NAME_TAKEN,
             )
         ]
 

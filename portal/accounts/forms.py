@@ -4,7 +4,11 @@ from django import forms
 from django.contrib.auth.forms import UserCreationForm
 from django.contrib.auth.models import User
 
+from jobs import audit
 from jobs.models import Membership, Team
+from jobs.models.team import NAME_TAKEN
+from portal.accounts.deactivation import deactivate, reactivate
+from portal.accounts.services import check_name_is_free, make_admin
 
 MEMBER, LEAD, ADMIN = "member", "lead", "admin"
 
@@ -16,12 +20,21 @@ class SignUpForm(UserCreationForm):  # type: ignore[type-arg]
         self.fields["password1"].help_text = "At least 8 characters, and not a common password."
         self.fields["password2"].help_text = ""
 
+    def clean_username(self) -> str:
+        check_name_is_free(name := self.cleaned_data["username"])
+        return str(name)
+
 
 class TeamForm(forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         model = Team
         fields = ["name"]
         labels = {"name": "Team name"}
+
+    def clean_name(self) -> str:
+        if Team.objects.exclude(pk=self.instance.pk).named(name := self.cleaned_data["name"]):
+            raise forms.ValidationError(NAME_TAKEN)
+        return str(name)
 
 
 class InviteForm(forms.Form):
@@ -45,14 +58,20 @@ class InviteForm(forms.Form):
 
 
 class PersonForm(forms.Form):
-    """What an admin may change about someone."""
+    """What an admin may change about someone. What they leave as it was shown is not saved."""
 
     is_superuser = forms.BooleanField(label="Admin", required=False)
-    is_active = forms.BooleanField(label="May sign in and use tokens", required=False)
+    is_active = forms.BooleanField(
+        label="May sign in and use tokens",
+        help_text="Without this, their sessions and tokens end for good, and their waiting jobs "
+        "are cancelled.",
+        required=False,
+    )
+    shown = forms.JSONField(widget=forms.HiddenInput, required=False)
 
     def __init__(self, person: User, editor: User, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.person = person
+        self.person, self.editor = person, editor
         for name in ("is_superuser", "is_active"):
             self.fields[name].initial = getattr(person, name)
             # So that the last admin cannot lock everyone out.
@@ -66,15 +85,30 @@ class PersonForm(forms.Form):
                 initial=roles.get(team.pk, ""),
                 required=False,
             )
+        self.present = {name: f.initial for name, f in self.fields.items() if name != "shown"}
+        self.fields["shown"].initial = self.present
+
+    def clean_shown(self) -> dict[str, Any]:
+        if not isinstance(shown := self.cleaned_data["shown"] or self.present, dict):
+            raise forms.ValidationError("Reload the page, and try again.")
+        return shown
 
     def save(self) -> None:
-        self.person.is_superuser = self.cleaned_data["is_superuser"]
-        self.person.is_active = self.cleaned_data["is_active"]
-        self.person.save()
-        for team in self.teams:
-            if role := self.cleaned_data[f"team_{team.pk}"]:
-                Membership.objects.update_or_create(
-                    user=self.person, team=team, defaults={"is_lead": role == LEAD}
-                )
-            else:
-                self.person.memberships.filter(team=team).delete()
+        shown, by = self.cleaned_data["shown"], self.editor.username
+        changes = {
+            name: self.cleaned_data[name]
+            for name in self.present.keys() & shown.keys()
+            if self.cleaned_data[name] != shown[name] and not self.fields[name].disabled
+        }
+        with audit.roles_of(self.person, by=by):
+            if "is_superuser" in changes:
+                make_admin(self.person, changes["is_superuser"])
+            if "is_active" in changes:
+                (reactivate if changes["is_active"] else deactivate)(self.person, by=by)
+            for team in self.teams:
+                if role := changes.get(f"team_{team.pk}"):
+                    Membership.objects.update_or_create(
+                        user=self.person, team=team, defaults={"is_lead": role == LEAD}
+                    )
+                elif role == "":
+                    self.person.memberships.filter(team=team).delete()

@@ -7,13 +7,17 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
+from knox.crypto import create_token_string, hash_token
 from knox.models import AuthToken
+from knox.settings import CONSTANTS
 
 from jobs import audit
 from jobs.models import Membership, Team
+from portal.accounts.deactivation import reactivate
 from portal.home import Home
 from portal.models import Invitation
 
@@ -25,17 +29,42 @@ def site_url() -> str:
     return settings.PUBLIC_URL or Home(settings.HOME).recall("url") or "http://127.0.0.1:8000"
 
 
-def invite(**fields: Any) -> str:
+def people_named(name: str) -> list[User]:
+    """In any letter case, but an exact match alone: stored names may differ only in case.
+
+    Not by `iexact`, which in SQLite knows the case of only ASCII letters.
+    """
+    name = User.normalize_username(name.strip())
+    folded, everyone = name.casefold(), User.objects.values_list("username", flat=True)
+    alike = [each for each in everyone if each.casefold() == folded]
+    return list(User.objects.filter(username__in=[name] if name in alike else alike))
+
+
+def person_named(name: str) -> User | None:
+    if len(found := people_named(name)) > 1:
+        names = " and ".join(sorted(map(str, found)))
+        raise ValidationError(f"There are the accounts {names}. Write the name exactly.")
+    return found[0] if found else None
+
+
+def check_name_is_free(name: str) -> None:
+    if people_named(name):
+        raise ValidationError("Someone has this name. If that is you, sign in instead.")
+
+
+def invite(token: str = "", **fields: Any) -> str:
     """Return the link's path. Only its hash is stored, so it cannot be shown again."""
-    token = secrets.token_urlsafe(32)
+    token = token or secrets.token_urlsafe(32)
     expires_at = timezone.now() + LINK_LIFETIME
     Invitation.objects.create(token_sha256=_hash(token), expires_at=expires_at, **fields)
     return reverse("invitation", args=[token])
 
 
-def invite_to_set_password(user: User, *, by: User | None = None) -> str:
+@transaction.atomic
+def invite_to_set_password(user: User, token: str = "", *, by: User | None = None) -> str:
     user.invitations.all().delete()
-    return invite(user=user, created_by=by)
+    audit.record(audit.Kind.PASSWORD_LINK, user, "Made", by=str(by or audit.COMMAND_LINE))
+    return invite(token, user=user, created_by=by)
 
 
 def invite_first_admin() -> str | None:
@@ -74,12 +103,25 @@ def accept_invitation(invitation: Invitation, user: User) -> bool:
     """Save `user` with what the invitation grants. False if someone else used it first."""
     if not Invitation.objects.filter(pk=invitation.pk).delete()[0]:
         return False
+    if invitation.user:
+        user.save(update_fields=["password"])
+        audit.record(audit.Kind.PASSWORD_LINK, user, "Used", by=user.username)
+        return True
     with audit.roles_of(user, by=str(invitation.created_by or audit.COMMAND_LINE)):
-        user.is_superuser |= invitation.is_admin
-        user.save()
+        if not user.pk:
+            check_name_is_free(user.username)  # Again: hashing the password took a while.
+            user.save()
+        if invitation.is_admin:
+            make_admin(user)
         if invitation.team:
             join_team(user, invitation.team, is_lead=invitation.is_lead)
     return True
+
+
+def make_admin(user: User, is_admin: bool = True) -> None:
+    """Writes nothing else, as the rest of `user` may be out of date."""
+    user.is_superuser = is_admin
+    user.save(update_fields=["is_superuser"])
 
 
 def join_team(user: User, team: Team, *, is_lead: bool) -> None:
@@ -91,7 +133,7 @@ def join_team(user: User, team: Team, *, is_lead: bool) -> None:
 
 def team_named(name: str) -> Team:
     """Find the team, or make it."""
-    if not (team := Team.objects.filter(name__iexact=name.strip()).first()):
+    if not (team := Team.objects.named(name)):
         team = Team(name=name.strip())
         team.full_clean()
         team.save()
@@ -100,21 +142,24 @@ def team_named(name: str) -> Team:
 
 def add_user(name: str, *, team: str | None, is_lead: bool, is_admin: bool) -> User:
     """For a name that exists, add to what it has."""
-    if not (user := User.objects.filter(username__iexact=name).first()):
-        user = User(username=name)
-        user.set_unusable_password()
+    user = person_named(name) or User(username=name)
     with audit.roles_of(user, by=audit.COMMAND_LINE):
-        user.is_superuser |= is_admin
-        user.is_active = True
-        user.full_clean()
-        user.save()
+        if not user.pk:
+            user.set_unusable_password()
+            user.full_clean()
+            user.save()
+        reactivate(user, by=audit.COMMAND_LINE)
+        if is_admin:
+            make_admin(user)
         if team:
             join_team(user, team_named(team), is_lead=is_lead)
     return user
 
 
-def new_token(user: User) -> str:
-    token: str = AuthToken.objects.create(user)[1]
+def new_token(user: User, token: str = "") -> str:
+    token = token or create_token_string()
+    key = token[: CONSTANTS.TOKEN_KEY_LENGTH]
+    AuthToken(user=user, digest=hash_token(token), token_key=key).save(force_insert=True)
     return token
 
 

@@ -1,8 +1,13 @@
 """Commands that act on the state folder."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from portal.cli.site import site
+
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
 
 
 @click.group()
@@ -29,19 +34,53 @@ def add_user(name: str, team: str | None, lead: bool, admin: bool) -> None:
         click.echo(services.site_url() + services.invite_to_set_password(added))
 
 
+@user.command("deactivate")
+@click.argument("name")
+@click.option("--stop-jobs", is_flag=True, help="Also cancel their running jobs.")
+def deactivate_user(name: str, stop_jobs: bool) -> None:
+    """End someone's sessions and tokens for good, and cancel their waiting jobs.
+
+    Their running jobs are listed. `user add` lets them sign in again.
+    """
+    with site():
+        from jobs import audit
+        from jobs.lifecycle.batches import cancel_jobs
+        from jobs.lifecycle.deactivation import cancel_waiting_jobs
+        from portal.accounts.deactivation import deactivate
+
+        person = _person(name, "The People page lists everyone.")
+        with audit.roles_of(person, by=audit.COMMAND_LINE):
+            deactivate(person, by=audit.COMMAND_LINE)
+        cancelled = cancel_waiting_jobs(person)
+        click.echo(f"{person} is deactivated. Waiting jobs cancelled: {cancelled:,}.")
+        running = person.jobs.unfinished().filter(cancelled_by=None).order_by("id")
+        if stop_jobs:
+            click.echo(f"Running jobs stopped: {len(cancel_jobs(running, by=person).done):,}.")
+        elif ids := ", ".join(str(pk) for pk in running.values_list("pk", flat=True)):
+            click.echo(f"Jobs that still run: {ids}. To stop them, repeat this with --stop-jobs.")
+
+
+def _person(name: str, advice: str) -> "User":
+    from portal.accounts.services import person_named
+
+    if not (found := person_named(name)):
+        raise click.ClickException(f"Nobody is named {name}. {advice}")
+    return found
+
+
 @click.command()
 @click.argument("name")
 def token(name: str) -> None:
     """Print a new API token for someone."""
     with site():
-        from django.contrib.auth.models import User
-
         from portal.accounts.services import new_token
+        from portal.accounts.tokens import are_paused
 
-        if not (owner := User.objects.filter(username__iexact=name).first()):
-            raise click.ClickException(f"Nobody is named {name}. Try: gpuyard user add {name}")
+        owner = _person(name, f"Try: gpuyard user add {name}")
         if not owner.is_active:
             raise click.ClickException(f"{owner} is deactivated, so a token would not work.")
+        if are_paused(owner):
+            raise click.ClickException(f"A token would not work until {owner} signs in again.")
         click.echo(new_token(owner))
 
 

@@ -1,4 +1,6 @@
-"""How large and how frequent requests may be."""
+"""How large and how frequent requests may be, and where they count as coming from."""
+
+from ipaddress import ip_network
 
 from jobs.spec.values import parse_mib
 from portal import options
@@ -27,6 +29,13 @@ SIGN_INS_A_MINUTE = read(
     options.count,
     "240",
     "Forms that one address may send before signing in. `0` is no limit",
+)
+PROXIES = read(
+    "GPUYARD_PROXIES",
+    lambda text: tuple(ip_network(word, strict=False) for word in options.words(text)),
+    "127.0.0.1,::1",
+    "With `GPUYARD_PUBLIC_URL`, the addresses or networks whose `X-Forwarded-For` is "
+    "[believed](security.md#where-a-request-comes-from)",
 )
 
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_MIB << 20

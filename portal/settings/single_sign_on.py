@@ -45,3 +45,10 @@ OIDC_SESSION_SECONDS = read(
     "12h",
     "How long a sign-in lasts before the provider is asked again",
 )
+OIDC_TOKEN_SECONDS = read(
+    "GPUYARD_OIDC_TOKEN_TIME",
+    sso.lifetime,
+    "30d",
+    "How long after someone's last sign-in their [tokens](single-sign-on.md#when-someone-leaves) "
+    "keep working",
+)

@@ -111,6 +111,7 @@ SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 # Cookies ignore the port, and a GPU box often serves other Django sites.
 SESSION_COOKIE_NAME = "gpuyard_demo_session" if DEMO else "gpuyard_session"
 CSRF_COOKIE_NAME = "gpuyard_csrf"
+CSRF_FAILURE_VIEW = "portal.accounts.signing_in.expired_form"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": ["'self'"],
@@ -132,9 +133,10 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
 ]
-AXES_FAILURE_LIMIT = 5
+AXES_FAILURE_LIMIT = "portal.accounts.signing_in.failure_limit"
+AXES_CLIENT_IP_CALLABLE = "portal.request_limits.client_address"
 AXES_COOLOFF_TIME = 0.25  # Hours.
-# Behind a proxy or an ssh tunnel everyone has one address, so it cannot be the address alone.
+# Behind NAT or an ssh tunnel everyone has one address, so it cannot be the address alone.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_DISABLE_ACCESS_LOG = True  # Nothing reads or trims it.
@@ -145,7 +147,7 @@ AXES_LOCKOUT_TEMPLATE = "portal/locked_out.html"
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "knox.auth.TokenAuthentication",
+        "portal.accounts.tokens.TokenAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],

@@ -85,12 +85,19 @@ def test_token_prints_a_working_token_and_nothing_else(portal, cli):
     assert Api(portal.url, done.stdout.strip()).request("GET", "jobs/").ok
 
 
-def test_token_for_someone_deactivated_does_not_advise_adding_them_again(portal, cli):
-    portal.shell(
-        "from django.contrib.auth.models import User; "
-        "User.objects.create(username='gone', is_active=False)"
-    )
+def test_user_deactivate_cancels_what_waits_and_stops_what_runs_if_asked(portal, cli):
+    gone, admin = portal.add_user("gone"), portal.add_user("remover", "--admin")
+    running = gone.hold()
+    waiting = gone.submit("true", after=[running])
+
+    said = cli("user", "deactivate", "Gone").stdout
+
+    assert "Waiting jobs cancelled: 1." in said and f"still run: {running}." in said
+    assert [admin.job(job)["state"] for job in (running, waiting)] == ["running", "cancelled"]
+    assert gone.request("GET", "me/").status_code == 401
     assert "gone is deactivated" in cli("token", "gone").stderr
+    cli("user", "deactivate", "gone", "--stop-jobs")
+    assert admin.wait(running)["state"] == "cancelled"
 
 
 def test_token_for_a_stranger_says_how_to_add_them(cli):

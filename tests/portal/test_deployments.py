@@ -1,8 +1,11 @@
 """`gpuyard up` as it is run in production, and as the demo."""
 
 import os
+import ssl
 import subprocess
 from contextlib import closing
+from http.client import HTTPSConnection
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 import redis
@@ -74,6 +77,26 @@ def test_behind_nginx_people_sign_up_and_in_at_the_public_address(production):
     page = submit_form(second, f"{production.url}/sign-in/", username="grace", password=PASSWORD)
     assert page.url == f"{production.url}/" and "Sign out" in page.text
     assert {cookie.name: cookie.secure for cookie in second.cookies}["gpuyard_session"]
+
+
+def test_behind_nginx_wrong_passwords_pause_only_the_address_that_sent_them(production):
+    context = ssl.create_default_context(cafile=os.environ["REQUESTS_CA_BUNDLE"])
+    address, csrf = urlsplit(production.url).netloc, "c" * 32
+
+    def guess(source, claimed):
+        form = urlencode({"username": "nobody", "password": "x", "csrfmiddlewaretoken": csrf})
+        headers = {
+            "Content-Type": "application/x-www-form-urlencoded",
+            "Cookie": f"gpuyard_csrf={csrf}",
+            "Origin": production.url,
+            "X-Forwarded-For": claimed,
+        }
+        with closing(HTTPSConnection(address, source_address=(source, 0), context=context)) as to:
+            to.request("POST", "/sign-in/", form, headers)
+            return to.getresponse().status
+
+    assert [guess("127.0.0.2", f"192.0.2.{n}") for n in range(5)] == [200] * 4 + [429]
+    assert guess("127.0.0.3", "127.0.0.2") == 200
 
 
 def test_behind_nginx_a_large_upload_runs_and_its_log_is_live(production, ada):

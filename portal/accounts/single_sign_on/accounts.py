@@ -6,12 +6,14 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
-from knox.models import AuthToken
+from django.db import IntegrityError
+from django.utils import timezone
 
 from jobs import audit
+from jobs.lifecycle.deactivation import cancel_waiting_jobs
 from jobs.models import Membership
-from portal.accounts.services import team_named
+from portal.accounts.deactivation import deactivate, reactivate
+from portal.accounts.services import make_admin, people_named, team_named
 from portal.accounts.single_sign_on.errors import TurnedAway
 from portal.models import Identity
 
@@ -29,17 +31,22 @@ def account_for(claims: Claims, *, connecting: User | None = None) -> User:
         raise TurnedAway(f"That sign-in belongs to the account {found.user} already.")
     if connecting and not found and connecting.identities.filter(issuer=identity["issuer"]):
         raise TurnedAway(f"The account {connecting} is connected to another sign-in already.")
-    if found and not found.user.is_active:
+    if found and not (found.user.is_active or found.is_shut_out):
         raise TurnedAway(f"The account {found.user} is deactivated. Ask an admin.")
     groups = _groups(claims)
     if groups.isdisjoint([*settings.OIDC_ADMINS, *(rule.group for rule in settings.OIDC_TEAMS)]):
         if found:
-            _shut_out(found.user)
+            _shut_out(found)
         raise TurnedAway(_why_not_let_in(claims))
     user = found.user if found else connecting or _new_user(claims)
     try:
         with audit.roles_of(user, by=BY):
-            if not found:
+            if found:
+                Identity.objects.filter(pk=found.pk).update(confirmed_at=timezone.now())
+                # Asked anew, since an admin may have had the last word meanwhile.
+                if Identity.objects.filter(pk=found.pk, is_shut_out=True).exists():
+                    reactivate(user, by=BY)
+            else:
                 _close_other_ways_in(user)
                 Identity.objects.create(user=user, **identity)
             _follow_groups(user, groups)
@@ -77,7 +84,7 @@ def _new_user(claims: Claims) -> User:
     except ValidationError:
         rule = "which has up to 150 letters, digits and @ . + - _"
         raise TurnedAway(f"{name!r} cannot be an account's name, {rule}. {advice}") from None
-    if User.objects.filter(username__iexact=user.username).exists():
+    if people_named(user.username):
         raise TurnedAway(
             f"There is an account named {user} already. If it is yours, sign in with its password "
             "and connect single sign-on on the Account page. Otherwise ask an admin."
@@ -88,23 +95,25 @@ def _new_user(claims: Claims) -> User:
 def _close_other_ways_in(user: User) -> None:
     """A password would outlive their leaving. Changing it also ends their sessions."""
     user.set_unusable_password()
-    user.save()
+    user.save(update_fields=["password"] if user.pk else None)
     user.invitations.all().delete()
 
 
-@transaction.atomic
-def _shut_out(user: User) -> None:
+def _shut_out(identity: Identity) -> None:
+    user = identity.user
     with audit.roles_of(user, by=BY):
         _follow_groups(user, set())
-    _close_other_ways_in(user)
-    AuthToken.objects.filter(user=user).delete()
+        _close_other_ways_in(user)
+        if User.objects.filter(pk=user.pk, is_active=True).exists():
+            deactivate(user, by=BY)
+            Identity.objects.filter(pk=identity.pk).update(is_shut_out=True)
+    cancel_waiting_jobs(user)
 
 
 def _follow_groups(user: User, groups: set[str]) -> None:
     """Teams that no rule names are left to the portal's own admins and leads."""
     if settings.OIDC_ADMINS:
-        user.is_superuser = not groups.isdisjoint(settings.OIDC_ADMINS)
-        user.save(update_fields=["is_superuser"])
+        make_admin(user, not groups.isdisjoint(settings.OIDC_ADMINS))
     # Not by `iexact`, which in SQLite knows the case of only ASCII letters.
     joined = [(each.team.name.lower(), each) for each in user.memberships.select_related("team")]
     # In the rules' order, since the team that someone joins first is their default.

@@ -1,7 +1,21 @@
+import re
+from html import unescape
+
 import pytest
 from django.test import Client
 
 PASSWORD = "correct horse battery"
+
+
+def hidden_fields(browser, address):
+    """What a form on that page sends besides what is typed."""
+    found = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)', browser.get(address).text)
+    return {name: unescape(value) for name, value in found}
+
+
+def token_works(token):
+    headers = {"Authorization": f"Bearer {token}"}
+    return Client().get("/api/v1/me/", headers=headers).status_code == 200
 
 
 @pytest.fixture

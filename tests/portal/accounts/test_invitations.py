@@ -1,4 +1,5 @@
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import pytest
 import time_machine
@@ -6,7 +7,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from jobs.models import Team
+from jobs.models import AuditEntry, Team
 from portal.accounts import services
 from portal.models import Invitation
 from tests.portal.accounts.conftest import PASSWORD
@@ -17,8 +18,8 @@ def invite(browser_of):
     def make_link(sender, team="vision", role="member"):
         choice = Team.objects.get(name=team).pk if team else ""
         form = {"invite": "", "team": choice, "role": role}
-        response = browser_of(sender).post("/people/", form)
-        return response.context["link"] if response.status_code == 200 else None
+        response = browser_of(sender).post("/people/", form, follow=True)
+        return response.context["secret"] if response.status_code == 200 else None
 
     return make_link
 
@@ -131,6 +132,43 @@ def test_only_the_newest_password_link_works_and_it_ends_old_sessions(browser_of
     assert [join(link).status_code for link in (old, new, new)] == [404, 302, 404]
     assert User.objects.get().check_password(PASSWORD)
     assert session.get("/account/").status_code == 302
+
+
+def test_of_two_people_who_take_one_name_together_the_second_keeps_their_link(invite, lead):
+    first, second = (services.find_invitation(invite(lead).split("/")[-2]) for _ in range(2))
+    services.accept_invitation(first, User(username="ada"))
+    with pytest.raises(ValidationError, match="has this name"):
+        services.accept_invitation(second, User(username="Ada"))
+    assert Invitation.objects.get() == second
+
+
+def test_someone_with_an_account_signs_in_and_accepts(client, invite, lead, outsider):
+    outsider.set_password(PASSWORD)
+    outsider.save()
+    link = invite(lead)
+    assert f"/sign-in/?next={urlsplit(link).path}" in client.get(link).text
+    assert client.post(link, {"join": ""}).status_code == 200
+    form = {"username": "outsider", "password": PASSWORD, "next": link}
+    assert "Accept as outsider" in client.post("/sign-in/", form, follow=True).text
+    assert standing("outsider") == (False, [("speech", True)])
+
+    assert client.post(link, {"join": ""}).url == "/account/"
+
+    assert standing("outsider") == (False, [("speech", True), ("vision", False)])
+    assert client.get(link).status_code == 404
+    assert AuditEntry.objects.get().by == "lead"
+
+
+def test_accepting_gives_roles_and_takes_none_away(browser_of, invite, lead, admin):
+    for link in (invite(admin), invite(admin, None, "admin")):
+        browser_of(lead).post(link, {"join": ""})
+    assert standing("lead") == (True, [("vision", True)])
+
+
+def test_a_password_link_cannot_be_accepted_as_someone_else(browser_of, owner, teammate):
+    link = services.invite_to_set_password(owner)
+    assert browser_of(teammate).post(link, {"join": ""}).status_code == 200
+    assert owner.invitations.exists()
 
 
 def test_adding_someone_again_takes_nothing_away(db):

@@ -1,7 +1,19 @@
 """What members, leads and admins may do about other people."""
 
-from jobs.models import Team
+import pytest
+from django.contrib.auth.models import User
+
+from jobs.models import AuditEntry, Membership, Team
+from portal.accounts.services import new_token
+from portal.accounts.single_sign_on.options import team_rules
 from portal.models import Invitation
+from tests.jobs.lifecycle.stepping import prepared
+from tests.portal.accounts.conftest import hidden_fields, token_works
+
+
+def logged(kind):
+    entries = AuditEntry.objects.filter(kind=kind).order_by("id")
+    return list(entries.values_list("by", "subject", "text"))
 
 
 def test_people_see_their_teammates_and_an_admin_sees_everyone(
@@ -49,13 +61,82 @@ def test_an_admin_cannot_lock_themselves_out(browser_of, admin):
 
 
 def test_an_admin_makes_a_password_link(browser_of, join, owner, admin):
-    response = browser_of(admin).post(f"/people/{owner.pk}/", {"password_link": ""})
-    assert join(response.context["link"]).client.get("/account/").context["user"] == owner
+    response = browser_of(admin).post(f"/people/{owner.pk}/", {"password_link": ""}, follow=True)
+    assert join(response.context["secret"]).client.get("/account/").context["user"] == owner
+    assert logged("password_link") == [("admin", "owner", "Made"), ("owner", "owner", "Used")]
 
 
 def test_no_dead_link_is_made_for_a_deactivated_person(browser_of, owner, admin):
     owner.is_active = False
     owner.save()
-    response = browser_of(admin).post(f"/people/{owner.pk}/", {"password_link": ""})
+    response = browser_of(admin).post(f"/people/{owner.pk}/", {"password_link": ""}, follow=True)
     assert "may not sign in" in response.text
     assert not Invitation.objects.exists()
+
+
+def test_a_page_that_was_opened_earlier_saves_only_what_was_changed(
+    browser_of, owner, outsider, admin
+):
+    browser, address = browser_of(admin), f"/people/{owner.pk}/"
+    speech, vision = Team.objects.all()
+    form = hidden_fields(browser, address) | {"save": "", "is_active": "on"}
+    User.objects.filter(pk=owner.pk).update(is_active=False, is_superuser=True)
+    owner.memberships.update(is_lead=True)
+    Membership.objects.create(user=owner, team=Team.objects.create(name="robots"))
+
+    browser.post(address, form | {f"team_{vision.pk}": "member", f"team_{speech.pk}": "member"})
+
+    owner.refresh_from_db()
+    assert (owner.is_active, owner.is_superuser) == (False, True)
+    roles = {each.team.name: each.is_lead for each in owner.memberships.all()}
+    assert roles == {"vision": True, "robots": False, "speech": False}
+
+
+@pytest.mark.parametrize("shown", ["{", "[1]"])
+def test_a_damaged_form_changes_nothing(browser_of, owner, admin, shown):
+    answer = browser_of(admin).post(f"/people/{owner.pk}/", {"save": "", "shown": shown})
+    assert list(answer.context["form"].errors) == ["shown"]
+    assert not AuditEntry.objects.exists()
+
+
+def test_an_admin_sees_and_revokes_anyone_s_tokens(browser_of, owner, teammate, admin):
+    browser, address = browser_of(admin), f"/people/{owner.pk}/"
+    first, second, others = new_token(owner), new_token(owner), new_token(teammate)
+    page = browser.get(address).text
+    assert [token[:8] in page for token in (first, second, others)] == [True, True, False]
+
+    for token in (first, first, others):
+        browser.post(address, {"revoke": token[:15]})
+    assert list(map(token_works, (first, second, others))) == [False, True, True]
+    browser.post(address, {"revoke_all": ""})
+    assert list(map(token_works, (second, others))) == [False, True]
+    assert logged("token") == [("admin", "owner", f"Revoked {t[:8]}…") for t in (first, second)]
+
+
+def test_an_admin_renames_a_team_to_a_name_that_is_free(browser_of, owner, admin):
+    browser, address = browser_of(admin), f"/people/teams/{Team.objects.get().pk}/"
+    Team.objects.create(name="Éthique")
+    assert "has this name already" in browser.post(address, {"rename": "", "name": "éthique"}).text
+    for name in ("Vision", "sight", "sight"):
+        assert browser.post(address, {"rename": "", "name": name}).url == "/people/"
+    assert owner.memberships.get().team.name == "sight"
+    assert [text for *_, text in logged("team")] == ["vision → Vision", "Vision → sight"]
+
+
+def test_a_team_is_removed_once_its_jobs_have_ended(browser_of, machine, owner, admin):
+    browser, address = browser_of(admin), f"/people/teams/{Team.objects.get().pk}/"
+    form, job = hidden_fields(browser, address) | {"remove": ""}, prepared(owner)
+    assert "1 unfinished job" in browser.post(address, form).text
+    browser.post(f"/jobs/{job.pk}/cancel/")
+    assert [browser.post(address, form).url for _ in range(2)] == ["/people/"] * 2
+    assert not Team.objects.exists()
+    assert browser_of(owner).get(job.get_absolute_url()).status_code == 200
+    assert logged("team") == [("admin", "vision", "Removed")]
+
+
+def test_a_team_that_single_sign_on_fills_stays_as_it_is(browser_of, settings, owner, admin):
+    settings.OIDC_TEAMS = team_rules(True, "ml-vision=Vision")
+    for form in ({"remove": ""}, {"rename": "", "name": "sight"}):
+        answer = browser_of(admin).post(f"/people/teams/{Team.objects.get().pk}/", form)
+        assert "GPUYARD_OIDC_TEAMS names vision" in answer.text
+    assert Team.objects.get().name == "vision"

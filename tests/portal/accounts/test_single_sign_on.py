@@ -16,8 +16,11 @@ from django.utils import timezone
 from jobs.models import AuditEntry, Membership, Team
 from portal.accounts.services import invite_to_set_password, new_token
 from portal.accounts.single_sign_on.options import team_rules
+from portal.models import Identity
 from tests.conftest import person
+from tests.jobs.lifecycle.stepping import fresh, prepared
 from tests.openid_provider import CALLBACK, CLIENT_ID, CLIENT_SECRET, OpenIdProvider
+from tests.portal.accounts.conftest import token_works
 from tests.running_portal import Portal
 from tests.support import free_port
 
@@ -157,6 +160,47 @@ def test_someone_who_has_left_every_group_loses_teams_tokens_and_sessions(sso):
     assert "None of your groups" in refusal(sso(groups=["canteen"]))
     assert (signed_in_as(earlier), roles()) == ("", [])
     assert Client().get("/api/v1/me/", headers=headers).status_code == 401
+
+
+def test_leaving_every_group_deactivates_until_one_is_joined_again(sso, machine):
+    sso()
+    job, token = prepared(User.objects.get()), new_token(User.objects.get())
+    for _ in range(2):
+        assert "None of your groups" in refusal(sso(groups=["canteen"]))
+    assert (fresh(job).state, User.objects.get().is_active) == ("cancelled", False)
+    assert (signed_in_as(sso()), roles(), token_works(token)) == ("ada", ["vision"], False)
+
+
+def test_an_admin_can_keep_out_someone_whom_the_groups_shut_out(sso, browser_of, admin):
+    sso()
+    sso(groups=["canteen"])
+    browser, address = browser_of(admin), f"/people/{User.objects.get(username='ada').pk}/"
+    assert "Keep deactivated" in browser.get(address).text
+    browser.post(address, {"keep_out": ""})
+    assert "is deactivated" in refusal(sso())
+
+
+def test_tokens_need_a_sign_in_within_30_days(sso, owner):
+    assert "Your tokens pause on" in sso().client.get("/account/").text
+    token, unconnected = new_token(User.objects.get(username="ada")), new_token(owner)
+    Identity.objects.update(confirmed_at=timezone.now() - timedelta(days=29.9))
+    assert token_works(token)
+    Identity.objects.update(confirmed_at=timezone.now() - timedelta(days=30.1))
+    answer = Client().get("/api/v1/me/", headers={"Authorization": f"Bearer {token}"})
+    assert answer.status_code == 401 and "sign-on within 30d" in answer.json()["detail"]
+    assert token_works(unconnected)
+    sso()
+    assert token_works(token)
+
+
+def test_a_change_of_provider_frees_only_the_tokens_of_those_who_get_a_password(sso, settings):
+    sso()
+    token, settings.OIDC_ISSUER = new_token(ada := User.objects.get()), "https://id.example.org"
+    Identity.objects.update(confirmed_at=timezone.now() - timedelta(days=31))
+    assert not token_works(token)
+    ada.set_password("a new password")
+    ada.save()
+    assert token_works(token)
 
 
 def test_a_session_ends_so_that_the_provider_is_asked_again(sso):

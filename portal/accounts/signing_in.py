@@ -1,0 +1,100 @@
+"""Signing in with a password, the limits on guessing one, and signing out."""
+
+from datetime import timedelta
+from typing import Any
+
+from axes.models import AccessAttempt
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.models import User
+from django.contrib.auth.views import LoginView, LogoutView
+from django.db.models import Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.views.csrf import csrf_failure
+
+from portal.accounts import once
+from portal.accounts.services import has_admin, people_named
+from portal.accounts.single_sign_on.views import is_offered
+
+FAILURES_AT_AN_ADDRESS = 5
+FAILURES_IN_ALL = 100
+KNOWN_COOKIE = "gpuyard_known"
+KNOWN_FOR = timedelta(days=365)
+
+
+class SignInForm(AuthenticationForm):
+    error_messages = {
+        **AuthenticationForm.error_messages,
+        "invalid_login": "That name and password do not match an account that may sign in.",
+    }
+
+    def clean_username(self) -> str:
+        """One spelling for each name, since wrong passwords are counted by it."""
+        typed: str = self.cleaned_data["username"]
+        match people_named(typed):
+            case [person]:
+                return person.username
+            case []:  # Or the count would tell which names have accounts.
+                return typed.casefold()
+        return typed
+
+
+class SignInView(LoginView):
+    form_class = SignInForm
+    template_name = "portal/sign_in.html"
+    extra_context = {"has_admin": has_admin, "offers_sso": is_offered}
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        user = form.get_user()
+        assert isinstance(user, User)
+        return remember_browser(super().form_valid(form), user)
+
+
+sign_out = login_not_required(LogoutView.as_view())
+
+
+def remember_browser(response: HttpResponse, user: User) -> HttpResponse:
+    response.set_signed_cookie(
+        KNOWN_COOKIE,
+        "yes",
+        salt=user.username,
+        max_age=KNOWN_FOR,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Lax",
+    )
+    return response
+
+
+def failure_limit(request: HttpRequest, credentials: dict[str, Any] | None) -> int:
+    """For django-axes: how many wrong passwords pause this name at this address.
+
+    Some have addresses to spare: an IPv6 network does, and so does any job on this machine. So
+    there is a limit over all addresses too, which spares browsers where the person has signed in.
+    """
+    name = (credentials or {}).get("username") or ""
+    if not request.get_signed_cookie(KNOWN_COOKIE, None, salt=name, max_age=KNOWN_FOR):
+        since = timezone.now() - timedelta(hours=settings.AXES_COOLOFF_TIME)
+        attempts = AccessAttempt.objects.filter(username=name, attempt_time__gte=since)
+        if attempts.aggregate(all=Sum("failures_since_start", default=0))["all"] >= FAILURES_IN_ALL:
+            return 0
+    return FAILURES_AT_AN_ADDRESS
+
+
+def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Signing in changes the CSRF token, so a second click can fail on what the first achieved.
+
+    Where what the form asks for is so already, go on. Nothing is changed here.
+    """
+    route, user = request.resolver_match and request.resolver_match.url_name, request.user
+    if "csrfmiddlewaretoken" in request.POST:
+        if route == "sign-out" and not user.is_authenticated:
+            return redirect("sign-in")
+        if route == "sign-in" and people_named(request.POST.get("username", "")) == [user]:
+            return redirect(SignInView(request=request).get_success_url())
+        if route == "invitation" and (receipt := once.recent(request)) and receipt.user == user:
+            return redirect("jobs")
+    return csrf_failure(request, reason)
