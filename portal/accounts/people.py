@@ -74,7 +74,7 @@ def _add_team(request: HttpRequest, form: TeamForm) -> bool:
     if not form.is_valid():
         return bool(once.recent(request))
     if once.claim(request, admin := signed_in(request)):
-        audit.record(audit.Kind.TEAM, form.save(), "Added", by=admin.username)
+        audit.record(audit.Kind.TEAM, form.save(), "Team added", by=admin.username)
     return True
 
 
@@ -161,7 +161,7 @@ def team(request: HttpRequest, team_id: int) -> HttpResponse:
             with transaction.atomic():
                 if once.claim(request, admin):
                     remove_team(subject)
-                    audit.record(audit.Kind.TEAM, name, "Removed", by=admin.username)
+                    audit.record(audit.Kind.TEAM, name, "Team removed", by=admin.username)
             messages.success(request, f"The team {name} is removed.")
             return redirect("people")
         if form.is_valid():

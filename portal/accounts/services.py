@@ -63,7 +63,8 @@ def invite(token: str = "", **fields: Any) -> str:
 @transaction.atomic
 def invite_to_set_password(user: User, token: str = "", *, by: User | None = None) -> str:
     user.invitations.all().delete()
-    audit.record(audit.Kind.PASSWORD_LINK, user, "Made", by=str(by or audit.COMMAND_LINE))
+    maker = str(by or audit.COMMAND_LINE)
+    audit.record(audit.Kind.PASSWORD_LINK, user, "Password link made", by=maker)
     return invite(token, user=user, created_by=by)
 
 
@@ -105,7 +106,7 @@ def accept_invitation(invitation: Invitation, user: User) -> bool:
         return False
     if invitation.user:
         user.save(update_fields=["password"])
-        audit.record(audit.Kind.PASSWORD_LINK, user, "Used", by=user.username)
+        audit.record(audit.Kind.PASSWORD_LINK, user, "Password link used", by=user.username)
         return True
     with audit.roles_of(user, by=str(invitation.created_by or audit.COMMAND_LINE)):
         if not user.pk:

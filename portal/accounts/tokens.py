@@ -66,4 +66,4 @@ def revoke_all(user: User, *, by: str) -> None:
 def _revoke(user: User, tokens: QuerySet[AuthToken], by: str) -> None:
     if names := [f"{token.token_key[:SHOWN_CHARACTERS]}…" for token in tokens]:
         tokens.delete()
-        audit.record(audit.Kind.TOKEN, user, f"Revoked {', '.join(names)}", by=by)
+        audit.record(audit.Kind.TOKEN, user, f"Tokens revoked: {', '.join(names)}", by=by)

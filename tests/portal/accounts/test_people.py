@@ -63,7 +63,10 @@ def test_an_admin_cannot_lock_themselves_out(browser_of, admin):
 def test_an_admin_makes_a_password_link(browser_of, join, owner, admin):
     response = browser_of(admin).post(f"/people/{owner.pk}/", {"password_link": ""}, follow=True)
     assert join(response.context["secret"]).client.get("/account/").context["user"] == owner
-    assert logged("password_link") == [("admin", "owner", "Made"), ("owner", "owner", "Used")]
+    assert logged("password_link") == [
+        ("admin", "owner", "Password link made"),
+        ("owner", "owner", "Password link used"),
+    ]
 
 
 def test_no_dead_link_is_made_for_a_deactivated_person(browser_of, owner, admin):
@@ -110,7 +113,9 @@ def test_an_admin_sees_and_revokes_anyone_s_tokens(browser_of, owner, teammate, 
     assert list(map(token_works, (first, second, others))) == [False, True, True]
     browser.post(address, {"revoke_all": ""})
     assert list(map(token_works, (second, others))) == [False, True]
-    assert logged("token") == [("admin", "owner", f"Revoked {t[:8]}…") for t in (first, second)]
+    assert logged("token") == [
+        ("admin", "owner", f"Tokens revoked: {t[:8]}…") for t in (first, second)
+    ]
 
 
 def test_an_admin_renames_a_team_to_a_name_that_is_free(browser_of, owner, admin):
@@ -131,7 +136,7 @@ def test_a_team_is_removed_once_its_jobs_have_ended(browser_of, machine, owner, 
     assert [browser.post(address, form).url for _ in range(2)] == ["/people/"] * 2
     assert not Team.objects.exists()
     assert browser_of(owner).get(job.get_absolute_url()).status_code == 200
-    assert logged("team") == [("admin", "vision", "Removed")]
+    assert logged("team") == [("admin", "vision", "Team removed")]
 
 
 def test_a_team_that_single_sign_on_fills_stays_as_it_is(browser_of, settings, owner, admin):

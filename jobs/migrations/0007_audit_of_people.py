@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("jobs", "0004_masks"),
+        ("jobs", "0006_stored_event_curves"),
     ]
 
     operations = [
