@@ -49,7 +49,7 @@ class Identity(models.Model):
         return f"{self.subject} at {self.issuer}"
 
 
-class Receipt(models.Model):
+class SentForm(models.Model):
     """A form that has been acted on, for `user`."""
 
     key = models.CharField(max_length=64, primary_key=True)

@@ -18,7 +18,7 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from jobs.access import signed_in
-from portal.models import Receipt
+from portal.models import SentForm
 
 KEPT = timedelta(days=30)
 # For this long, a repeat may be from someone who never saw the first answer.
@@ -30,15 +30,15 @@ def claim(request: HttpRequest, user: User) -> bool:
     """False if the form was sent before. Call it in the transaction that does what is asked."""
     if not (key := _key(request)):
         return True
-    Receipt.objects.filter(created_at__lt=timezone.now() - KEPT).delete()
-    return Receipt.objects.get_or_create(key=key, defaults={"user": user})[1]
+    SentForm.objects.filter(created_at__lt=timezone.now() - KEPT).delete()
+    return SentForm.objects.get_or_create(key=key, defaults={"user": user})[1]
 
 
-def recent(request: HttpRequest) -> Receipt | None:
-    """The receipt for this very form, if it was claimed a moment ago."""
+def recent(request: HttpRequest) -> SentForm | None:
+    """This very form, if it was claimed a moment ago."""
     if not (key := _key(request)):
         return None
-    return Receipt.objects.filter(key=key, created_at__gt=timezone.now() - MOMENT).first()
+    return SentForm.objects.filter(key=key, created_at__gt=timezone.now() - MOMENT).first()
 
 
 def hand_over(
@@ -51,8 +51,8 @@ def hand_over(
     response = redirect(request.path)
     with transaction.atomic():
         is_first = claim(request, signed_in(request))
-        if receipt := recent(request):
-            secret = _digest("secret", request, receipt.user_id, receipt.created_at.timestamp())
+        if sent := recent(request):
+            secret = _digest("secret", request, sent.user_id, sent.created_at.timestamp())
         elif is_first:
             secret = secrets.token_hex(32)
         else:

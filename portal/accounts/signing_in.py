@@ -95,6 +95,6 @@ def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:
             return redirect("sign-in")
         if route == "sign-in" and people_named(request.POST.get("username", "")) == [user]:
             return redirect(SignInView(request=request).get_success_url())
-        if route == "invitation" and (receipt := once.recent(request)) and receipt.user == user:
+        if route == "invitation" and (sent := once.recent(request)) and sent.user == user:
             return redirect("jobs")
     return csrf_failure(request, reason)

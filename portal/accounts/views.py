@@ -44,8 +44,8 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
             form.add_error("username", error)
             user = None
     # Of a double click's two requests, the browser shows only the answer to the second.
-    if not user and (receipt := once.recent(request)) and receipt.user.is_active:
-        user = receipt.user
+    if not user and (sent := once.recent(request)) and sent.user.is_active:
+        user = sent.user
     if not user:
         context = {"invitation": found, "form": form}
         return render(request, "portal/invitation.html", context, status=200 if found else 404)

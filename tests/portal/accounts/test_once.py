@@ -13,7 +13,7 @@ from knox.models import AuthToken
 
 from jobs.models import Team
 from portal.accounts import services
-from portal.models import Invitation, Receipt
+from portal.models import Invitation, SentForm
 from tests.portal.accounts.conftest import PASSWORD, hidden_fields, token_works
 
 PASSWORDS = dict.fromkeys(("password1", "password2", "new_password1", "new_password2"), PASSWORD)
@@ -45,7 +45,7 @@ def test_a_form_makes_one_token_or_link(browser_of, admin, address, fields, mode
     with later():
         assert send(form) is None
     assert model.objects.get() == row
-    assert made.strip("/")[-64:] not in str([*Receipt.objects.values(), *model.objects.values()])
+    assert made.strip("/")[-64:] not in str([*SentForm.objects.values(), *model.objects.values()])
     assert send(hidden_fields(browser, address) | fields) not in (made, None)
 
 
