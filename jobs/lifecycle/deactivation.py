@@ -16,7 +16,7 @@ def cancel_waiting_jobs(owner: User) -> int:
 
 
 def cancel_if_deactivated(job: Job) -> bool:
-    """True if this call cancelled it. A job that is to be tried again counts as waiting."""
+    """True if this call cancelled it."""
     if job.owner.is_active:
         return False
     with states.changing(job.pk) as job:
