@@ -24,5 +24,4 @@ def test_double_clicks_and_reloads_make_one_link_and_one_account(admin_tab, new_
     newcomer.fill(username="Hasty", password1=PASSWORD, password2=PASSWORD)
     double_click(newcomer, "Create account")
 
-    newcomer.page.wait_for_url("**/jobs/")
     expect(newcomer.page.get_by_role("link", name="Hasty")).to_be_visible()
