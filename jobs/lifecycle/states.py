@@ -106,7 +106,7 @@ def end_attempt(
 
     if not failure:
         move(job, outcome, at=at, exit_code=0)
-    elif is_last:
+    elif is_last or not job.owner.is_active:
         move(job, outcome, at=at, **failure_fields(attempt, failure))
     elif is_preempted:
         _queue_again(job, attempt, failure, "It will resume with its outputs.")
@@ -134,6 +134,8 @@ def _queue_again(job: Job, attempt: Attempt, failure: Failure, prospect: str) ->
 
 
 def cancellation(job: Job) -> Failure:
+    if job.cancelled_by_id == job.owner_id and not job.owner.is_active:
+        return Failure(Reason.CANCELLED, "Cancelled, as its owner was deactivated.")
     return Failure(Reason.CANCELLED, f"Cancelled by {job.cancelled_by}.")
 
 

@@ -17,6 +17,7 @@ from jobs.engines.base import Engine, Failure, Handle, Unprepared
 from jobs.files.fetching import fetch_files, groups_of, note_progress
 from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
+from jobs.lifecycle.deactivation import cancel_if_deactivated
 from jobs.lifecycle.engines import engine_for
 from jobs.lifecycle.full_disk import wait_for_room, waits_for_disk
 from jobs.lifecycle.keeping import carry_on, keep_outputs
@@ -47,10 +48,12 @@ def prepare(job_id: int) -> None:
     """Put a waiting attempt's files in place. It holds no device meanwhile."""
     attempt = (
         Attempt.objects.filter(job=job_id, job__held=False, prepared_at=None, ended_at=None)
-        .select_related("job")
+        .select_related("job__owner")
         .first()
     )
-    if not attempt or waits_for_disk() or not has_room(attempt.job.disk_needed):
+    if not attempt or cancel_if_deactivated(attempt.job):
+        return
+    if waits_for_disk() or not has_room(attempt.job.disk_needed):
         return
     with (
         turn_to_prepare(attempt.job.owner_id) as may,
@@ -125,7 +128,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
 def advance(job_id: int) -> None:
     """Start a launched attempt, stop it if it should stop, and record what the engine sees."""
     job = Job.objects.select_related("owner", "team", "cluster").get(pk=job_id)
-    if job.ended_at or job.cluster.is_simulated:
+    if job.ended_at or job.cluster.is_simulated or cancel_if_deactivated(job):
         return
     # A cluster is polled again in a moment, so there is no point in queueing behind a slow call.
     with lock(f"job-{job_id}", wait=job.cluster.is_local) as held:

@@ -17,6 +17,7 @@ from knox.settings import CONSTANTS
 
 from jobs import audit
 from jobs.models import Membership, Team
+from jobs.usage.aliases import confirm_match
 from portal.accounts.deactivation import reactivate
 from portal.home import Home
 from portal.models import Invitation
@@ -149,6 +150,7 @@ def add_user(name: str, *, team: str | None, is_lead: bool, is_admin: bool) -> U
             user.set_unusable_password()
             user.full_clean()
             user.save()
+            confirm_match(user, by=audit.COMMAND_LINE)
         reactivate(user, by=audit.COMMAND_LINE)
         if is_admin:
             make_admin(user)

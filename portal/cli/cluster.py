@@ -83,12 +83,11 @@ def add(name: str, conf: Path | None, trial: bool, **fields: Any) -> None:
 def map_person(name: str, person: str, hadoop_user: str) -> None:
     """Run PERSON's jobs as HADOOP_USER, rather than as the user of their own name."""
     with site():
-        from django.contrib.auth.models import User
-
         from jobs.audit import COMMAND_LINE
         from jobs.hadoop_users import map_user
+        from portal.accounts.services import person_named
 
-        if not (found := User.objects.filter(username__iexact=person).first()):
+        if not (found := person_named(person)):
             raise click.ClickException(f"Nobody is named {person}.")
         map_user(_named(name), found, hadoop_user, by=COMMAND_LINE)
         click.echo(f"On {name}, {found} is now {hadoop_user}.")

@@ -100,7 +100,7 @@ def request(
         return response
     answer = _parse(response)
     if response.status_code == 401:
-        advice = f"Make a new one at {to.url}/account/."
+        advice = f"{printable(_explain(answer))} You can make a new one at {to.url}/account/."
         raise click.ClickException(f"The portal does not accept {to.source}. {advice}")
     if isinstance(answer, dict) and all(isinstance(texts, list) for texts in answer.values()):
         raise Refused(answer)

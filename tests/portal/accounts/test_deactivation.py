@@ -2,6 +2,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
+from jobs.engines.base import Failure
 from jobs.lifecycle import placement, states, steps
 from jobs.models import Allocation
 from portal.accounts import services
@@ -74,3 +75,25 @@ def test_waiting_jobs_are_cancelled_and_the_admin_can_stop_those_that_run(
     assert (fresh(running).state, Allocation.objects.open().count()) == ("running", 2)
     page.client.post(f"/people/{owner.pk}/", {"cancel_jobs": ""})
     assert (fresh(running).state, fresh(others).state) == ("stopping", "scheduled")
+
+
+@pytest.mark.parametrize("reason", ["exit_code", "preempted"])
+def test_a_running_job_gets_no_further_attempt(machine, set_active, owner, reason):
+    states.move(job := placed(owner, gpus=1, retries=1), "running")
+    set_active(owner, False)
+
+    with states.changing(job.pk) as job:
+        states.end_attempt(job, job.latest_attempt(), Failure(reason, "It ended."))
+
+    assert (fresh(job).state, fresh(job).reason, job.attempts.count()) == ("failed", reason, 1)
+
+
+def test_a_job_that_the_deactivation_missed_does_not_start(machine, owner):
+    job = placed(owner, gpus=1)
+    User.objects.update(is_active=False)
+    late = prepared(owner)
+    for _ in range(2):
+        steps.advance(job.pk)
+    assert fresh(late).message == "Cancelled, as its owner was deactivated."
+    assert (fresh(job).state, job.latest_attempt().accepted_at) == ("cancelled", None)
+    assert not Allocation.objects.open().exists()
