@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("jobs", "0008_receipts"),
+        ("jobs", "0010_dated_prices_and_removable_imports"),
     ]
 
     operations = [
