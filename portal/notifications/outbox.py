@@ -1,7 +1,10 @@
 """Keeps each notification until it is sent or given up on."""
 
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django.contrib.auth.models import User
@@ -16,7 +19,10 @@ FIRST_PAUSE = timedelta(seconds=15)
 LONGEST_PAUSE = timedelta(hours=1)
 GIVE_UP_AFTER = timedelta(hours=24)
 KEPT_FOR = timedelta(days=60)  # Longer than the month for which a budget's key has to hold.
-AT_ONCE = 4
+# A courier needs a CPU to start. After that it only waits for its receiver, and takes memory.
+MAX_STARTING, START_SECONDS = 4, 2
+MAX_COURIERS = 24
+LOOK_SECONDS = 0.5
 TITLE_CHARACTERS = 150
 LINE_CHARACTERS = 400
 
@@ -51,31 +57,53 @@ def _one_line(text: str, most: int) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
+@dataclass(frozen=True)
+class _Sending:
+    notification: Notification
+    began: float
+
+
 def deliver() -> None:
-    """In rounds of one for each channel, so that a long backlog keeps nobody else waiting."""
+    """Send what is due, and what falls due meanwhile. A channel gets one message at a time."""
     waiting = Notification.objects.filter(state=Notification.State.WAITING)
-    if (overdue := waiting.filter(created_at__lt=timezone.now() - GIVE_UP_AFTER)).exists():
-        overdue.update(state=Notification.State.GIVEN_UP)
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        while due := _next_round():
-            sendings = {pool.submit(send, each.channel, each): each for each in due}
-            for done in as_completed(sendings):
-                _record(sendings[done], done.result())
+    under_way: dict[Future[str], _Sending] = {}
+    with ThreadPoolExecutor(MAX_COURIERS) as pool:
+        while True:
+            if (overdue := waiting.filter(created_at__lt=timezone.now() - GIVE_UP_AFTER)).exists():
+                overdue.update(state=Notification.State.GIVEN_UP)
+            while notification := _next(under_way.values()):
+                courier = pool.submit(send, notification.channel, notification)
+                under_way[courier] = _Sending(notification, time.monotonic())
+            if not under_way:
+                return
+            for courier in wait(under_way, LOOK_SECONDS, FIRST_COMPLETED).done:
+                _record(under_way.pop(courier).notification, courier.result())
 
 
-def _next_round() -> list[Notification]:
-    due = Notification.objects.filter(
+def _next(under_way: Collection[_Sending]) -> Notification | None:
+    starting = sum(time.monotonic() - each.began < START_SECONDS for each in under_way)
+    if starting >= MAX_STARTING or len(under_way) >= MAX_COURIERS:
+        return None
+    busy = [each.notification.channel for each in under_way]
+    couriers_of = Counter(channel.owner_id for channel in busy)
+    waiting = Notification.objects.filter(state=Notification.State.WAITING)
+    due = Channel.objects.filter(
         # A sound channel has nothing to wait for, even if the clock has been set back.
-        Q(channel__failures=0) | Q(channel__retry_at__lte=timezone.now()),
-        state=Notification.State.WAITING,
-        channel__owner__is_active=True,
+        Q(failures=0) | Q(retry_at__lte=timezone.now()),
+        pk__in=waiting.values("channel"),
+        owner__is_active=True,
+    ).exclude(pk__in=[channel.pk for channel in busy])
+    if len(under_way) >= MAX_COURIERS // 2:
+        # The other half is kept for people who have nothing under way, and for sound channels.
+        due = due.filter(failures=0).exclude(owner__in=couriers_of)
+    # A sound channel's `retry_at` is when it was last served, so a backlog takes turns with others.
+    channel = min(
+        due, key=lambda c: (c.failures > 0, couriers_of[c.owner_id], c.retry_at), default=None
     )
+    if channel is None:
+        return None
     # The least tried first, or one that its receiver will never take would block the rest.
-    in_order = due.select_related("channel").order_by("tries", "pk")
-    firsts = (
-        in_order.filter(channel=pk).first() for pk in {*due.values_list("channel", flat=True)}
-    )
-    return [first for first in firsts if first]
+    return waiting.filter(channel=channel).select_related("channel").order_by("tries", "pk").first()
 
 
 @transaction.atomic

@@ -3,18 +3,21 @@
 import ssl
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 import time_machine
 from aiosmtpd.smtp import AuthResult
+from django.db import connection
 from django.utils import timezone
 
 from portal.models import Notification, Topic
 from portal.notifications import outbox, sending
 from portal.options import sender, smtp_server
 from tests.portal.notifications.conftest import add_channel, receiving
-from tests.support import require
+from tests.support import require, wait_for
 
 
 def tell(user, title="Job 1 failed: mnist", line="It broke.", key="job-1"):
@@ -149,6 +152,49 @@ def test_a_receiver_that_never_answers_is_hung_up_on(owner, receiver, monkeypatc
     assert "no answer within 2 seconds" in tell(owner).failure
 
 
+@pytest.mark.django_db(transaction=True)
+def test_silent_receivers_delay_nobody_else(owner, teammate, receiver, settings, monkeypatch):
+    def deliver():
+        with closing(connection):
+            outbox.deliver()
+
+    monkeypatch.setattr(outbox, "MAX_STARTING", 1)
+    monkeypatch.setattr(outbox, "MAX_COURIERS", 4)
+    monkeypatch.setattr(sending, "TIMEOUT_SECONDS", 110)
+    with ThreadPoolExecutor() as pool, receiving() as silent:
+        settings.DOWNLOAD_HOSTS += (silent.authority,)
+        silent.may_answer.clear()
+        for _ in range(4):
+            add_channel(owner, silent.url)
+        add_channel(teammate, receiver.url)
+        outbox.post([owner], [Topic.FAILED], "job-1", "title", [], "/")
+        delivery = pool.submit(deliver)
+        wait_for(lambda: len(silent.requests) == 2, 60)
+        for key in ("job-2", "job-3"):
+            outbox.post([teammate], [Topic.FAILED], key, "title", [], "/")
+        wait_for(lambda: Notification.objects.filter(state="sent").count() == 2, 60)
+        assert [request.json["id"] for request in receiver.requests] == ["job-2", "job-3"]
+        assert len(silent.requests) == 2 and not Notification.objects.exclude(failure="")
+        owner.channels.all().delete()
+        silent.may_answer.set()
+        delivery.result()
+
+
+def test_channels_take_turns_and_failing_ones_come_last(owner, teammate, lead, monkeypatch):
+    served = []
+    monkeypatch.setattr(outbox, "MAX_STARTING", 1)
+    monkeypatch.setattr(outbox, "START_SECONDS", 60)
+    monkeypatch.setattr(outbox, "send", lambda channel, _: served.append(channel.owner_id) or "")
+    for user in (lead, owner, teammate):
+        add_channel(user)
+    lead.channels.update(failures=3)
+    outbox.post([lead], [Topic.FAILED], "job-0", "title", [], "/")
+    for key in ("job-1", "job-2"):
+        outbox.post([owner, teammate], [Topic.FAILED], key, "title", [], "/")
+    outbox.deliver()
+    assert served == [owner.pk, teammate.pk, owner.pk, teammate.pk, lead.pk]
+
+
 @pytest.mark.parametrize("start", ["http://127.0.0.1", "json://localhost", "mmost://127.0.0.1"])
 def test_a_local_address_is_refused_unless_it_is_listed(owner, receiver, unlisted, start):
     add_channel(owner, f"{start}:{unlisted.server_port}/token")
@@ -219,7 +265,7 @@ def test_a_channel_from_before_a_new_site_key_says_so(owner, settings):
 
 
 def test_the_services_never_import_apprise():
-    code = "import portal.wsgi, portal.urls, portal.tasks, sys; print('apprise' in sys.modules)"
+    code = "import portal.asgi, portal.urls, portal.tasks, sys; print('apprise' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
 
 
