@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ from devices.locks import lock
 from jobs.errors import Conflict, Invalid
 from jobs.models import PartialUpload
 from jobs.uploads import require_room, store_file, too_large
+from jobs.web_threads import stepping_aside
 
 MAX_UNFINISHED = 20
 KEPT_FOR = timedelta(hours=24)
@@ -94,7 +95,9 @@ def _locked(file: BinaryIO) -> Iterator[None]:
 
 def _finish(partial: PartialUpload) -> None:
     """A client that tires of waiting for the hash asks again, and has to get the same upload."""
-    with lock(f"finish-upload-{partial.owner_id}", wait=True):
+    with ExitStack() as stack:
+        with stepping_aside():
+            stack.enter_context(lock(f"finish-upload-{partial.owner_id}", wait=True))
         _reload(partial)
         if partial.upload_id:
             return

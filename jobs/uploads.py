@@ -18,6 +18,7 @@ from jobs.errors import Conflict, Invalid
 from jobs.localization.archives import LocalizationError, check_archive, is_archive
 from jobs.models import Job, Upload
 from jobs.spec.values import format_mib
+from jobs.web_threads import stepping_aside
 
 MULTIPART_OVERHEAD_BYTES = 16 * 1024
 # Uploads share their bytes, so one must not arrive while the last of its like is being deleted.
@@ -58,12 +59,12 @@ def store_upload(owner: User, received: "UploadedFile[bytes]") -> Upload:
 
 def store_file(owner: User, name: str, path: Path, sha256: str = "") -> Upload:
     """Move a file that lies in the state folder into the store."""
-    if is_archive(name):
-        try:
-            check_archive(path, name)
-        except LocalizationError as error:
-            raise Invalid.of("file", str(error).encode(errors="replace").decode()) from None
-    with path.open("rb") as file:
+    with stepping_aside(), path.open("rb") as file:
+        if is_archive(name):
+            try:
+                check_archive(path, name)
+            except LocalizationError as error:
+                raise Invalid.of("file", str(error).encode(errors="replace").decode()) from None
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         os.fsync(file.fileno())
     if sha256 not in ("", digest):

@@ -94,7 +94,10 @@ class Home:
         return file.read_text() if file.exists() else ""
 
     def note(self, name: str, value: str) -> None:
-        (self.path / "run" / name).write_text(value)
+        file = self.path / "run" / name
+        file.touch()
+        file.chmod(0o600)  # Some hold a password.
+        file.write_text(value)
 
     @property
     def pulses(self) -> Path:

@@ -57,5 +57,7 @@ def configuration(style: str, level: str) -> dict[str, Any]:
             "gunicorn.error": {"level": "INFO", "propagate": True},
             # Its lines would hold the links that set passwords.
             "gunicorn.access": {"level": "WARNING"},
+            # Its warnings are of malformed requests, with which anyone could fill the log.
+            "uvicorn": {"level": "ERROR"},
         },
     }

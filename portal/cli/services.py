@@ -3,6 +3,7 @@
 import configparser
 import ctypes
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -37,7 +38,8 @@ def has_redis() -> bool:
 
 def _commands(home: Home, bind: str) -> dict[str, list[str]]:
     worker = [*PYTHON, "portal.service", "worker"]
-    web = [*PYTHON, "gunicorn", "portal.wsgi", "--bind", bind, "--threads", "16"]
+    web = [*PYTHON, "gunicorn", "portal.asgi", "--bind", bind]
+    web += ["--worker-class", "portal.web.worker.WebWorker"]
     web += ["--workers", home.recall("web-processes"), "--log-config-json", "run/logging.json"]
     return {
         "web": [*web, "--graceful-timeout", "3", "--no-control-socket"],
@@ -63,10 +65,14 @@ def _private_redis(home: Home) -> Iterator[dict[str, list[str]]]:
         if len(os.fsencode(socket)) > MAX_SOCKET_PATH_BYTES:
             folder = stack.enter_context(tempfile.TemporaryDirectory("", "gpuyard-", "/tmp"))
             socket = Path(folder, socket.name)
-        home.note("redis-url", f"redis+socket://{quote(str(socket))}")
+        # Not every confinement can keep a job from a socket. In files, since any process can read
+        # a command line.
+        password = secrets.token_hex(32)
+        home.note("redis.conf", f"requirepass {password}\n")
+        home.note("redis-url", f"redis+socket://:{password}@{quote(str(socket))}")
         # Messages are only nudges, so Redis need not keep any on disk.
         options = ["--port", "0", "--save", "", "--unixsocketperm", "600"]
-        yield {"redis": [program, *options, "--unixsocket", str(socket)]}
+        yield {"redis": [program, "run/redis.conf", *options, "--unixsocket", str(socket)]}
 
 
 def _write_configuration(home: Home, commands: dict[str, list[str]]) -> dict[str, str]:

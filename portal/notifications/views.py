@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from devices.locks import lock
 from jobs.access import signed_in
+from jobs.web_threads import stepping_aside
 from portal.models import Channel, Notification, Topic
 from portal.notifications.forms import ChannelForm
 from portal.notifications.outbox import record_outcome
@@ -69,11 +70,13 @@ def _send_test(request: HttpRequest, channel: Channel) -> None:
         body=f"Notifications for {channel.owner} will arrive here.",
         path=reverse("notifications"),
     )
-    # One at a time for each person, since a silent receiver holds a thread of the web server.
+    # One at a time for each person, since a silent receiver keeps a courier running.
     with lock(f"test-channel-{channel.owner_id}", wait=False) as held:
         if not held:
             return messages.warning(request, "Your last test is still under way.")
-        record_outcome(channel, failure := send(channel, test))
+        with stepping_aside():
+            failure = send(channel, test)
+        record_outcome(channel, failure)
     if failure:
         messages.error(request, f"The test did not reach {channel}. {failure}")
     else:

@@ -10,7 +10,7 @@ import time
 from tests.benchmarks.reporting import say
 from tests.support import ROOT
 
-PARTS = ("peers", "pages", "live_logs", "growth")
+PARTS = ("peers", "pages", "live_logs", "growth", "slow_clients")
 
 
 def main(parts):

@@ -14,6 +14,7 @@ import requests
 from tests.faults.audit import Audit, all_jobs, processes_of_jobs
 from tests.faults.servers import Postgres, Redis, tell_redis
 from tests.faults.workload import GPUS, KINDS, spec_of
+from tests.portal.servers import private_redis_url
 from tests.running_portal import FINAL, Portal
 from tests.support import wait_for
 
@@ -62,15 +63,16 @@ class Storm:
         settings |= {f"GPUYARD_{kind}_PROCESSES": self.processes for kind in ("WEB", "WORKER")}
         if self.embedded:
             self.faults["kill Redis"] = partial(self._kill, "redis-server")
-            redis_url = f"unix://{self.folder}/state/run/redis.sock"
         else:
             postgres = stack.enter_context(Postgres())
             redis = stack.enter_context(Redis(self.folder))
-            settings |= {"DATABASE_URL": postgres.url, "REDIS_URL": (redis_url := redis.url)}
+            settings |= {"DATABASE_URL": postgres.url, "REDIS_URL": redis.url}
             self.faults["kill Redis"] = lambda: (redis.kill(), time.sleep(1), redis.start())
             self.faults["restart PostgreSQL"] = partial(postgres.restart, "fast")
             self.faults["crash PostgreSQL"] = partial(postgres.restart, "immediate")
-        self.faults["empty Redis"] = partial(tell_redis, redis_url, "FLUSHALL")
+        self.faults["empty Redis"] = lambda: tell_redis(
+            settings.get("REDIS_URL") or private_redis_url(self.portal), "FLUSHALL"
+        )
         self.portal = Portal(self.folder, **settings)
         stack.callback(self._kill_what_is_left)
         stack.enter_context(self.portal)

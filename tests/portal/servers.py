@@ -12,6 +12,11 @@ import psycopg
 from tests.support import ROOT, require, wait_for
 
 
+def private_redis_url(portal):
+    """With its password, as the redis package takes it."""
+    return (portal.home / "run" / "redis-url").read_text().replace("redis+socket:", "unix:")
+
+
 @contextmanager
 def new_database(folder):
     """On the PostgreSQL server of TEST_DATABASE_URL where there is one, or else a SQLite file."""

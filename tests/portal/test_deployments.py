@@ -12,7 +12,7 @@ import redis
 import requests
 
 from tests.portal.servers import new_database, nginx
-from tests.running_portal import PASSWORD, Portal, submit_form
+from tests.running_portal import PASSWORD, Api, Portal, submit_form
 from tests.support import free_port, require, wait_for
 
 
@@ -107,6 +107,11 @@ def test_behind_nginx_a_large_upload_runs_and_its_log_is_live(production, ada):
     production.release(job)
     assert wait_for(lambda: ada.log(job, offset=len("holding\n"))) == "later\n"
     assert ada.output(job, "data.bin") == content
+
+
+def test_behind_nginx_a_refused_upload_gets_the_reason(production):
+    stranger = Api(production.url, "wrong")
+    assert stranger.request("POST", "files/", files={"file": bytes(32 << 20)}).status_code == 401
 
 
 def test_the_demo_has_a_fleet_runs_real_jobs_and_keeps_its_folder_to_itself(tmp_path):

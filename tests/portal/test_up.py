@@ -3,11 +3,15 @@
 import signal
 import socket
 import stat
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
+import redis
 import requests
 
+from tests.portal.servers import private_redis_url
 from tests.running_portal import PASSWORD, Portal, is_alive, submit_form
 from tests.support import ROOT, free_port, require, wait_for
 
@@ -23,6 +27,9 @@ def portal(tmp_path_factory):
     (folder / "jobs.py").write_text("raise SystemExit('the current folder was imported')")
     (folder / "run").symlink_to(ROOT / "scripts" / "run")
     (folder / "state" / "settings.env").write_text("GPUYARD_SIMULATED_GPUS=3\n")
+    # As a release whose Redis had no password left it.
+    (folder / "state" / "run").mkdir(mode=0o700)
+    (folder / "state" / "run" / "redis-url").write_text("redis+socket:///gone/redis.sock")
     another_site = {
         "DJANGO_SETTINGS_MODULE": "another_site.settings",
         "CELERY_BROKER_URL": f"redis://127.0.0.1:{free_port()}",
@@ -95,6 +102,22 @@ def test_a_killed_service_comes_back(portal, ada, word):
     wait_for(lambda: portal.service(word), what="a new one")
     wait_for(portal.is_healthy, 60)
     assert ada.succeed("echo back") == "back\n"
+
+
+def test_the_private_redis_has_a_password_that_only_private_files_hold(portal):
+    """After Redis was killed, so that the logs hold the workers' complaints."""
+    url = urlsplit(private_redis_url(portal))
+    with redis.from_url(url.geturl()) as client:
+        assert client.ping()
+    with redis.from_url(f"unix://{url.path}") as client, pytest.raises(redis.AuthenticationError):
+        client.ping()
+    for service in portal.services():
+        with suppress(psutil.NoSuchProcess):
+            assert url.password not in f"{service.cmdline()} {service.environ()}"
+    files = [*portal.home.glob("logs/*"), *portal.home.glob("run/*"), portal.folder / "up.log"]
+    holders = [f for f in files if f.is_file() and url.password.encode() in f.read_bytes()]
+    modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in holders}
+    assert modes == {"redis.conf": 0o600, "redis-url": 0o600}
 
 
 def test_no_service_outlives_a_killed_up(portal):

@@ -9,6 +9,7 @@ import redis
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.portal.servers import private_redis_url
 from tests.running_portal import Portal
 from tests.support import require, wait_for
 
@@ -105,7 +106,7 @@ def test_a_frozen_worker_fails_healthz_and_its_messages_show_in_the_broker(porta
     worker.suspend()
     try:
         wait_for_complaint(portal, "The worker slow is not answering.")
-        with redis.Redis(unix_socket_path=str(portal.home / "run" / "redis.sock")) as broker:
+        with redis.from_url(private_redis_url(portal)) as broker:
             in_broker = wait_for(lambda: broker.llen("slow"))
         assert scrape(portal)["queue_depth", "slow"] >= in_broker
     finally:
