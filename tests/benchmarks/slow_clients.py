@@ -1,6 +1,6 @@
 """Pages beside slow transfers, on a real portal: python -m tests.benchmarks.slow_clients [COUNT]
 
-With TEST_DATABASE_URL, the portal's database is on that PostgreSQL server, reached by TCP.
+With TEST_DATABASE_URL, the portal's database is on that PostgreSQL server.
 """
 
 import http.client
@@ -12,7 +12,8 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
+
+import psycopg
 
 from tests.benchmarks.reporting import ms, p95, say, table, verdict
 from tests.portal.servers import new_database
@@ -86,8 +87,9 @@ class Site:
     def database_connections(self):
         if (url := self.portal.variables["DATABASE_URL"]).startswith("sqlite"):
             return sum(file.path.endswith("-wal") for file in self.web.open_files())
-        port = urlsplit(url).port or 5432
-        return sum(each.raddr[1:] == (port,) for each in self.web.net_connections("tcp"))
+        with psycopg.connect(url) as database:  # It counts the workers' too.
+            query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
+            return database.execute(query).fetchone()[0]
 
 
 @contextmanager
