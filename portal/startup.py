@@ -12,10 +12,12 @@ from kombu.exceptions import OperationalError
 
 from devices.inventory import poll_local
 from devices.models import Cluster
+from jobs.checks.isolation import without_confinement
 from jobs.disk_space import shortage
 from jobs.engines.local.bubblewrap import Unconfined
 from jobs.lifecycle.engines import local_confinement, local_engine, unmet_isolation
 from jobs.lifecycle.machine import local_node
+from jobs.runner.isolation import LANDLOCK
 from jobs.spec import GPU
 from portal.accounts.services import invite_first_admin, site_url
 from portal.demo.fleet import catch_up
@@ -52,7 +54,9 @@ def prepare_site(say: Callable[[str], None]) -> str | None:
     for layer, problem in (unmet := unmet_isolation()).items():
         say(f"Jobs will be refused, as GPUYARD_REQUIRED_ISOLATION asks for {layer}: {problem}")
     if not unmet and isinstance(why := local_confinement(), Unconfined):
-        say(f"Jobs will run unconfined, with all of this account's access: {why}")
+        say(f"{without_confinement()} {why}")
+    elif not unmet and local_engine().layer == LANDLOCK:
+        say("Jobs are confined by Landlock. `gpuyard doctor` says how to get bubblewrap.")
     if problem := shortage():
         say(problem)
     path = invite_first_admin()

@@ -10,7 +10,7 @@ from jobs.errors import Invalid
 from jobs.files.admission import admit_files
 from jobs.files.origins import earlier_job
 from jobs.hadoop_users import hadoop_user_of
-from jobs.lifecycle.engines import local_engine, unmet_isolation
+from jobs.lifecycle.engines import local_engine, unconfined_refusal, unmet_isolation
 from jobs.lifecycle.limits import limit_refusals
 from jobs.lifecycle.machine import local_refusals
 from jobs.lifecycle.yarn_fit import yarn_refusals
@@ -19,7 +19,7 @@ from jobs.metrics.names import goal_of
 from jobs.models import Environment, Job, JobFile, State, Team, Upload
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages
-from jobs.runner.isolation import refusal
+from jobs.runner.isolation import BUBBLEWRAP, refusal
 from jobs.secrets import secret_refusals
 from jobs.spec import JobSpec
 
@@ -39,8 +39,12 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     cluster = _cluster(spec.cluster)
     if cluster.is_local and (unmet := unmet_isolation()):
         raise Invalid({"cluster": [refusal(layer, why) for layer, why in unmet.items()]})
+    if cluster.is_local and (problem := unconfined_refusal(owner)):
+        raise Invalid.of("cluster", problem)
     team = _team(owner, spec.team)
-    can_mount = bool(spec.files and (spec.image if cluster.is_yarn else local_engine().confinement))
+    can_mount = bool(
+        spec.files and (spec.image if cluster.is_yarn else local_engine().layer == BUBBLEWRAP)
+    )
     files, uploads = admit_files(spec, owner, team, cluster, can_mount=can_mount)
     admission = Admission(
         team=team,

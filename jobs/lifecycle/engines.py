@@ -1,8 +1,10 @@
 """The engine of each cluster, as the settings and the database have it."""
 
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.utils import timezone
 
 from devices.errors import NotFound
@@ -12,6 +14,7 @@ from jobs.engines.base import Engine
 from jobs.engines.local.bubblewrap import Confinement, Unconfined, find_confinement
 from jobs.engines.local.cgroups import Cgroups, find_cgroups
 from jobs.engines.local.engine import LocalEngine
+from jobs.engines.local.landlock import find_landlock
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.cache import Cache
@@ -24,7 +27,10 @@ def local_confinement() -> Confinement | Unconfined:
     try:
         return find_confinement(settings.HOME, settings.TASK_UID)
     except Unconfined as why:
-        return why
+        try:
+            return replace(find_landlock(settings.HOME, settings.TASK_UID), instead_of=str(why))
+        except Unconfined as nor:
+            return Unconfined(f"{nor} {why}")
 
 
 @cache
@@ -35,8 +41,8 @@ def local_cgroups() -> Cgroups:
 def missing_isolation() -> dict[str, str]:
     """The layers that this machine cannot give, each with why not."""
     found = local_confinement()
-    confinement = {BUBBLEWRAP: str(found)} if isinstance(found, Unconfined) else {}
-    return confinement | local_cgroups().problems
+    why = str(found) if isinstance(found, Unconfined) else found.instead_of
+    return ({BUBBLEWRAP: why} if why else {}) | local_cgroups().problems
 
 
 def unmet_isolation() -> dict[str, str]:
@@ -44,6 +50,19 @@ def unmet_isolation() -> dict[str, str]:
     required = settings.REQUIRED_ISOLATION
     missing = missing_isolation() if required else {}
     return {layer: why for layer, why in missing.items() if layer in required}
+
+
+def unconfined_refusal(owner: User) -> str | None:
+    """An unconfined job can read the portal's key, and so make its owner an admin."""
+    if owner.is_superuser or settings.ALLOW_UNCONFINED:
+        return None
+    if not isinstance(why := local_confinement(), Unconfined):
+        return None
+    return (
+        "This machine cannot confine jobs, so it runs only admins'. Ask an admin to make "
+        "bubblewrap work or, if everyone here may read everyone's files and secrets, to set "
+        f"GPUYARD_ALLOW_UNCONFINED=yes. {why}"
+    )
 
 
 def local_engine() -> LocalEngine:

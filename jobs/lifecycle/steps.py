@@ -18,7 +18,7 @@ from jobs.files.fetching import fetch_files, groups_of, note_progress
 from jobs.files.trimming import trim_hdfs_cache
 from jobs.lifecycle import states
 from jobs.lifecycle.deactivation import cancel_if_deactivated
-from jobs.lifecycle.engines import engine_for
+from jobs.lifecycle.engines import engine_for, unconfined_refusal
 from jobs.lifecycle.full_disk import wait_for_room, waits_for_disk
 from jobs.lifecycle.keeping import carry_on, keep_outputs
 from jobs.lifecycle.launches import handle_of, launch_of
@@ -162,6 +162,8 @@ def _start(job: Job, attempt: Attempt, engine: Engine) -> Handle | Failure:
     find = partial(engine.find, attempt.folder, len(job.parsed_spec.tasks()))
     if job.cancelled_by and not find():
         return states.cancellation(job)
+    if job.cluster.is_local and (problem := unconfined_refusal(job.owner)):
+        return find() or Failure(Reason.LAUNCH, problem)
     try:
         launch = launch_of(job, attempt)
     except Refused as error:

@@ -13,6 +13,8 @@ from typing import Iterable, Iterator
 # null, zero, full, random, urandom, tty, ptmx and pseudo-terminals: what bubblewrap's /dev holds.
 HARMLESS_DEVICES = ("1:3", "1:5", "1:7", "1:8", "1:9", "5:0", "5:2", "136:*")
 REMOVAL_SECONDS = 2
+# Threads count, and libraries start one for each core of the machine, whatever the task's share.
+PROCESSES, PROCESSES_PER_CPU = 4096, 512
 
 
 class Cgroup:
@@ -48,6 +50,18 @@ class Cgroup:
             else:
                 self._set("memory.swappiness", "0")
 
+    def limit_processes(self, cpus: float) -> None:
+        """Far above what training needs, but a runaway leaves half of the machine's to others."""
+        machine = min(int(_read(f"/proc/sys/kernel/{name}")) for name in ("pid_max", "threads-max"))
+        self._set("pids.max", str(min(PROCESSES + int(PROCESSES_PER_CPU * cpus), machine // 2)))
+
+    def weigh(self, cpus: float) -> None:
+        """A weight matters only while CPUs are busy, so none is left idle."""
+        if self.is_v2:  # The portal's own cgroup has 100.
+            self._set("cpu.weight", str(min(max(round(25 * cpus), 1), 10_000)))
+        else:  # Each of the portal's processes has 1024.
+            self._set("cpu.shares", str(min(max(round(1024 * cpus), 2), 262_144)))
+
     def oom_kills(self) -> int:
         """For any want of memory, the whole machine's included."""
         return self._counts("memory.events" if self.is_v2 else "memory.oom_control", "oom_kill")
@@ -65,11 +79,15 @@ class Cgroup:
         return os.path.exists(os.path.join(self.path, name))
 
     def _get(self, name: str) -> str:
-        with open(os.path.join(self.path, name), "rb") as file:
-            return file.read().decode()
+        return _read(os.path.join(self.path, name))
 
     def _set(self, name: str, value: str) -> None:
         write(os.path.join(self.path, name), value)
+
+
+def _read(path: str) -> str:
+    with open(path, "rb") as file:
+        return file.read().decode()
 
 
 def write(path: str, value: str) -> None:

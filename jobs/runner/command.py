@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobs.runner import confinement, layout
 from jobs.runner.host import Host, LaunchError
+from jobs.runner.isolation import BUBBLEWRAP, LANDLOCK
 from jobs.runner.rendezvous import processes_of
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -19,6 +20,7 @@ class Command(NamedTuple):
     supervisor: list[str]
     shell: list[str]
     variables: dict[str, str]
+    landlock: dict[str, Any] | None  # Its rules.
     folder: str
     identities: dict[str, list[int]]  # The device and inode that each of these paths must have.
     link: str | None  # To remove when the task ends.
@@ -37,7 +39,8 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         os.chmod(folder, 0o1777 if host.confinement else 0o700)
 
     python = [os.path.realpath(sys.executable), "-I", "-S"]
-    if host.confinement:
+    rules, identities = None, {}
+    if host.confinement and host.isolation == BUBBLEWRAP:
         scratch, outputs = layout.CONFINED_ROOT, f"{layout.CONFINED_ROOT}/{layout.OUTPUTS}"
         # The default environment lies in the state folder, which a task does not see.
         seen_at = f"{scratch}/environment" if launch["default_environment"] else environment
@@ -53,11 +56,16 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             _check_hides_nothing(mount["target"], [*host.confinement["readable"], seen_at])
         environment, work = seen_at, f"{scratch}/work"
         link, tmpdir = None, "/tmp"
+        identities = _identities(task, "target")
     else:
         scratch, work, outputs = host.scratch, host.work, host.outputs
         supervisor = [*python, os.path.abspath(sys.argv[0]), "supervise"]
         link = _short_link_to(temporary["/tmp"])
         tmpdir = link or temporary["/tmp"]
+        if host.isolation == LANDLOCK:
+            rules = _landlock_rules(host, temporary["/tmp"])
+            if link and rules["uid"] is not None:
+                os.lchown(link, rules["uid"], rules["uid"])  # For the supervisor to remove.
 
     home = f"{scratch}/home"
     variables = {
@@ -84,8 +92,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         if os.path.exists(os.path.join(launch["environment"], mark)):
             variables[name] = environment
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
-    identities = {m["target"]: m["identity"] for m in task.get("mounts", []) if "identity" in m}
-    return Command(supervisor, shell, variables, work, identities, link)
+    return Command(supervisor, shell, variables, rules, work, identities, link)
 
 
 def _short_link_to(folder: str) -> str | None:
@@ -103,6 +110,33 @@ def _check_hides_nothing(target: str, needed: list[str]) -> None:
         if os.path.commonpath([target, path]) in (target, path):
             problem = f"The target {target} overlaps {path}, which the task needs. Choose another."
             raise LaunchError(problem, "localization")
+
+
+def _identities(task: dict[str, Any], end: str) -> dict[str, list[int]]:
+    return {mount[end]: mount["identity"] for mount in task["mounts"] if "identity" in mount}
+
+
+def _landlock_rules(host: Host, temporary: str) -> dict[str, Any]:
+    """The work folder has a link to the source of each mount."""
+    assert host.confinement
+    launch, task = host.launch, host.launch["tasks"][host.index]
+    shm = launch["isolation"]["shm"]
+    return confinement.landlock_rules(
+        host.confinement,
+        readable=[
+            *(launch["environment"], f"{host.scratch}/{SCRIPT}", *task["device_mounts"]),
+            *(mount["source"] for mount in task["mounts"] if not mount["writable"]),
+        ],
+        writable=[
+            *(host.work, host.outputs, f"{host.scratch}/home", launch["cache"]),
+            *(mount["source"] for mount in task["mounts"] if mount["writable"]),
+        ],
+        temporary=temporary,
+        shm=shm and f"{shm}/{layout.SHM}",
+        identities=_identities(task, "source"),
+        device_files=task["device_files"],
+        groups=task["groups"],
+    )
 
 
 def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:

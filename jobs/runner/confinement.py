@@ -1,4 +1,4 @@
-"""The bubblewrap command line: an empty root that holds the system and the task's own things."""
+"""What a task is given: as a bubblewrap command line, or else as rules for Landlock."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from jobs.runner.layout import CONFINED_ROOT
 SYSTEM_FOLDERS = ("/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 RESERVED_FOLDERS = (*SYSTEM_FOLDERS, "/libx32", "/proc", "/dev", "/run", CONFINED_ROOT)
 RUNNER = f"{CONFINED_ROOT}/run/jobs/runner"
+PLAIN_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
 
 
 def confine(
@@ -21,7 +22,7 @@ def confine(
     device_files: Iterable[str] = (),
     groups: Iterable[int] = (),
 ) -> list[str]:
-    """Wrap a command. Each mount is (source, target, writable).
+    """Wrap a command in an empty root. Each mount is (source, target, writable).
 
     `temporary` names the folder behind each place such as /tmp.
     """
@@ -44,22 +45,60 @@ def confine(
     # The state folder may lie within something that a task reads, such as /usr or an environment.
     for path in shown:
         real = os.path.realpath(path)
-        if _within(settings["hidden"], [real]):
+        if is_within(settings["hidden"], [real]):
             arguments += ["--tmpfs", path + settings["hidden"][len(real) :]]
 
     present = [path for path in device_files if os.path.exists(path)]
     for path in present:
         arguments += [*_parents(path), "--dev-bind", path, path]
     arguments += ["--remount-ro", "/", "--chdir", "/"]
-    groups = {*groups, *(os.stat(path).st_gid for path in present)} - {0}
-    return [*arguments, *_as_task_user(settings["uid"], groups), *command]
+    return [*arguments, *_as_task_user(settings["uid"], _groups(groups, present)), *command]
+
+
+def landlock_rules(
+    settings: dict[str, Any],
+    *,
+    readable: Iterable[str] = (),
+    writable: Iterable[str] = (),
+    temporary: str | None = None,
+    shm: str | None = None,
+    identities: dict[str, list[int]] | None = None,
+    device_files: Iterable[str] = (),
+    groups: Iterable[int] = (),
+) -> dict[str, Any]:
+    """`temporary` and `shm` are the task's folders in place of /tmp and /dev/shm."""
+    present = [path for path in device_files if os.path.exists(path)]
+    resolver = os.path.realpath("/etc/resolv.conf")
+    if is_within(os.path.dirname(os.path.dirname(resolver)), ["/run"]):
+        resolver = os.path.dirname(resolver)  # A rule would not follow the file's next version.
+    return {
+        "abi": settings["abi"],
+        "uid": settings["uid"],
+        "groups": sorted(_groups(groups, present)),
+        "hidden": [settings["hidden"]],
+        "readable": [*SYSTEM_FOLDERS, "/proc", resolver, *settings["readable"], *readable],
+        "writable": [*writable, *filter(None, [temporary, shm])],
+        # CUDA does not start unless it can name its threads, in /proc.
+        "usable": [
+            *(f"/dev/{name}" for name in PLAIN_DEVICES),
+            *present,
+            *["/proc"] * any(present),
+        ],
+        "identities": identities or {},
+        "temporary": temporary,
+        "shm": shm,
+    }
+
+
+def _groups(groups: Iterable[int], device_files: list[str]) -> set[int]:
+    return {*groups, *(os.stat(path).st_gid for path in device_files)} - {0}
 
 
 def _readable(paths: list[str]) -> list[str]:
     """A link within a folder that is shown anyway cannot be mounted on; what it leads to can."""
     shown = [*SYSTEM_FOLDERS, *paths]
-    found = {os.path.realpath(p) if _within(os.path.dirname(p), shown) else p for p in paths}
-    return sorted(path for path in found if not _within(path, SYSTEM_FOLDERS))
+    found = {os.path.realpath(p) if is_within(os.path.dirname(p), shown) else p for p in paths}
+    return sorted(path for path in found if not is_within(path, SYSTEM_FOLDERS))
 
 
 def _system() -> list[str]:
@@ -73,7 +112,7 @@ def _system() -> list[str]:
     arguments += ["--perms", "1777", "--tmpfs", "/dev/shm"]
     # Under systemd-resolved this is a link into /run, and no name resolves without its target.
     resolver = os.path.realpath("/etc/resolv.conf")
-    if os.path.exists(resolver) and not _within(resolver, SYSTEM_FOLDERS):
+    if os.path.exists(resolver) and not is_within(resolver, SYSTEM_FOLDERS):
         arguments += _mount(resolver, resolver, writable=False)
     return arguments
 
@@ -102,5 +141,5 @@ def _parents(path: str) -> list[str]:
     return [word for end in range(2, len(parts)) for word in ("--dir", "/".join(parts[:end]))]
 
 
-def _within(path: str, folders: Iterable[str]) -> bool:
+def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(f"{folder}/") for folder in folders)

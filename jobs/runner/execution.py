@@ -15,6 +15,7 @@ from typing import Callable
 from jobs.runner import processes
 from jobs.runner.command import SYSTEM_PATH, Command
 from jobs.runner.host import Host, LaunchError
+from jobs.runner.isolation import BUBBLEWRAP
 from jobs.runner.log import Log
 from jobs.runner.masking import Masker
 from jobs.runner.supervisor import remove_link
@@ -42,7 +43,7 @@ class Execution:
         os.fchmod(output, 0o666)
         self._control, control = socket.socketpair()
         self._sources = [self._output, self._control.fileno()]
-        if not host.confinement:
+        if host.isolation != BUBBLEWRAP:
             processes.adopt_orphans()
         # The user's variables go by the socket: LD_PRELOAD must not reach bubblewrap.
         try:
@@ -123,7 +124,7 @@ class Execution:
 
     @staticmethod
     def _clear_strays() -> None:
-        """An unconfined task can kill its supervisor, which leaves its processes to us."""
+        """Without bubblewrap, a supervisor that is killed leaves the task's processes to us."""
         with contextlib.suppress(ChildProcessError):
             while True:
                 if os.waitpid(-1, os.WNOHANG)[0] == 0:

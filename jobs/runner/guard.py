@@ -89,7 +89,9 @@ class Call:
             path = f"{own}/{path.split('/', 2 if path.startswith('/dev') else 3)[-1]}"
         elif path:
             path = os.path.join(start, path)
-        descriptor = os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & AT_SYMLINK_NOFOLLOW else 0))
+        descriptor = os.open(
+            path, os.O_PATH | (os.O_NOFOLLOW if flags & AT_SYMLINK_NOFOLLOW else 0)
+        )
         try:
             yield f"/proc/self/fd/{descriptor}"
         finally:
@@ -111,7 +113,9 @@ class Call:
         self._send(error, 0)
 
     def give(self, descriptor: int, flags: int) -> None:
-        request = struct.pack("QIIII", self._id, ADD_AND_ANSWER, descriptor, 0, flags & os.O_CLOEXEC)
+        request = struct.pack(
+            "QIIII", self._id, ADD_AND_ANSWER, descriptor, 0, flags & os.O_CLOEXEC
+        )
         try:
             fcntl.ioctl(self._listener, ADD_DESCRIPTOR, request)
         finally:
@@ -307,7 +311,9 @@ def _readable_path(call: Call, index: int) -> str:
 
 def _has_made_terminal(thread: int, number: str) -> bool:
     for descriptor in os.listdir(f"/proc/{thread}/fdinfo"):
-        with contextlib.suppress(OSError), open(f"/proc/{thread}/fdinfo/{descriptor}", "rb") as info:
+        with contextlib.suppress(OSError), open(
+            f"/proc/{thread}/fdinfo/{descriptor}", "rb"
+        ) as info:
             if os.fsencode(f"tty-index:\t{number}\n") in info:
                 return True
     return False

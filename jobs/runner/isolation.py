@@ -1,4 +1,4 @@
-"""The layers of isolation that a local task gets beside bubblewrap, and which of them it got."""
+"""The layers of isolation around a local task's confinement, and which of them it got."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from jobs.runner.memory_watch import MemoryWatch
 
 BUBBLEWRAP = "bubblewrap"
+LANDLOCK = "landlock"
+UNCONFINED = "unconfined"
 DEVICE_CGROUP = "device-cgroup"
 MEMORY_CGROUP = "memory-cgroup"
 MEMORY_WATCH = "memory-watch"
-REQUIRABLE = (BUBBLEWRAP, DEVICE_CGROUP, MEMORY_CGROUP)
+PIDS_CGROUP = "pids-cgroup"
+CPU_CGROUP = "cpu-cgroup"
+REQUIRABLE = (BUBBLEWRAP, DEVICE_CGROUP, MEMORY_CGROUP, PIDS_CGROUP, CPU_CGROUP)
 
 MACHINE_OUT_OF_MEMORY = (
     "The machine ran out of memory, though the task was within its own limit. Try again, or ask "
@@ -28,11 +32,12 @@ class Isolation:
     """Does nothing on YARN, where all of this is the NodeManager's business."""
 
     def __init__(self, host: Host) -> None:
-        self.layers = [BUBBLEWRAP] if host.confinement else []
+        self.layers = [host.isolation] if host.confinement else []
         self._host = host
         self._plan: dict[str, Any] = host.launch.get("isolation", {})
         self._task = host.launch["tasks"][host.index]
-        self._cgroups: dict[str, cgroups.Cgroup] = {}
+        self._cgroups: dict[str, cgroups.Cgroup] = {}  # By layer.
+        self._made: dict[str, cgroups.Cgroup] = {}  # By path.
         self._problems: dict[str, str] = {}
         self._watch: MemoryWatch | None = None
 
@@ -43,6 +48,8 @@ class Isolation:
         self._add(MEMORY_CGROUP, lambda cgroup: cgroup.limit_memory(self._task["memory_mib"]))
         if MEMORY_CGROUP not in self.layers:
             self.layers.append(MEMORY_WATCH)
+        self._add(PIDS_CGROUP, lambda cgroup: cgroup.limit_processes(self._task["cpus"]))
+        self._add(CPU_CGROUP, lambda cgroup: cgroup.weigh(self._task["cpus"]))
         for layer in self._plan["required"]:
             if layer not in self.layers:
                 raise LaunchError(refusal(layer, self._problems.get(layer, "")))
@@ -73,7 +80,9 @@ class Isolation:
         if layer not in self._plan["cgroups"]:
             return
         try:
-            cgroup = cgroups.Cgroup(_cgroup_path(self._plan, layer, self._host.index))
+            # Controllers of one hierarchy, as all are in version 2, share a cgroup.
+            path = _cgroup_path(self._plan, layer, self._host.index)
+            cgroup = self._made[path] = self._made.get(path) or cgroups.Cgroup(path)
             configure(cgroup)
         except OSError as error:
             self._problems[layer] = f"{error}."
@@ -83,7 +92,7 @@ class Isolation:
             self.layers.append(layer)
 
     def _enter(self) -> None:
-        for cgroup in self._cgroups.values():
+        for cgroup in set(self._cgroups.values()):
             cgroup.enter()
 
     def _start_watch(self) -> MemoryWatch:

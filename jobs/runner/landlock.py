@@ -97,7 +97,9 @@ def _allow_around(ruleset: int, descriptor: int, rights: int, hidden: list[str])
     path, mode = os.readlink(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor).st_mode
     within = [each for each in hidden if is_within(each, [path.rstrip("/")])]
     if not (within or stat.S_ISLNK(mode)):
-        rule = struct.pack("=Qi", rights if stat.S_ISDIR(mode) else rights & FILE_RIGHTS, descriptor)
+        rule = struct.pack(
+            "=Qi", rights if stat.S_ISDIR(mode) else rights & FILE_RIGHTS, descriptor
+        )
         system_call(ADD_RULE, ruleset, PATH_BENEATH, rule, 0)
     elif within and path not in within:
         for name in os.listdir(path):

@@ -11,6 +11,7 @@ from jobs.runner import documents, layout, trees
 from jobs.runner.clock import Clock
 from jobs.runner.disk_watch import DiskWatch
 from jobs.runner.host import LaunchError
+from jobs.runner.isolation import BUBBLEWRAP, UNCONFINED
 from jobs.runner.log import MIB, free_bytes
 from jobs.runner.restoring import DiskSource, Incoming, copy_tree, hand_over
 
@@ -29,7 +30,7 @@ class LocalHost:
         self.launch = documents.read(os.path.join(folder, layout.LAUNCH)) or {}
         self.secrets, self.masks = documents.read_secrets(folder)
         self.confinement: dict[str, Any] | None = self.launch["confinement"]
-        self.isolation = "bubblewrap" if self.confinement else "unconfined"
+        self.isolation = self.confinement["layer"] if self.confinement else UNCONFINED
         self.log = self._task_file(index, layout.LOG)
         self.scratch = self._task_file(index, layout.SCRATCH)
         self.work = os.path.join(folder, layout.work_folder(index))
@@ -60,9 +61,9 @@ class LocalHost:
 
     def _make_scratch(self) -> None:
         os.makedirs(home := os.path.join(self.scratch, "home"), exist_ok=True)
-        if not self.confinement:
+        if self.isolation != BUBBLEWRAP:
             os.symlink(self.launch["cache"], os.path.join(home, ".cache"))
-        elif self._owner is not None:
+        if self._owner is not None:
             os.chown(home, self._owner, self._owner)
         # If outputs fill the disk, giving this up leaves room to record the end.
         with open(f"{self.scratch}/reserve.bin", "wb") as reserve, contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 # The same without enums, whose import would be a third of the supervisor's start.
@@ -21,16 +22,22 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def parent_of(pid: int) -> int:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            # The program's name comes first, in brackets, and may hold anything.
+            return int(stat.read().rpartition(b")")[2].split()[1])
+    except (FileNotFoundError, IndexError):
+        raise ProcessLookupError(errno.ESRCH, "No such process") from None
+
+
 def descendants(root: int) -> list[int]:
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
-                # The program's name comes first, in brackets, and may hold anything.
-                parent = int(stat.read().rpartition(b")")[2].split()[1])
-        except (OSError, IndexError):
+            children.setdefault(parent_of(int(name)), []).append(int(name))
+        except OSError:
             continue
-        children.setdefault(parent, []).append(int(name))
     found = children.pop(root, [])
     for pid in found:
         found.extend(children.pop(pid, []))

@@ -18,6 +18,12 @@ from jobs.runner import processes
 from jobs.runner.processes import signal
 from jobs.runner.stopping import Stop
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from jobs.runner.guard import Confiner
+
 WAKING = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -25,9 +31,14 @@ def supervise(control: int) -> int:
     if not _is_confined():
         processes.adopt_orphans()
     with open(control, "rb", closefd=False) as stream:
-        arguments, variables, folder, identities, link = marshal.loads(
+        arguments, variables, landlock, folder, identities, link = marshal.loads(
             stream.read(int(stream.readline()))
         )
+    try:
+        confiner = _prepare_landlock(landlock) if landlock else None
+    except OSError as error:
+        os.write(2, os.fsencode(f"gpuyard: {error}\n"))
+        return 1
     for path, identity in identities.items():
         if [os.stat(path).st_dev, os.stat(path).st_ino] != identity:
             os.write(
@@ -39,7 +50,9 @@ def supervise(control: int) -> int:
     # With a handler these do nothing but wake us, so `pkill python` in a task spares its parent.
     for number in WAKING:
         signal.signal(number, lambda *_: None)
-    shell = _start_shell(arguments, variables, folder)
+    shell = _start_shell(arguments, variables, folder, confiner)
+    if not shell:
+        return 1
 
     _outlast(shell, control, child_ended)
     remove_link(link)
@@ -53,6 +66,12 @@ def remove_link(link: str | None) -> None:
             os.unlink(link)
     except OSError:
         return
+
+
+def _prepare_landlock(rules: dict[str, Any]) -> Confiner:
+    from jobs.runner.guard import Confiner
+
+    return Confiner(rules)
 
 
 def _outlast(shell: int, control: int, child_ended: int) -> None:
@@ -90,16 +109,23 @@ def _kill_all() -> None:
         processes.signal_descendants(os.getpid(), signal.SIGKILL)
 
 
-def _start_shell(arguments: list[str], variables: dict[str, str], folder: str) -> int:
+def _start_shell(
+    arguments: list[str], variables: dict[str, str], folder: str, confiner: Confiner | None = None
+) -> int | None:
+    """None if it could not be confined."""
     # Until the child has dropped our handlers, which do nothing, a TERM would be lost on it.
     signal.pthread_sigmask(signal.SIG_BLOCK, WAKING)
     pid = os.fork()
     if pid:
+        # Its thread keeps these signals blocked, so that none interrupts an answer.
+        has_entered = not confiner or confiner.guard()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, WAKING)
-        return pid
+        return pid if has_entered else None
     try:
         # A session of its own keeps the common `trap "kill 0" EXIT` within the task.
         os.setsid()
+        if confiner:
+            confiner.enter()
         os.chdir(folder)
         # Python ignores some, and so may whatever started the portal, as `nohup` and `&` do.
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:

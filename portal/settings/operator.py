@@ -111,6 +111,13 @@ REQUIRED_ISOLATION = read(
     "[Layers of isolation](security.md#requiring-isolation) without which no local job runs, "
     "such as `bubblewrap,memory-cgroup`",
 )
+ALLOW_UNCONFINED = read(
+    "GPUYARD_ALLOW_UNCONFINED",
+    options.flag,
+    "no",
+    "Run everyone's jobs, not only admins', where [nothing can confine them]"
+    "(security.md#without-confinement)",
+)
 READABLE_FOLDERS = read(
     "GPUYARD_READABLE_FOLDERS",
     partial(options.readable_folders, HOME),

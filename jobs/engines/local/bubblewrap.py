@@ -1,7 +1,9 @@
-"""Finds out whether tasks can be confined on this machine."""
+"""Finds out whether bubblewrap can confine tasks on this machine."""
 
 import hashlib
 import os
+import re
+import shlex
 import shutil
 import stat
 import subprocess
@@ -15,19 +17,30 @@ from typing import Any
 import jobs.runner
 from jobs.runner.command import SYSTEM_PATH
 from jobs.runner.confinement import confine
+from jobs.runner.isolation import BUBBLEWRAP
+
+OLDEST = (0, 5)  # The first with --perms.
+# While this is 1, as on Ubuntu 24.04, only programs with a profile can use user namespaces.
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+# The wheel carries the profile within this package; a checkout has it beside that.
+_PACKAGED = Path(jobs.__file__).parent / "deploy" / "gpuyard-bwrap"
+PROFILE = _PACKAGED if _PACKAGED.exists() else _PACKAGED.parents[2] / "deploy" / _PACKAGED.name
 
 
 class Unconfined(Exception):
-    """Bubblewrap is missing or may not run here. The message says which."""
+    """A way to confine tasks does not work here. The message says why, and what to do."""
 
 
 @dataclass(frozen=True)
 class Confinement:
-    program: str
+    program: str  # Of bubblewrap.
     uid: int | None  # Whom a portal that runs as root turns its tasks into.
     runner: str  # The folder from which a task's supervisor is loaded.
     hidden: str
     readable: tuple[str, ...]
+    layer: str = BUBBLEWRAP
+    abi: int = 0  # The version of Landlock.
+    instead_of: str = ""  # Why bubblewrap is not used.
 
     def with_readable(self, folders: set[str]) -> dict[str, Any]:
         return asdict(replace(self, readable=tuple(sorted({*self.readable, *folders}))))
@@ -37,7 +50,7 @@ def find_confinement(state_folder: Path, task_uid: int) -> Confinement:
     """Try the real recipe once: containers and AppArmor often forbid what bubblewrap needs."""
     program = shutil.which("bwrap")
     if not program:
-        raise Unconfined("bubblewrap is not installed.")
+        raise Unconfined("bubblewrap is not installed. Install the package `bubblewrap`.")
     package = Path(jobs.runner.__file__).parent
     is_root = os.geteuid() == 0
     confinement = Confinement(
@@ -56,8 +69,24 @@ def find_confinement(state_folder: Path, task_uid: int) -> Confinement:
         text=True,
     )
     if trial.returncode:
-        raise Unconfined(f"bubblewrap cannot run here: {trial.stderr.strip()}")
+        raise Unconfined(_explain(program, trial.stderr.strip(), is_root))
     return confinement
+
+
+def _explain(program: str, complaint: str, is_root: bool) -> str:
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    version = re.search(r"(\d+)\.(\d+)\S*", said)
+    if version and (int(version[1]), int(version[2])) < OLDEST:
+        return f"bubblewrap {version[0]} is too old. Install {OLDEST[0]}.{OLDEST[1]} or newer."
+    problem = f"bubblewrap cannot run here: {complaint.rstrip('.')}."
+    if is_root or not APPARMOR_SWITCH.exists() or APPARMOR_SWITCH.read_text().strip() != "1":
+        return problem
+    installed = f"/etc/apparmor.d/{PROFILE.name}"
+    return (
+        f"{problem} AppArmor forbids it. Install gpuyard's profile, and restart the portal:\n"
+        f"sudo install -m 644 {shlex.quote(str(PROFILE))} {installed} "
+        f"&& sudo apparmor_parser -r {installed}"
+    )
 
 
 def _readable_by_all(package: Path, spare: Path) -> Path:

@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobs.runner import cgroups
-from jobs.runner.isolation import DEVICE_CGROUP, MEMORY_CGROUP
+from jobs.runner.isolation import CPU_CGROUP, DEVICE_CGROUP, MEMORY_CGROUP, PIDS_CGROUP
 from jobs.runner.mount_table import mounts_of
 
 # In version 2 a cgroup holds either processes or limited children. The operator hands one over by
 # starting the portal in a child of this name, as systemd's DelegateSubgroup= does.
 PORTAL_LEAF = "gpuyard-portal"
+CONTROLLERS = {
+    DEVICE_CGROUP: "devices",
+    MEMORY_CGROUP: "memory",
+    PIDS_CGROUP: "pids",
+    CPU_CGROUP: "cpu",
+}
 
 
 class Unavailable(Exception):
@@ -28,12 +34,9 @@ class Cgroups:
 
 def find_cgroups(process: Path = Path("/proc/self")) -> Cgroups:
     found = Cgroups()
-    for layer, find in {DEVICE_CGROUP: _device_parent, MEMORY_CGROUP: _memory_parent}.items():
+    for layer, controller in CONTROLLERS.items():
         try:
-            parent = find(process)
-            # One process cannot be in two cgroups of the same hierarchy.
-            if str(parent) in found.parents.values():
-                raise Unavailable("Its controller is mounted together with that for devices.")
+            parent = _parent(process, controller)
             _try_out(layer, parent)
         except Unavailable as why:
             found.problems[layer] = str(why)
@@ -63,29 +66,25 @@ def own_cgroup(process: Path, controller: str) -> Path | None:
     return None
 
 
-def delegated_parent(own: Path) -> Path:
-    """The version 2 cgroup in which tasks can be given memory limits."""
+def delegated_parent(own: Path, controller: str) -> Path:
+    """The version 2 cgroup in which tasks can be given that controller's limits."""
     parent = own.parent if own.name == PORTAL_LEAF else own
     switches = parent / "cgroup.subtree_control"
-    if "memory" not in switches.read_text().split():
-        if parent == own or "memory" not in (parent / "cgroup.controllers").read_text().split():
-            raise Unavailable("No cgroup with the memory controller is delegated to the portal.")
-        cgroups.write(str(switches), "+memory")
+    if controller not in switches.read_text().split():
+        if parent == own or controller not in (parent / "cgroup.controllers").read_text().split():
+            raise Unavailable(f"The {controller} controller is not delegated to the portal.")
+        cgroups.write(str(switches), f"+{controller}")
     return parent
 
 
-def _device_parent(process: Path) -> Path:
-    if own := own_cgroup(process, "devices"):
+def _parent(process: Path, controller: str) -> Path:
+    if own := own_cgroup(process, controller):
         return own
-    raise Unavailable("Version 1 of the devices controller is not mounted.")
-
-
-def _memory_parent(process: Path) -> Path:
-    if own := own_cgroup(process, "memory"):
-        return own
+    if controller == "devices":
+        raise Unavailable("Version 1 of the devices controller is not mounted.")
     if own := own_cgroup(process, ""):
-        return delegated_parent(own)
-    raise Unavailable("No memory controller is mounted.")
+        return delegated_parent(own, controller)
+    raise Unavailable(f"No {controller} controller is mounted.")
 
 
 def _try_out(layer: str, parent: Path) -> None:
@@ -93,8 +92,12 @@ def _try_out(layer: str, parent: Path) -> None:
     try:
         if layer == DEVICE_CGROUP:
             cgroup.allow_only([])
-        else:
+        elif layer == MEMORY_CGROUP:
             cgroup.limit_memory(64)
+        elif layer == PIDS_CGROUP:
+            cgroup.limit_processes(1)
+        else:
+            cgroup.weigh(1)
         enter = ["/bin/sh", "-c", 'echo 0 > "$0"', cgroup.entrance]
         if subprocess.run(enter, stdin=subprocess.DEVNULL, capture_output=True).returncode:
             raise Unavailable(f"This account cannot move a process into a cgroup in {parent}.")

@@ -35,7 +35,7 @@ from jobs.engines.local.mounts import WORK, Mount, Placer
 from jobs.localization.cache import Cache
 from jobs.localization.workspace import remove_tree
 from jobs.runner import documents, layout
-from jobs.runner.isolation import remove_cgroups
+from jobs.runner.isolation import BUBBLEWRAP, UNCONFINED, remove_cgroups
 from jobs.runner.restoring import DiskSource, lends_work
 
 RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
@@ -49,6 +49,11 @@ class LocalEngine:
     cgroups: Cgroups = field(default_factory=Cgroups)
     required: tuple[str, ...] = ()  # Layers of isolation without which a task fails to start.
     readable: tuple[str, ...] = ()  # Folders that every confined task sees.
+
+    @property
+    def layer(self) -> str:
+        """What confines its tasks."""
+        return self.confinement.layer if self.confinement else UNCONFINED
 
     @property
     def default_environment(self) -> Path:
@@ -75,7 +80,7 @@ class LocalEngine:
         for shared in (root / layout.OUTPUTS, self._cache(launch)):
             shared.mkdir(parents=True, exist_ok=True)
             self._hand_over(shared)
-        files = Placer(launch, self.cache, confined=self.confinement is not None).place()
+        files = Placer(launch, self.cache, self.layer).place()
         earlier, skip = (resume.folder, resume.skip) if resume else (root, [])
         outputs = DiskSource(str(earlier / layout.OUTPUTS))
         has_work = any(map(os.listdir, keeping.work_folders(earlier)))
@@ -85,6 +90,7 @@ class LocalEngine:
             "resume": resume and str(resume.folder),
             "skip": skip,
             "lends": lends,
+            "layer": self.layer,
         }
         (root / layout.FILES).write_bytes(documents.encode(plan))
         tasks, copied = len(launch.tasks), filter(None, [files.work, *files.copies.values()])
@@ -147,6 +153,9 @@ class LocalEngine:
         files = documents.read(str(self._root(launch.folder) / layout.FILES)) or {}
         is_whole = files and all(map(self.cache.get, files["keys"]))
         is_whole = is_whole and os.path.exists(files["resume"] or "/")
+        # Each layer attaches files in its own way, and a restart may have brought another.
+        if is_whole and (files["work"] or files["mounts"]):
+            is_whole = files.get("layer", BUBBLEWRAP) == self.layer
         if not is_whole:
             raise Unprepared
         return files
@@ -206,7 +215,7 @@ class LocalEngine:
             "name": name,
             "cgroups": self.cgroups.parents,
             "required": self.required,
-            "shm": sharing.common_shm(name, len(launch.tasks)) if self.confinement else None,
+            "shm": sharing.common_shm(name, len(launch.tasks), self.layer),
         }
 
     def _launch(self, folder: str) -> dict[str, Any]:

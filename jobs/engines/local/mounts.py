@@ -1,6 +1,7 @@
 """Makes a job's files ready in the cache, and says what a task has to copy and to mount.
 
 Jobs with the same files share what is made here, so a waiting job holds no copy of its own.
+Under Landlock a link takes the place of each mount, and the task is allowed what it leads to.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from jobs.localization.entries import Entry, blaming, materialize
 from jobs.localization.sources.server import opened
 from jobs.localization.workspace import build_work_folder
 from jobs.runner import layout
+from jobs.runner.isolation import BUBBLEWRAP, UNCONFINED
 
 WORK = Path(layout.CONFINED_ROOT, layout.WORK)
 
@@ -34,13 +36,14 @@ class Files:
 
 
 class Placer:
-    def __init__(self, launch: Launch, cache: Cache, *, confined: bool) -> None:
-        self._launch, self._cache, self._confined = launch, cache, confined
+    def __init__(self, launch: Launch, cache: Cache, layer: str) -> None:
+        self._launch, self._cache, self._layer = launch, cache, layer
+        self._confined, self._can_mount = layer != UNCONFINED, layer == BUBBLEWRAP
         self._files = Files()
         self._relative = [entry for entry in launch.files if not entry.target.startswith("/")]
 
     def place(self) -> Files:
-        for entry in () if self._confined else self._launch.files:
+        for entry in () if self._can_mount else self._launch.files:
             is_top = entry.form == "shared" and entry.destination == "."
             if entry.target.startswith("/") or is_top:
                 with blaming(entry):
@@ -56,7 +59,7 @@ class Placer:
         terms = [(e.key, str(e.path), e.destination, e.writable, e.index) for e in self._relative]
         # An item stays in the cache while an unfinished job needs the digest that it starts with.
         digest = max(entry.digest for entry in self._relative)
-        key = f"{digest}.{hashlib.sha256(ascii([terms, self._confined]).encode()).hexdigest()}"
+        key = f"{digest}.{hashlib.sha256(ascii([terms, self._layer]).encode()).hexdigest()}"
         if self._cache.get(key):
             for entry in self._relative:
                 if entry.form != "shared":
@@ -80,8 +83,8 @@ class Placer:
         attached = build_work_folder(self._relative, item / layout.WORK, link, attachable)
         for entry in attached:
             place = item / layout.WORK / entry.destination
-            if not self._confined:
-                place.symlink_to(entry.path)
+            if not self._can_mount:
+                place.symlink_to(entry.path if entry.form == "shared" else self._cached(entry))
             elif entry.form == "file" or (entry.form == "shared" and entry.path.is_file()):
                 place.touch()
             else:
@@ -95,7 +98,7 @@ class Placer:
             if entry not in self._relative or entry.index in attached:
                 with blaming(entry):
                     mount = self._source(entry)
-            elif any(map(target.is_relative_to, read_only)):
+            elif self._can_mount and any(map(target.is_relative_to, read_only)):
                 # Onto itself, to set whether it is writable.
                 mount = {"source": entry.destination, "within": layout.WORK}
             else:

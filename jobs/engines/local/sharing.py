@@ -6,13 +6,16 @@ from typing import Any
 
 from devices.plugins.base import GPU
 from jobs.engines.base import TaskReport
+from jobs.runner.isolation import BUBBLEWRAP, LANDLOCK
 
 MACHINE_SHM = "/dev/shm"
 
 
-def common_shm(name: str, tasks: int) -> str | None:
+def common_shm(name: str, tasks: int, layer: str) -> str | None:
     """Where it will be. NCCL takes tasks whose /dev/shm is on different devices for strangers."""
-    return f"{MACHINE_SHM}/{name}" if tasks > 1 and os.access(MACHINE_SHM, os.W_OK) else None
+    # Bubblewrap gives a lone task a file system of its own.
+    is_needed = layer == LANDLOCK or (layer == BUBBLEWRAP and tasks > 1)
+    return f"{MACHINE_SHM}/{name}" if is_needed and os.access(MACHINE_SHM, os.W_OK) else None
 
 
 def pool_devices(tasks: list[dict[str, Any]]) -> None:

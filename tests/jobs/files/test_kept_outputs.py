@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from devices.errors import NotFound
-from jobs.engines.local.bubblewrap import Unconfined
 from jobs.files.trimming import trim_local_cache
 from jobs.lifecycle import engines, placement, steps
 from jobs.lifecycle.launches import launch_of
@@ -21,6 +20,7 @@ from jobs.secrets import set_secret
 from tests.faults.conftest import disk  # noqa: F401
 from tests.jobs.files.conftest import finish
 from tests.jobs.lifecycle.stepping import fresh
+from tests.jobs.local.tasks import confine_by
 from tests.jobs.localization.packing import zipped
 from tests.support import all_processes, wait_for
 
@@ -53,10 +53,11 @@ def folder_of(job, settings):
     return Path(settings.HOME, "attempts", job.latest_attempt().folder)
 
 
-@pytest.fixture(params=["confined", "unconfined"])
-def either_way(request, monkeypatch):
-    if request.param == "unconfined":
-        monkeypatch.setattr(engines, "local_confinement", lambda: Unconfined("it is missing"))
+@pytest.fixture(params=["bubblewrap", "landlock-4", "unconfined"])
+def either_way(request, monkeypatch, settings):
+    settings.ALLOW_UNCONFINED = True
+    if request.param != "bubblewrap":
+        confine_by(request.param, monkeypatch)
 
 
 def test_a_running_job_shows_its_outputs_and_a_killed_runner_loses_none(

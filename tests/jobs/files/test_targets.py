@@ -90,9 +90,10 @@ def test_a_target_may_not_hide_the_interpreter(run, upload, tmp_path):
     assert (job.reason, "overlaps" in job.message) == ("localization", True)
 
 
-def test_without_bubblewrap_tasks_get_copies_and_no_absolute_targets(
-    submit, run, upload, monkeypatch
+def test_unconfined_tasks_get_copies_and_no_absolute_targets(
+    submit, run, upload, monkeypatch, settings
 ):
+    settings.ALLOW_UNCONFINED = True
     monkeypatch.setattr(engines, "local_confinement", lambda: Unconfined("it is missing"))
     data = upload("data.tgz", DATA)
     command = "cat data/set/a.txt; chmod u+w data/set/a.txt; echo two > data/set/a.txt"

@@ -42,6 +42,7 @@ def link_resolver(folder):
     if not layer.exists():
         layer.mkdir(mode=0o755)
         (folder / "stub-resolv.conf").write_text(RESOLVER)
+        (layer / "private.key").touch(0o600)
         (layer / "resolv.conf").symlink_to(folder / "stub-resolv.conf")
     mount("overlay", "/etc", "overlay", options=f"lowerdir={layer}:/etc")
 

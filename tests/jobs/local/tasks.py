@@ -2,14 +2,17 @@
 
 import json
 import secrets
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from django.conf import settings
 
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.local.bubblewrap import Unconfined, find_confinement
 from jobs.engines.local.cgroups import Cgroups, find_cgroups
 from jobs.engines.local.engine import LocalEngine
+from jobs.engines.local.landlock import find_landlock
 from jobs.localization.unpacking import Limits
 from tests.support import unavailable, wait_for
 
@@ -19,20 +22,32 @@ def task(command, memory_mib=256, cpus=1, **fields):
 
 
 def engine_with(home, layers, **fields):
+    """`landlock-4` is Landlock as Ubuntu 24.04's kernel has it."""
     confinement, found = None, find_cgroups()
-    if "bubblewrap" in layers:
-        try:
+    try:
+        if "bubblewrap" in layers:
             confinement = find_confinement(home, 65534)
-        except Unconfined as why:
-            unavailable(str(why))
+        elif {"landlock", "landlock-4"} & set(layers):
+            confinement = find_landlock(home, 65534)
+    except Unconfined as why:
+        unavailable(str(why))
+    if "landlock-4" in layers:
+        confinement = replace(confinement, abi=min(confinement.abi, 4))
     if missing := set(layers) & set(found.problems):
         pytest.skip(f"this account gets no {missing.pop()} here")
     parents = {layer: path for layer, path in found.parents.items() if layer in layers}
     return LocalEngine(home, confinement, Cgroups(parents), **fields)
 
 
+def confine_by(layer, monkeypatch):
+    """For the jobs that this process starts from now on."""
+    found = engine_with(settings.HOME, [layer]).confinement
+    found = replace(found, instead_of="It is missing.") if found else Unconfined("It is missing.")
+    monkeypatch.setattr("jobs.lifecycle.engines.local_confinement", lambda: found)
+
+
 class Run:
-    def __init__(self, engine, *tasks):
+    def __init__(self, engine, *tasks, **fields):
         # Any folder with a `bin` will do, and spares making the default environment.
         folder, environment = f"{secrets.token_hex(4)}/1", engine.home.parent / "environment"
         for path in (environment, environment / "bin"):
@@ -41,6 +56,7 @@ class Run:
         launch = Launch(
             folder, 1, 1, "name", "ada", 1, list(tasks), Limits(1, 1), environment=str(environment)
         )
+        launch = replace(launch, **fields)
         engine.prepare(launch)
         self.engine, self.handle = engine, engine.start(launch)
         self.root = engine.home / "attempts" / folder

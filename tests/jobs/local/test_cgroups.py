@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from jobs.engines.local.cgroups import (
     own_cgroup,
 )
 from jobs.runner.cgroups import Cgroup
+from jobs.runner.isolation import Isolation
 from tests.jobs.local.tasks import HOLD, engine_with, task
 from tests.running_portal import is_alive
 from tests.support import all_processes
@@ -37,6 +39,37 @@ def test_a_tasks_cgroups_are_children_of_ours_and_go_with_it(start):
     run.release()
     run.end()
     assert not run.cgroups()
+
+
+def test_a_task_has_a_limit_on_processes_and_a_weight_by_its_cpus(start):
+    run = start(["pids-cgroup", "cpu-cgroup"], task(HOLD, cpus=0.5), task(HOLD, cpus=4))
+    for index in (0, 1):
+        run.wait_for_line("holding", index)
+
+    def values(*names):
+        files = (cgroup / name for cgroup in sorted(set(run.cgroups())) for name in names)
+        return [int(file.read_text()) for file in files if file.exists()]
+
+    assert values("pids.max") == [4352, 6144] and all(values("pids.current"))
+    assert values("cpu.shares", "cpu.weight") in ([512, 4096], [12, 100])
+    run.release()
+    assert run.end().tasks[0].isolation_layers == ["memory-watch", "pids-cgroup", "cpu-cgroup"]
+    assert not run.cgroups()
+
+
+def test_layers_of_one_hierarchy_share_a_cgroup(tmp_path, monkeypatch):
+    """As all do in version 2. The runner is not started, since these are plain folders."""
+    folder = version_2(tmp_path / "job-0", memory_max="", pids_max="", cpu_weight="")
+    made = []
+    monkeypatch.setattr(os, "mkdir", made.append)
+    layers = ["memory-cgroup", "pids-cgroup", "cpu-cgroup"]
+    plan = {"name": "job", "cgroups": dict.fromkeys(layers, str(tmp_path)), "required": layers}
+    launch = {"isolation": plan, "tasks": [{"cpus": 2, "memory_mib": 1}]}
+
+    Isolation(SimpleNamespace(confinement=None, launch=launch, index=0)).set_up()
+
+    assert made == [str(folder)]
+    assert [(folder / name).read_text() for name in ("pids.max", "cpu.weight")] == ["5120", "50"]
 
 
 def test_what_survives_a_killed_runner_and_supervisor_is_ended_and_removed(start):
@@ -130,10 +163,10 @@ def version_2(folder, **files):
 def test_version_2_is_used_only_where_it_was_handed_over(tmp_path):
     service = version_2(tmp_path / "gpuyard.service")
     with pytest.raises(Unavailable, match="delegated"):
-        delegated_parent(version_2(service / "anything"))
+        delegated_parent(version_2(service / "anything"), "memory")
     assert (service / "cgroup.subtree_control").read_text() == ""
 
-    assert delegated_parent(version_2(service / "gpuyard-portal")) == service
+    assert delegated_parent(version_2(service / "gpuyard-portal"), "memory") == service
     assert (service / "cgroup.subtree_control").read_text() == "+memory"
 
 

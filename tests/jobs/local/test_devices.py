@@ -17,7 +17,7 @@ from tests.support import ROOT, wait_for
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device files")
 # FUSE and TUN: opening them does nothing, and unlike /dev/zero they are not given to every task.
 NUMBERS = [os.makedev(10, 229), os.makedev(10, 200)]
-HIDDEN, DENIED = "No such file or directory", "Operation not permitted"
+HIDDEN, CLOSED, DENIED = "No such file or directory", "Permission denied", "Operation not permitted"
 BOTH = ["bubblewrap", "device-cgroup"]
 
 
@@ -40,10 +40,19 @@ def hardware(tmp_path):
     [
         (0, BOTH, HIDDEN),
         (4242, ["bubblewrap"], HIDDEN),
+        (0, ["landlock-4"], CLOSED),
+        (4242, ["landlock-4"], CLOSED),
         (0, ["device-cgroup"], DENIED),
         (0, [], "opens"),
     ],
-    ids=["root", "user", "cgroup alone", "without either, nothing stops them"],
+    ids=[
+        "root",
+        "user",
+        "root, Landlock",
+        "user, Landlock",
+        "cgroup alone",
+        "without either, nothing stops them",
+    ],
 )
 def test_two_jobs_at_once_each_open_their_own_card_only(tmp_path, hardware, uid, layers, other):
     engine_with(tmp_path / "trial", layers)

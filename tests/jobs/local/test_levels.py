@@ -6,7 +6,7 @@ import pytest
 
 from jobs.checks.isolation import check_isolation
 from jobs.engines.local.bubblewrap import Unconfined
-from jobs.engines.local.cgroups import Cgroups
+from jobs.engines.local.cgroups import CONTROLLERS, Cgroups
 from jobs.errors import Invalid
 from jobs.lifecycle import engines
 from jobs.lifecycle.submission import submit_job
@@ -14,6 +14,7 @@ from jobs.models import Job
 from jobs.spec import parse_spec
 from portal import options
 from tests.jobs.files.conftest import finish
+from tests.jobs.local.tasks import confine_by
 
 GREEDY = "python -c \"import time; data = b'x' * (150 << 20); time.sleep(60)\""
 
@@ -28,7 +29,7 @@ def submit(machine, owner):
 @pytest.fixture
 def lose_isolation(monkeypatch):
     def lose():
-        problems = dict.fromkeys(["device-cgroup", "memory-cgroup"], "It is read-only.")
+        problems = dict.fromkeys(CONTROLLERS, "It is read-only.")
         monkeypatch.setattr(engines, "local_confinement", lambda: Unconfined("It is missing."))
         monkeypatch.setattr(engines, "local_cgroups", lambda: Cgroups(problems=problems))
 
@@ -55,8 +56,11 @@ def test_out_of_memory_says_where_the_limit_came_from(small_machine, submit, res
     assert words in job.message
 
 
-def test_the_page_and_the_api_tell_what_a_task_really_got(submit, lose_isolation, client, owner):
-    layers = {"bubblewrap", "device-cgroup", "memory-cgroup"} - set(engines.missing_isolation())
+def test_the_page_and_the_api_tell_what_a_task_really_got(
+    submit, lose_isolation, client, owner, settings
+):
+    settings.ALLOW_UNCONFINED = True
+    layers = {engines.local_engine().layer, *engines.local_cgroups().parents} - {"unconfined"}
     client.force_login(owner)
 
     def told(job):
@@ -69,16 +73,39 @@ def test_the_page_and_the_api_tell_what_a_task_really_got(submit, lose_isolation
 
     _, got, page = told(first)
     assert set(got) - {"memory-watch"} == layers
-    assert ("limited by a cgroup" in page) == ("memory-cgroup" in layers)
+    assert ("Memory:</span> limited by a cgroup" in page) == ("memory-cgroup" in layers)
     assert ("are hidden" in page) == ("bubblewrap" in layers)
     isolation, got, page = told(second)
     assert (isolation, got) == ("unconfined", ["memory-watch"])
-    assert "able to open any" in page and "watched" in page
+    assert "able to open any" in page and "watched" in page and "Unconfined." in page
+
+
+def test_without_confinement_only_admins_jobs_run(submit, lose_isolation, admin):
+    waiting = submit("echo ran")
+    lose_isolation()
+
+    with pytest.raises(Invalid, match=r"only admins'.*GPUYARD_ALLOW_UNCONFINED.*It is missing"):
+        submit("true")
+    job = finish(waiting)
+    assert (job.state, job.reason, job.log) == ("failed", "launch", "")
+    assert "GPUYARD_ALLOW_UNCONFINED" in job.message
+    assert finish(submit_job(owner=admin, spec=parse_spec({"command": "echo ran"}))).log == "ran\n"
+
+
+def test_landlock_does_not_pass_for_a_required_bubblewrap(submit, monkeypatch, settings):
+    confine_by("landlock", monkeypatch)
+    bubblewrap, landlock, *_ = check_isolation()
+    assert (bubblewrap.level, landlock.level) == ("warning", "ok")
+    assert "It is missing." in bubblewrap.text and "landlock" in landlock.subject
+
+    settings.REQUIRED_ISOLATION = ("bubblewrap",)
+    with pytest.raises(Invalid, match="requires the isolation `bubblewrap`"):
+        submit("true")
 
 
 def test_a_required_layer_refuses_new_jobs_and_fails_waiting_ones(submit, lose_isolation, settings):
     waiting = submit("echo ran")
-    settings.REQUIRED_ISOLATION = ("bubblewrap",)
+    settings.REQUIRED_ISOLATION, settings.ALLOW_UNCONFINED = ("bubblewrap",), True
     lose_isolation()
 
     with pytest.raises(Invalid, match=r"requires the isolation `bubblewrap`.*It is missing"):
@@ -95,8 +122,9 @@ def test_doctor_warns_of_missing_layers_and_fails_required_ones(lose_isolation, 
 
     findings = list(check_isolation())
 
-    assert [finding.level for finding in findings] == ["warning", "failure", "warning", "warning"]
-    assert "It is read-only." in findings[1].text and "/gone" in findings[3].text
+    assert [finding.level for finding in findings] == ["warning", "failure", *["warning"] * 4]
+    assert "Only admins' jobs" in findings[0].text
+    assert "It is read-only." in findings[1].text and "/gone" in findings[-1].text
 
 
 def test_the_settings_take_lists():

@@ -27,7 +27,7 @@ def assert_out_of_memory(run):
     assert (failure.reason, failure.message) == ("out_of_memory", "Ask for more."), run.log()
 
 
-@pytest.mark.parametrize("layers", [CGROUP, WATCH, ["memory-cgroup"], []], ids=str)
+@pytest.mark.parametrize("layers", [CGROUP, WATCH, ["landlock"], ["memory-cgroup"], []], ids=str)
 def test_going_over_ends_the_task_even_if_its_shell_would_carry_on(start, layers):
     greedy = python("data = b'x' * 150 * MIB; time.sleep(60)")
     run = start(layers, limited(f"{greedy} || true"))

@@ -1,4 +1,4 @@
-"""Nothing of a task outlives it, whether or not it is confined."""
+"""Nothing of a task outlives it, with a PID namespace of its own or without."""
 
 import os
 from contextlib import suppress
@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import psutil
 import pytest
 
+from tests.jobs.local.tasks import engine_with
 from tests.running_portal import Portal, is_alive
 from tests.support import require, wait_for
 
@@ -31,12 +32,13 @@ until [ -e ready ]; do sleep 0.05; done
 NEEDS_A_CLEAR_GPU = "flock --nonblock ~/.cache/gpu-memory true"
 
 
-@pytest.fixture(scope="module", params=["unconfined", "bubblewrap"])
+@pytest.fixture(scope="module", params=["landlock", "bubblewrap"])
 def portal(request, tmp_path_factory):
-    """The unconfined one has an empty PATH: no bubblewrap, and no redis-server either."""
+    """The first has an empty PATH: no bubblewrap, and no redis-server either."""
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "bubblewrap":
         require("bwrap", "redis-server")
+    engine_with(folder / "trial", [request.param])
     path = os.environ["PATH"] if request.param == "bubblewrap" else str(folder)
     with Portal(folder, PATH=path, GPUYARD_SIMULATED_GPUS="1") as running:
         running.isolation = request.param
@@ -153,17 +155,18 @@ printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n' > toy
 python -m zipfile -c ../toy-1-py3-none-any.whl * && cd .. && rm -r toy
 """
     look = "python -c 'import toy' 2>/dev/null && echo found || echo missing"
-    assert ada.succeed(f"{build}\npip install --no-index *.whl\n{look}").endswith("found\n")
+    install = "pip install --no-index --target deps *.whl; pip install --no-index *.whl"
+    assert ada.succeed(f"{build}\n{install}\n{look}").endswith("found\n")
     assert ada.succeed(look) == "missing\n"
 
 
-def test_the_operator_and_the_job_page_are_told_when_jobs_are_unconfined(portal, ada):
+def test_the_operator_and_the_job_page_are_told_when_landlock_stands_in(portal, ada):
     job = ada.submit("true")
     page = portal.session("ada").get(ada.wait(job, "succeeded")["url"])
     assert page.ok
-    unconfined = portal.isolation == "unconfined"
-    assert ("Unconfined" in page.text) == unconfined
-    assert ("run unconfined" in portal.output) == unconfined
+    assert "Unconfined" not in page.text
+    assert ("Landlock" in page.text) == (portal.isolation == "landlock")
+    assert ("confined by Landlock" in portal.output) == (portal.isolation == "landlock")
 
 
 def test_a_burst_of_jobs_runs_with_or_without_redis(portal, ada):

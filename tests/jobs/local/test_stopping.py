@@ -54,10 +54,10 @@ COMMANDS = {
 }
 
 
-@pytest.fixture(scope="module", params=[[], ["bubblewrap"]], ids=["unconfined", "bubblewrap"])
+@pytest.fixture(scope="module", params=["unconfined", "bubblewrap", "landlock-4"])
 def stopped(request, tmp_path_factory):
     """One job, with a task for each command. Its grace period is too long to wait for."""
-    engine = engine_with(tmp_path_factory.mktemp("stopping") / "state", request.param)
+    engine = engine_with(tmp_path_factory.mktemp("stopping") / "state", [request.param])
     run = Run(engine, *(task(f"{PREAMBLE}{command}\necho next") for command in COMMANDS))
     try:
         for index in range(len(COMMANDS)):
