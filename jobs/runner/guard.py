@@ -35,11 +35,9 @@ class Confiner:
 
     def __init__(self, rules: dict[str, Any]) -> None:
         if rules["uid"] is not None:
-            # What `become` keeps would open these too.
-            rules = {**rules, "hidden": [*rules["hidden"], *landlock.closed_to_others("/etc")]}
             landlock.become(rules["uid"], rules["groups"])
-        self._rules = rules
-        self._ruleset = landlock.make_ruleset(rules)
+        self._ruleset, writable = landlock.make_ruleset(rules)
+        self._rules = {**rules, "writable": writable}
         self._parent, self._child = _socket.socketpair()
 
     def enter(self) -> None:
@@ -129,7 +127,7 @@ class Call:
 class Guard:
     def __init__(self, listener: int, rules: dict[str, Any]) -> None:
         self._listener = listener
-        self._writable = [os.path.realpath(path) for path in rules["writable"]]
+        self._writable: list[str] = rules["writable"]
         self._hidden: list[str] = rules["hidden"]
         self._temporary: str = rules["temporary"]
         self._shm = os.open(rules["shm"], os.O_PATH) if rules["shm"] else None

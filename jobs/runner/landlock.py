@@ -61,18 +61,25 @@ def become(uid: int, groups: list[int]) -> None:
     _prctl(PR_CAP_AMBIENT, AMBIENT_RAISE, kept)
 
 
-def make_ruleset(rules: dict[str, Any]) -> int:
+def make_ruleset(rules: dict[str, Any]) -> tuple[int, list[str]]:
+    """With the real paths of what is writable."""
+    hidden, writable = rules["hidden"], []
     scopes = SCOPE_SIGNAL if rules["abi"] >= SCOPES_SIGNALS_ABI else 0
     handled = struct.pack("3Q", EVERY_RIGHT, 0, scopes)
     ruleset = system_call(CREATE_RULESET, handled, len(handled), 0)
+    if rules["uid"] is not None:  # What `become` keeps would open these too.
+        _allow_around(ruleset, os.open("/etc", os.O_PATH), READ_DIR, hidden)
+        hidden = [*hidden, *_closed_to_others("/etc")]
     for kind, rights in RIGHTS.items():
         for path in filter(os.path.exists, rules[kind]):
             descriptor = os.open(path, os.O_PATH)
             info = os.fstat(descriptor)
             if rules["identities"].get(path) not in (None, [info.st_dev, info.st_ino]):
                 raise OSError(f"{path} was replaced since it was checked")
-            _allow_around(ruleset, descriptor, rights, rules["hidden"])
-    return ruleset
+            if kind == "writable":
+                writable.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+            _allow_around(ruleset, descriptor, rights, hidden)
+    return ruleset, writable
 
 
 def restrict(ruleset: int) -> None:
@@ -80,26 +87,26 @@ def restrict(ruleset: int) -> None:
     system_call(RESTRICT_SELF, ruleset, 0)
 
 
-def closed_to_others(folder: str) -> Iterator[str]:
-    """What not everyone may read there."""
-    with os.scandir(folder) as entries:
-        for entry in entries:
+def _closed_to_others(folder: str) -> Iterator[str]:
+    for entry in list(os.scandir(folder)):
+        try:
             if entry.is_symlink():
                 continue
             if not entry.stat().st_mode & stat.S_IROTH:
                 yield entry.path
             elif entry.is_dir():
-                yield from closed_to_others(entry.path)
+                yield from _closed_to_others(entry.path)
+        except OSError:
+            yield entry.path
 
 
 def _allow_around(ruleset: int, descriptor: int, rights: int, hidden: list[str]) -> None:
     """A rule covers all that lies below, so a folder that holds something hidden goes in parts."""
     path, mode = os.readlink(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor).st_mode
     within = [each for each in hidden if is_within(each, [path.rstrip("/")])]
-    if not (within or stat.S_ISLNK(mode)):
-        rule = struct.pack(
-            "=Qi", rights if stat.S_ISDIR(mode) else rights & FILE_RIGHTS, descriptor
-        )
+    allowed = rights if stat.S_ISDIR(mode) else rights & FILE_RIGHTS
+    if allowed and not (within or stat.S_ISLNK(mode)):
+        rule = struct.pack("=Qi", allowed, descriptor)
         system_call(ADD_RULE, ruleset, PATH_BENEATH, rule, 0)
     elif within and path not in within:
         for name in os.listdir(path):
