@@ -103,6 +103,8 @@ LOGS = {
     "jax": (raised("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory"), "cuda_out_of_memory", ""),
     "driver": (raised(f"RuntimeError: {OLD_DRIVER}"), "driver_mismatch", "too old"),
     "save": (raised("RuntimeError: basic_ios::clear: iostream error"), "disk_full", "iostream"),
+    "tmp": (raised("PermissionError: [Errno 13] Permission denied: '/tmp/a'"), "closed_tmp", "13"),
+    "tmp in bash": ("command.sh: line 1: /tmp/log: Permission denied\n", "closed_tmp", "log"),
     "nccl": (NCCL + torchrun(0, "Signal 6 (SIGABRT) received"), "nccl_timeout", "Watchdog"),
     "survived": (raised(OOM) + "step 2\n" + raised(SHAPES), "python_exception", SHAPES),
     "warning": (f"a.py:1: UserWarning: CUDA initialization: {OLD_DRIVER}\nbye\n", None, "bye"),
