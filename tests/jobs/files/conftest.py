@@ -19,7 +19,7 @@ from tests.support import unavailable, wait_for
 
 @pytest.fixture
 def submit(machine, owner):
-    if not local_engine().confinement:
+    if local_engine().layer != "bubblewrap":
         unavailable("bubblewrap does not work here")
     remove_tree(file_cache().root)
 
