@@ -59,7 +59,8 @@ class Placer:
         terms = [(e.key, str(e.path), e.destination, e.writable, e.index) for e in self._relative]
         # An item stays in the cache while an unfinished job needs the digest that it starts with.
         digest = max(entry.digest for entry in self._relative)
-        key = f"{digest}.{hashlib.sha256(ascii([terms, self._layer]).encode()).hexdigest()}"
+        recipe = [terms, self._layer, str(self._cache.root)]  # Its links may lead into the cache.
+        key = f"{digest}.{hashlib.sha256(ascii(recipe).encode()).hexdigest()}"
         if self._cache.get(key):
             for entry in self._relative:
                 if entry.form != "shared":

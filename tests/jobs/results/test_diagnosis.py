@@ -105,6 +105,11 @@ LOGS = {
     "save": (raised("RuntimeError: basic_ios::clear: iostream error"), "disk_full", "iostream"),
     "tmp": (raised("PermissionError: [Errno 13] Permission denied: '/tmp/a'"), "closed_tmp", "13"),
     "tmp in bash": ("command.sh: line 1: /tmp/log: Permission denied\n", "closed_tmp", "log"),
+    "tmp in mkdir": (
+        "mkdir: cannot create \u2018/tmp/a\u2019: Permission denied",
+        "closed_tmp",
+        "",
+    ),
     "nccl": (NCCL + torchrun(0, "Signal 6 (SIGABRT) received"), "nccl_timeout", "Watchdog"),
     "survived": (raised(OOM) + "step 2\n" + raised(SHAPES), "python_exception", SHAPES),
     "warning": (f"a.py:1: UserWarning: CUDA initialization: {OLD_DRIVER}\nbye\n", None, "bye"),
