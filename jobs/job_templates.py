@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from jobs.errors import Invalid
+from jobs.files.logins import Hider
 from jobs.forms.comments import rewritten
 from jobs.lifecycle.admission import admit
 from jobs.models import Team, Template, Upload
@@ -32,7 +33,7 @@ def save_template(
     written: str = "",
     replacing: int | None = None,
 ) -> Template:
-    """Sharing it with the job's team shares its uploads too.
+    """Sharing it with the job's team shares its uploads too, but not the logins in its sources.
 
     `written` is the spec as YAML. `replacing` is the id of a template whose place it may take.
     """
@@ -55,11 +56,19 @@ def save_template(
     template = template or Template(owner=owner, name=name)
     # Named, or a teammate who is in several teams would take its files to another.
     named = {"team": team.name} if team else {}
-    template.team, template.spec = team, spec.as_data() | named
-    template.written = written and rewritten(written, load_yaml(written) | named)
+    hider = Hider(owner.pk)
+    template.team, template.spec = team, hider.in_spec(spec.as_data()) | named
+    template.written = written and text_to_keep(written, hider, named)
+    hider.keep()
     template.save()
     template.uploads.set(admission.uploads)
     return template
+
+
+def text_to_keep(written: str, hider: Hider, more: dict[str, str]) -> str:
+    """The YAML with `more` keys and without logins, as close to how it was typed as can be."""
+    document = load_yaml(written)
+    return rewritten(hider.in_text(written, document), hider.in_spec(document) | more)
 
 
 def templates_using(uploads: Iterable[Upload], viewer: User) -> dict[Upload, list[str]]:

@@ -64,6 +64,7 @@ class Launch:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     masks: list[str] = field(default_factory=list, repr=False)  # Also kept out of its log.
     environment: str | None = None
+    readable: list[str] = field(default_factory=list)  # More folders for a confined task to see.
     time_limit_seconds: int | None = None
     grace_seconds: int = 30
     max_log_mib: int = 10240

@@ -4,16 +4,17 @@ import re
 from pathlib import PurePosixPath
 
 from django.conf import settings
-from django.contrib.auth.models import User
 
 from devices.models import Cluster
 from jobs.errors import Invalid
 from jobs.files import origins
 from jobs.files.layout import parts_of, replacements
+from jobs.files.logins import revealed
+from jobs.files.places import Reader
 from jobs.localization.archives import LocalizationError, is_archive
 from jobs.localization.sources import git, hdfs, http, s3
 from jobs.localization.sources.addresses import redact
-from jobs.models import JobFile, Team, Upload
+from jobs.models import JobFile, Upload
 from jobs.runner.confinement import RESERVED_FOLDERS
 from jobs.spec import FileEntry, JobSpec
 
@@ -21,7 +22,7 @@ DOCKER_PATH = re.compile(r"[\w/.+@=-]+", re.ASCII)
 
 
 def admit_files(
-    spec: JobSpec, owner: User, team: Team | None, cluster: Cluster, *, can_mount: bool
+    spec: JobSpec, reader: Reader, cluster: Cluster, *, can_mount: bool
 ) -> tuple[list[JobFile], list[Upload]]:
     """The rows are unsaved, and have no job yet."""
     rows, uploads, problems = [], [], {}
@@ -30,7 +31,7 @@ def admit_files(
             index=index, source=redact(entry.source), target=entry.target, writable=entry.writable
         )
         try:
-            uploads += _check_source(entry, row, owner, team, cluster, spec.after)
+            uploads += _check_source(entry, row, reader, cluster, spec.after)
             _check_target(entry, row, cluster, can_mount)
         except LocalizationError as error:
             problems[f"files.{index}"] = [str(error)]
@@ -44,23 +45,18 @@ def admit_files(
 
 
 def _check_source(
-    entry: FileEntry,
-    row: JobFile,
-    owner: User,
-    team: Team | None,
-    cluster: Cluster,
-    after: list[int],
+    entry: FileEntry, row: JobFile, reader: Reader, cluster: Cluster, after: list[int]
 ) -> list[Upload]:
-    source = entry.source
+    source = revealed(entry.source, reader.owner)
     match origins.kind_of(source):
         case "upload":
-            upload = origins.upload_at(source, owner)
+            upload = origins.upload_at(source, reader)
             row.name, row.size, row.digest = upload.name, upload.size, upload.sha256
             if entry.sha256 and entry.sha256 != upload.sha256:
                 raise wrong_hash(entry, upload.name, upload.sha256)
             return [upload]
         case "server":
-            found = origins.server_path(source, owner, team)
+            found = origins.server_path(source, reader)
             row.name, row.is_folder = found.path.name, found.path.is_dir()
             is_own_copy = entry.writable and not found.team_may_write
             if entry.writable and found.team_may_write and not cluster.is_local:
@@ -72,7 +68,7 @@ def _check_source(
             row.in_place = cluster.is_local and not is_own_copy
             row.in_place &= row.is_folder or not needs_reading
         case "job":
-            origins.earlier_job(source, owner, after)
+            origins.earlier_job(source, reader, after)
         case "hdfs":
             hdfs.split(source)
             origins.hdfs_clusters(cluster)

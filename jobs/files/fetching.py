@@ -11,6 +11,8 @@ from devices.errors import Refused
 from jobs.files import origins
 from jobs.files.admission import no_hash_for_folder, wrong_hash
 from jobs.files.finding import Finding, find
+from jobs.files.logins import revealed
+from jobs.files.places import Reader
 from jobs.lifecycle.engines import file_cache
 from jobs.localization.archives import LocalizationError, is_archive
 from jobs.localization.downloads import download
@@ -37,7 +39,8 @@ def fetch_files(job: Job) -> list[Entry]:
 def groups_of(job: Job) -> list[int]:
     """Those that its tasks need in order to read their server folders."""
     sources = [row.source for row in job.files.filter(in_place=True) if job.cluster.is_local]
-    return sorted({g for s in sources for g in origins.server_path(s, job.owner, job.team).groups})
+    reader = Reader(job.owner, job.team)
+    return sorted({g for source in sources for g in origins.server_path(source, reader).groups})
 
 
 def note_progress(job: Job, index: int, step: str) -> None:
@@ -55,16 +58,15 @@ def _fetch(job: Job, row: JobFile, wanted: FileEntry) -> Entry:
             raise LocalizationError(f"The upload {row.name} has been deleted.")
         return _entry(row, wanted, upload.path)
     if kind == "server" and row.in_place:
-        place = origins.server_path(wanted.source, job.owner, job.team)
-        if wanted.writable and not place.team_may_write:
-            raise LocalizationError(f"This team may no longer write to {row.source}.")
+        origins.check_still_open(wanted.source, row, reader := Reader(job.owner, job.team))
+        place = origins.server_path(wanted.source, reader)
         return Entry(row.index, "shared", place.path, row.name, row.target, row.writable)
     if row.digest and (path := file_cache().get(f"{row.digest}.download")):
         return _entry(row, wanted, path)
     with file_cache().draft() as draft:
         (draft / "scratch").mkdir()
         rules = _rules(draft / "scratch")
-        finding = find(job, wanted.source, rules)
+        finding = find(job, revealed(wanted.source, job.owner), rules)
         found = finding.found
         name = found.name.encode(errors="replace")[:255].decode(errors="ignore")
         _save(row, name=name, is_folder=found.is_folder, size=found.size, commit=found.commit)

@@ -1,4 +1,4 @@
-"""Asks a source what it holds now, with the rights of the job's owner."""
+"""Asks a source what it holds now, with the rights of the job's owner and team."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from jobs.engines.outputs import Outputs
 from jobs.engines.yarn.connection import Connection
 from jobs.errors import Invalid
 from jobs.files import origins
+from jobs.files.places import Reader
 from jobs.hadoop_users import hadoop_user_of
 from jobs.lifecycle.engines import task_uid, yarn_engine
 from jobs.localization.archives import LocalizationError
@@ -36,10 +37,10 @@ class Finding:
 def find(job: Job, source: str, rules: Rules) -> Finding:
     match origins.kind_of(source):
         case "server":
-            place = origins.server_path(source, job.owner, job.team)
+            place = origins.server_path(source, Reader(job.owner, job.team))
             return Finding(server.find(place.path, rules, task_uid(), place.groups))
         case "job":
-            earlier, path = origins.earlier_job(source, job.owner)
+            earlier, path = origins.earlier_job(source, Reader(job.owner, job.team))
             remember_secrets(job, [earlier])
             is_masked = bool(earlier.masks) and earlier.owner != job.owner
             found = _find_outputs(earlier, outputs_of(earlier, job.owner), path, rules)

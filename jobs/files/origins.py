@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from django.contrib.auth.models import User
+from django.db.models import Q
 
 from devices.models import Cluster
+from jobs.files.places import Places, Reader
 from jobs.lifecycle.engines import task_uid, why_out_of_reach
 from jobs.localization.archives import LocalizationError
 from jobs.localization.sources import git
 from jobs.localization.sources.server import permits
-from jobs.models import Job, ServerFolder, Team, Upload
+from jobs.models import Job, JobFile, ServerFolder, Team, Upload
 
 KINDS = {
     "upload": "upload",
@@ -45,10 +46,16 @@ def kind_of(source: str) -> str:
     return KINDS[scheme.lower()]
 
 
-def upload_at(source: str, owner: User) -> Upload:
-    if upload := Upload.objects.visible_to(owner).at(source):
-        return upload
-    raise LocalizationError(f"There is no {source} that you may use. Upload the file again.")
+def upload_at(source: str, reader: Reader) -> Upload:
+    """People may share their own uploads. Anyone else's must be one that the team has already."""
+    if not (upload := Upload.objects.visible_to(reader.owner).at(source)):
+        raise LocalizationError(f"There is no {source} that you may use. Upload the file again.")
+    if upload.owner_id != reader.owner.pk and reader.team:
+        having = Q(pk__in=upload.jobs.values("team")) | Q(pk__in=upload.templates.values("team"))
+        if reader.team not in (teams := frozenset(Team.objects.filter(having))):
+            hint = reader.hint(teams) or f"is not open to {reader.team}. Upload one of your own."
+            raise LocalizationError(f"{upload.owner}'s upload {upload} {hint}")
+    return upload
 
 
 @dataclass(frozen=True)
@@ -58,41 +65,45 @@ class ServerPath:
     team_may_write: bool
 
 
-def server_path(source: str, owner: User, team: Team | None) -> ServerPath:
-    typed = source if source.startswith("/") else unquote(source.partition("://")[2])
-    path = Path(os.path.realpath(typed.removeprefix("localhost"))) if "\0" not in typed else Path()
-    visible = ServerFolder.objects.visible_to(owner)
-    # The innermost decides, so that a private folder may lie within one that is open to all.
-    around = [folder for folder in ServerFolder.objects.all() if path.is_relative_to(folder.path)]
-    folder = max(around, key=lambda folder: len(folder.path), default=None)
-    if not folder or folder not in visible:
-        listed = ", ".join(map(str, visible)) or "none"
-        raise LocalizationError(
-            f"{typed} is not within a server folder that you may use. Yours: {listed}. "
-            "If it is on your own machine, upload it."
-        )
-    for inner in ServerFolder.objects.exclude(pk__in=visible):
-        if Path(inner.path).is_relative_to(path):
-            raise LocalizationError(f"{typed} holds a folder of another team. Choose a part of it.")
+def server_path(source: str, reader: Reader) -> ServerPath:
+    path, folder, may_write = _server_rights(source, reader)
     if not os.path.exists(path):
-        raise LocalizationError(f"There is no {typed} on the server.")
+        raise LocalizationError(f"There is no {_typed_path(source)} on the server.")
     groups = {os.stat(folder.path).st_gid} - {0}
     for parent in (parent for parent in path.parents if parent.is_relative_to(folder.path)):
         if not permits(parent.stat(), os.X_OK, task_uid(), groups):
             raise LocalizationError(f"Jobs may not enter {parent}.")
-    within = [inner for inner in visible if Path(inner.path).is_relative_to(path)]
-    may_write = all(team in each.writers.all() for each in (folder, *within))
     return ServerPath(path, groups, may_write)
 
 
-def earlier_job(source: str, owner: User, after: Collection[int] = ()) -> tuple[Job, str]:
+def _typed_path(source: str) -> str:
+    return source if source.startswith("/") else unquote(source.partition("://")[2])
+
+
+def _server_rights(source: str, reader: Reader) -> tuple[Path, ServerFolder, bool]:
+    """The real path, the folder that decides, and whether the job's team may write there."""
+    typed, places = _typed_path(source), Places()
+    path = Path(os.path.realpath(typed.removeprefix("localhost"))) if "\0" not in typed else Path()
+    folder = places.folder_around(path)
+    if not folder or not reader.is_among(places.teams_at(path)):
+        if folder and (hint := reader.hint(places.teams_at(path))):
+            raise LocalizationError(f"{typed} {hint}")
+        usable = [each for each in places.folders if reader.is_among(each.allowed_teams)]
+        listed = ", ".join(map(str, usable)) or "none"
+        raise LocalizationError(
+            f"{typed} is not within a server folder that you may use. Yours: {listed}. "
+            "If it is on your own machine, upload it."
+        )
+    if not reader.is_among(places.teams_for_all_of(path)):
+        raise LocalizationError(f"{typed} holds a folder of another team. Choose a part of it.")
+    within = [inner for inner in places.folders if Path(inner.path).is_relative_to(path)]
+    return path, folder, all(reader.team in each.writing_teams for each in (folder, *within))
+
+
+def earlier_job(source: str, reader: Reader, after: Collection[int] = ()) -> tuple[Job, str]:
     """The job, and a path within its outputs. Those in `after` will have ended in time."""
-    match = re.fullmatch(r"job://(\d{1,18})(?:/+(.*?))?/*", source, re.IGNORECASE | re.DOTALL)
-    if not match:
-        raise LocalizationError("Write job://12 for a job's outputs, or job://12/model.pt for one.")
-    job = Job.objects.visible_to(owner).filter(pk=match[1]).first()
-    if not job or job.cluster.is_simulated:
-        raise LocalizationError(f"There is no job {match[1]} whose outputs you may use.")
+    number, path = _job_address(source)
+    job = job_open_to(reader, number)
     if why := job.outputs_removed or why_out_of_reach(job.cluster):
         raise LocalizationError(f"Job {job.pk} cannot be used. {why}")
     if not job.ended_at and job.pk not in after:
@@ -100,7 +111,38 @@ def earlier_job(source: str, owner: User, after: Collection[int] = ()) -> tuple[
             f"Job {job.pk} has not ended, so its outputs may still change. "
             f"To wait for it, add `after: {job.pk}`."
         )
-    return job, match[2] or ""
+    return job, path
+
+
+def _job_address(source: str) -> tuple[int, str]:
+    match = re.fullmatch(r"job://(\d{1,18})(?:/+(.*?))?/*", source, re.IGNORECASE | re.DOTALL)
+    if not match:
+        raise LocalizationError("Write job://12 for a job's outputs, or job://12/model.pt for one.")
+    return int(match[1]), match[2] or ""
+
+
+def job_open_to(reader: Reader, number: int) -> Job:
+    """Outputs may hold whatever the job could read, so they are its team's, whoever ran it."""
+    job = Job.objects.visible_to(reader.owner).filter(pk=number).first()
+    if not job or job.cluster.is_simulated:
+        raise LocalizationError(f"There is no job {number} whose outputs you may use.")
+    is_personal = not job.team_id and job.owner_id == reader.owner.pk
+    if reader.team and job.team != reader.team and not is_personal:
+        hint = reader.hint(frozenset(filter(None, [job.team]))) or f"is not open to {reader.team}."
+        raise LocalizationError(
+            f"Job {number} {hint} To share its outputs, download them and upload them."
+        )
+    return job
+
+
+def check_still_open(source: str, row: JobFile, reader: Reader) -> None:
+    """Only the right to it: what has been copied need not be there any more."""
+    if (kind := kind_of(source)) == "job":
+        job_open_to(reader, _job_address(source)[0])
+    elif kind == "server":
+        *_, may_write = _server_rights(source, reader)
+        if row.in_place and row.writable and not may_write:
+            raise LocalizationError(f"This team may no longer write to {row.source}.")
 
 
 def hdfs_clusters(own: Cluster) -> list[Cluster]:

@@ -10,12 +10,13 @@ from django import forms
 from django.contrib.auth.models import User
 
 from jobs.errors import Invalid
+from jobs.files.places import Places, Reader
 from jobs.forms import variables
 from jobs.forms.attachments import plain_entries, rows_for
 from jobs.forms.base import SpecForm, code_field, keys_of
 from jobs.forms.comments import Comments, commented, comments_in, in_order_of
 from jobs.lifecycle.admission import open_clusters
-from jobs.models import Environment, Team
+from jobs.models import Team
 from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages_any
 from jobs.spec import load_json, load_yaml
@@ -102,8 +103,9 @@ class JobForm(SpecForm):
 
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(owner, data)
-        environments = Environment.objects.exclude(name__iexact=DEFAULT_ENVIRONMENT)
         teams = [*Team.objects.of(owner), *Team.objects.visible_to(owner)]
+        usable = Places().environments_for(Reader(owner, None))
+        environments = [each for each in usable if each.name.lower() != DEFAULT_ENVIRONMENT]
         clusters = open_clusters()
         self._yarn = any(cluster.is_yarn for cluster in clusters)
         self._leads = manages_any(owner)

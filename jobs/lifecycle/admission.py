@@ -9,15 +9,16 @@ from devices.models import Cluster
 from jobs.errors import Invalid
 from jobs.files.admission import admit_files
 from jobs.files.origins import earlier_job
+from jobs.files.places import Reader
 from jobs.hadoop_users import hadoop_user_of
 from jobs.lifecycle.engines import local_engine, unconfined_refusal, unmet_isolation
 from jobs.lifecycle.limits import limit_refusals
 from jobs.lifecycle.machine import local_refusals
+from jobs.lifecycle.rights import environment_for
 from jobs.lifecycle.yarn_fit import yarn_refusals
 from jobs.localization.archives import LocalizationError
 from jobs.metrics.names import goal_of
 from jobs.models import Environment, Job, JobFile, State, Team, Upload
-from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.models.team import manages
 from jobs.runner.isolation import BUBBLEWRAP, refusal
 from jobs.secrets import secret_refusals
@@ -42,22 +43,23 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     if cluster.is_local and (problem := unconfined_refusal(owner)):
         raise Invalid.of("cluster", problem)
     team = _team(owner, spec.team)
+    reader = Reader(owner, team)
     can_mount = bool(
         spec.files and (spec.image if cluster.is_yarn else local_engine().layer == BUBBLEWRAP)
     )
-    files, uploads = admit_files(spec, owner, team, cluster, can_mount=can_mount)
+    files, uploads = admit_files(spec, reader, cluster, can_mount=can_mount)
     admission = Admission(
         team=team,
         cluster=cluster,
         hadoop_user=hadoop_user_of(owner, cluster) if cluster.is_yarn else "",
-        environment=_environment(spec.environment),
+        environment=environment_for(spec.environment, reader),
         files=files,
         uploads=uploads,
     )
     refusals = dict(yarn_refusals(spec, cluster) if cluster.is_yarn else local_refusals(spec))
     refusals = dict(limit_refusals(spec, owner, team, cluster)) | refusals
     refusals |= dict(secret_refusals(spec.secrets, owner, cluster))
-    refusals |= dict(_chain_refusals(spec, owner))
+    refusals |= dict(_chain_refusals(spec, reader))
     if spec.priority and not manages(owner, team):
         refusals["priority"] = "Only a lead of the job's team, or an admin, may raise `priority`."
     if spec.placement != "pack" and cluster.is_yarn:
@@ -72,7 +74,8 @@ def admit(owner: User, spec: JobSpec) -> Admission:
     return admission
 
 
-def _chain_refusals(spec: JobSpec, owner: User) -> Iterator[tuple[str, str]]:
+def _chain_refusals(spec: JobSpec, reader: Reader) -> Iterator[tuple[str, str]]:
+    owner = reader.owner
     earlier = Job.objects.visible_to(owner).started_here().in_bulk(spec.after) if spec.after else {}
     for number in spec.after:
         if not (job := earlier.get(number)):
@@ -81,7 +84,7 @@ def _chain_refusals(spec: JobSpec, owner: User) -> Iterator[tuple[str, str]]:
             yield "after", f"Job {number} did not succeed, so this job would never run."
     if spec.resume:
         try:
-            earlier_job(f"job://{spec.resume}", owner, spec.after)
+            earlier_job(f"job://{spec.resume}", reader, spec.after)
         except LocalizationError as error:
             yield "resume", str(error)
 
@@ -112,14 +115,3 @@ def _cluster(name: str | None) -> Cluster:
         raise Invalid.of("cluster", "No cluster is set up yet. Start `gpuyard up` first.")
     names = ", ".join(cluster.name for cluster in clusters)
     raise Invalid.of("cluster", f"No cluster named {name} takes jobs. Choose from: {names}.")
-
-
-def _environment(name: str | None) -> Environment | None:
-    name = name or DEFAULT_ENVIRONMENT
-    environment = Environment.objects.filter(name__iexact=name).first()
-    if environment or name.lower() == DEFAULT_ENVIRONMENT:
-        return environment
-    names = sorted({DEFAULT_ENVIRONMENT, *Environment.objects.values_list("name", flat=True)})
-    raise Invalid.of(
-        "environment", f"There is no environment named {name}. Choose from: {', '.join(names)}."
-    )

@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from devices.locks import lock
 from jobs.engines.base import Resume
 from jobs.files.origins import earlier_job
+from jobs.files.places import Reader
 from jobs.files.trimming import export_key
 from jobs.lifecycle.engines import engine_for, file_cache
 from jobs.masking import masked_copy, remember_secrets, words_hidden_from
@@ -41,7 +42,7 @@ def carry_on(job: Job, attempt: Attempt) -> Resume | None:
     _carry_over(job, attempt)
     if not job.parsed_spec.resume or _has_run(job):
         return None
-    earlier, _ = earlier_job(f"job://{job.parsed_spec.resume}", job.owner)
+    earlier, _ = earlier_job(f"job://{job.parsed_spec.resume}", Reader(job.owner, job.team))
     remember_secrets(job, [earlier])
     folder = _outputs_for(job.owner, earlier)
     # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.

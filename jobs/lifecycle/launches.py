@@ -8,8 +8,10 @@ from devices.models import Device
 from jobs.engines.base import Handle, Launch, TaskLaunch
 from jobs.lifecycle.device_access import access_to
 from jobs.lifecycle.limits import gpus_in_words
+from jobs.lifecycle.rights import check_rights, program_folders
 from jobs.localization.unpacking import Limits
 from jobs.models import Attempt, Job, Task, Variable
+from jobs.runner.search_paths import layered
 from jobs.secrets import decrypt, secrets_for
 from jobs.spec import JobSpec, TaskSpec
 from jobs.spec.values import format_mib
@@ -21,7 +23,8 @@ def handle_of(attempt: Attempt) -> Handle:
 
 def launch_of(job: Job, attempt: Attempt) -> Launch:
     """Without its files, which only preparing needs."""
-    spec = job.parsed_spec
+    check_rights(job)
+    spec, site = job.parsed_spec, dict(Variable.objects.values_list("name", "value"))
     tasks = zip(spec.tasks(), attempt.tasks.all(), strict=True)
     return Launch(
         folder=attempt.folder,
@@ -37,7 +40,8 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
             settings.MAX_UNPACK_RATIO,
             settings.MIN_FREE_DISK_MIB,
         ),
-        variables=dict(Variable.objects.values_list("name", "value")) | spec.env,
+        variables=layered(site, spec.env),
+        readable=program_folders(site, job),
         secrets=secrets_for(spec.secrets, job.owner, job.cluster),
         masks=list(filter(None, map(decrypt, job.masks))) if job.cluster.takes_secrets else [],
         environment=job.environment_path or None,

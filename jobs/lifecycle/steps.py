@@ -24,6 +24,7 @@ from jobs.lifecycle.keeping import carry_on, keep_outputs
 from jobs.lifecycle.launches import handle_of, launch_of
 from jobs.lifecycle.nudges import nudge_advance, nudge_next_prepare, nudge_placement, nudge_tidy
 from jobs.lifecycle.recording import record
+from jobs.lifecycle.rights import Withdrawn
 from jobs.lifecycle.turns import turn_to_prepare
 from jobs.lifecycle.watchers import watch
 from jobs.lifecycle.yarn_fit import size_of
@@ -93,7 +94,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         return
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
-    except MissingSecret as error:
+    except (MissingSecret, Withdrawn) as error:
         failure = Failure(Reason.LAUNCH, str(error))
     except (LocalizationError, Refused, OSError) as error:
         failure = Failure(Reason.LOCALIZATION, str(error))

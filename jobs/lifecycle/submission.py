@@ -8,6 +8,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.utils.text import Truncator
 
+from jobs.files.logins import Hider
 from jobs.lifecycle import states
 from jobs.lifecycle.admission import Admission, admit
 from jobs.lifecycle.gates import why_held
@@ -23,6 +24,7 @@ def submit_job(*, owner: User, spec: JobSpec, receipt: Receipt | None = None) ->
     """For a sweep, return the first of its jobs."""
     admission = admit(owner, spec)
     with transaction.atomic():
+        spec = _with_logins_hidden(spec, owner)
         if not spec.sweep:
             return _sign(receipt, _create(owner, spec, admission))
         sweep = Sweep.objects.create(
@@ -53,6 +55,13 @@ def _sign(receipt: Receipt | None, job: Job) -> Job:
         receipt.job = job
         receipt.save()
     return job
+
+
+def _with_logins_hidden(spec: JobSpec, owner: User) -> JobSpec:
+    hider = Hider(owner.pk)
+    data = hider.in_spec(spec.as_data()) if spec.files else {}
+    hider.keep()
+    return parse_spec(data) if hider.found else spec
 
 
 def _create(owner: User, spec: JobSpec, admission: Admission, sweep: Sweep | None = None) -> Job:

@@ -2,7 +2,7 @@ from jobs.models.aliases import Alias
 from jobs.models.audit import AuditEntry
 from jobs.models.capacity import Availability, CapacityDay
 from jobs.models.diagnosis import Diagnosis, DiagnosisRule
-from jobs.models.files import Fetch, JobFile, ServerFolder
+from jobs.models.files import Fetch, JobFile, ServerFolder, SourceLogin
 from jobs.models.hadoop import HadoopUser, OutsideApplication
 from jobs.models.imports import HistoryImport
 from jobs.models.job import Attempt, Event, Job, Reason, Receipt, State, Task
@@ -50,6 +50,7 @@ __all__ = [
     "Secret",
     "ServerFolder",
     "Source",
+    "SourceLogin",
     "Stamp",
     "State",
     "Sweep",

@@ -1,5 +1,6 @@
 """The entries of a job's `files`, and what the portal remembers of their sources."""
 
+import os
 from pathlib import Path
 
 from django.conf import settings
@@ -54,6 +55,21 @@ class Fetch(models.Model):
         return self.key
 
 
+class SourceLogin(models.Model):
+    """What a source had before its host, or after its `?`. See `jobs.files.logins`."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="source_logins")
+    stand_in = models.CharField(max_length=30)
+    server = models.TextField()
+    encrypted = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "stand_in"], name="one_login")]
+
+    def __str__(self) -> str:
+        return self.stand_in
+
+
 class ServerFolderQuerySet(models.QuerySet["ServerFolder"]):
     def visible_to(self, user: User) -> "ServerFolderQuerySet":
         if user.is_superuser:
@@ -78,11 +94,21 @@ class ServerFolder(models.Model):
     def __str__(self) -> str:
         return self.path
 
+    @property
+    def allowed_teams(self) -> frozenset[Team] | None:
+        """Those that may read it, or None for everyone."""
+        readers = frozenset(self.readers.all())
+        return readers | self.writing_teams if readers else None
+
+    @property
+    def writing_teams(self) -> frozenset[Team]:
+        return frozenset(self.writers.all())
+
     def clean(self) -> None:
         if not self.path:
             return
         folder = Path(self.path)
-        if not folder.is_absolute() or not folder.is_dir():
+        if not folder.is_absolute() or not os.path.isdir(folder):
             raise ValidationError({"path": "Give the full path of a folder on this machine."})
         folder, state = folder.resolve(), settings.HOME.resolve()
         if folder.is_relative_to(state) or state.is_relative_to(folder):

@@ -10,6 +10,7 @@ from jobs.runner import confinement, layout
 from jobs.runner.host import Host, LaunchError
 from jobs.runner.isolation import BUBBLEWRAP, LANDLOCK
 from jobs.runner.rendezvous import processes_of
+from jobs.runner.search_paths import expanded
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 SCRIPT = "command.sh"
@@ -24,6 +25,7 @@ class Command(NamedTuple):
     folder: str
     identities: dict[str, list[int]]  # The device and inode that each of these paths must have.
     link: str | None  # To remove when the task ends.
+    environment: str  # As the task sees it.
 
 
 def build_command(host: Host, own_variables: dict[str, str]) -> Command:
@@ -82,17 +84,19 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
         "GPUYARD_ATTEMPT": str(launch["attempt"]),
         "GPUYARD_OUTPUT_DIR": outputs,
         **own_variables,
-        **launch["variables"],
-        **host.secrets,
-        **task["device_variables"],
     }
-    path = variables.get("PATH", SYSTEM_PATH)
-    variables["PATH"] = f"{environment}/bin:{home}/.local/bin:{path}"
-    for mark, name in {"conda-meta": "CONDA_PREFIX", "pyvenv.cfg": "VIRTUAL_ENV"}.items():
-        if os.path.exists(os.path.join(launch["environment"], mark)):
-            variables[name] = environment
+    variables.setdefault("PATH", SYSTEM_PATH)
+    marks = {"conda-meta": "CONDA_PREFIX", "pyvenv.cfg": "VIRTUAL_ENV"}
+    active = {
+        name: environment
+        for mark, name in marks.items()
+        if os.path.exists(os.path.join(launch["environment"], mark))
+    }
+    variables.update(expanded(launch["variables"], {**variables, **active}))
+    variables.update({**host.secrets, **task["device_variables"], **active})
+    variables["PATH"] = f"{environment}/bin:{home}/.local/bin:{variables['PATH']}"
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
-    return Command(supervisor, shell, variables, rules, work, identities, link)
+    return Command(supervisor, shell, variables, rules, work, identities, link, environment)
 
 
 def _short_link_to(folder: str) -> str | None:

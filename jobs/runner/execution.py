@@ -14,6 +14,7 @@ from typing import Callable
 
 from jobs.runner import processes
 from jobs.runner.command import SYSTEM_PATH, Command
+from jobs.runner.environment import UNREADABLE
 from jobs.runner.host import Host, LaunchError
 from jobs.runner.isolation import BUBBLEWRAP
 from jobs.runner.log import Log
@@ -64,6 +65,10 @@ class Execution:
         control.close()
         request = marshal.dumps(tuple(command[1:]))
         self._send(b"%d\n%s" % (len(request), request))
+
+    @property
+    def lacks_environment(self) -> bool:
+        return self._child.returncode == UNREADABLE
 
     def stop(self, grace_seconds: float) -> None:
         if self._kill_at is None and self.started:

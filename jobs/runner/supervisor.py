@@ -15,6 +15,7 @@ import os
 import select
 
 from jobs.runner import processes
+from jobs.runner.environment import UNREADABLE, first_unreadable
 from jobs.runner.processes import signal
 from jobs.runner.stopping import Stop
 
@@ -31,7 +32,7 @@ def supervise(control: int) -> int:
     if not _is_confined():
         processes.adopt_orphans()
     with open(control, "rb", closefd=False) as stream:
-        arguments, variables, landlock, folder, identities, link = marshal.loads(
+        arguments, variables, landlock, folder, identities, link, environment = marshal.loads(
             stream.read(int(stream.readline()))
         )
     try:
@@ -45,6 +46,9 @@ def supervise(control: int) -> int:
                 2, f"gpuyard: the source of {path} was replaced since it was checked\n".encode()
             )
             return 1
+    if closed := first_unreadable(environment):
+        os.write(2, os.fsencode(f"gpuyard: {closed} is missing, or this task may not read it\n"))
+        return UNREADABLE
     child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     # With a handler these do nothing but wake us, so `pkill python` in a task spares its parent.

@@ -57,6 +57,11 @@ def _run(host: Host, isolation: Isolation, log: Log, clock: Clock) -> dict[str, 
     host.report_start({"started_at": started_at, **got})
     execution = Execution(command, host, log, isolation.entrance)
     result = _watch(execution, host, isolation, clock)
+    if execution.lacks_environment:
+        raise LaunchError(
+            f"The task cannot read its environment, {host.launch['environment']}. "
+            "Its log names the file. Ask an admin to make it readable."
+        )
     if not execution.started and result.get("reason") != "out_of_memory":
         raise LaunchError("The task's confinement could not be set up. Its log says why.")
     return {**result, "exit_code": execution.exit_code}

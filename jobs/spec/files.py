@@ -28,7 +28,7 @@ def _digest(value: object) -> str:
 
 
 class FileEntry(Section):
-    source: Annotated[Text, Field(min_length=1, max_length=2000)]
+    source: Annotated[Text, Field(min_length=1, max_length=3000)]
     target: Annotated[Text, Field(min_length=1, max_length=1000)] = "."
     mode: Annotated[Literal["ro", "rw"] | None, AnyCase] = None
     unpack: bool = True

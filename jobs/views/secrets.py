@@ -1,4 +1,5 @@
 from django.contrib import messages
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.debug import sensitive_post_parameters
@@ -14,6 +15,9 @@ def secrets(request: HttpRequest) -> HttpResponse:
     if doomed := request.POST.get("delete"):
         user.secrets.filter(name=doomed.replace("\0", "")).delete()
         return redirect("secrets")
+    if server := request.POST.get("forget"):
+        user.source_logins.filter(server=server.replace("\0", "")).delete()
+        return redirect("secrets")
     if request.method == "POST":
         try:
             secret = set_secret(user, name, request.POST.get("value", ""))
@@ -22,5 +26,10 @@ def secrets(request: HttpRequest) -> HttpResponse:
         else:
             messages.success(request, f"Saved. To use it, name {secret} among a job's secrets.")
             return redirect("secrets")
-    context = {"secrets": user.secrets.defer("encrypted"), "name": name, "problems": problems}
+    context = {
+        "secrets": user.secrets.defer("encrypted"),
+        "logins": user.source_logins.values("server").annotate(n=Count("pk")).order_by("server"),
+        "name": name,
+        "problems": problems,
+    }
     return render(request, "jobs/secrets.html", context, status=400 if problems else 200)

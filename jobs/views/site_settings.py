@@ -1,63 +1,86 @@
 """The admin's page for what every job gets."""
 
-import os
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import ValidationError
-from django.forms import CheckboxSelectMultiple, ModelForm, Textarea, modelform_factory
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from devices.models import Cluster
+from jobs import site_changes
 from jobs.access import signed_in_admin
+from jobs.files.places import Places
 from jobs.models import DiagnosisRule, Environment, ServerFolder, Variable
+from jobs.site_forms import EnvironmentForm, FolderForm, RuleForm, SettingForm, VariableForm
 
-
-class FolderForm(ModelForm):  # type: ignore[type-arg]
-    """Like `gpuyard folder add`, it sets anew who may use a folder that is listed already."""
-
-    class Meta:
-        model = ServerFolder
-        fields = ["path", "readers", "writers"]
-        labels = {"readers": "Teams that may read", "writers": "Teams that may also write"}
-        help_texts = {"writers": "Their rw entries change the folder itself."}
-        widgets = {"readers": CheckboxSelectMultiple, "writers": CheckboxSelectMultiple}
-
-    def clean_path(self) -> str:
-        path: str = self.cleaned_data["path"]
-        if not os.path.isabs(path) or not os.path.isdir(path):
-            raise ValidationError("Give the full path of a folder that the portal can reach.")
-        listed = ServerFolder.objects.filter(path=os.path.realpath(path)).first()
-        self.instance = listed or self.instance
-        return path
-
-
-FORMS: "dict[str, type[ModelForm[Any]]]" = {
-    "environment": modelform_factory(Environment, fields=["name", "path"]),
-    "folder": FolderForm,
-    "rule": modelform_factory(
-        DiagnosisRule,
-        fields=["name", "phrases", "cause", "advice"],
-        widgets={"phrases": Textarea({"rows": 2, "placeholder": "no licence for * is free"})},
-    ),
-    "variable": modelform_factory(Variable, fields=["name", "value"]),
+KINDS: dict[str, tuple[Any, type[SettingForm]]] = {
+    "environment": (Environment, EnvironmentForm),
+    "folder": (ServerFolder, FolderForm),
+    "variable": (Variable, VariableForm),
 }
 
 
 def site_settings(request: HttpRequest) -> HttpResponse:
-    signed_in_admin(request)
+    by, posted = signed_in_admin(request).username, request.POST
     context: dict[str, Any] = {"clusters": Cluster.objects.filter(engine=Cluster.Engine.YARN)}
-    for kind, form_class in FORMS.items():
-        form = form_class(request.POST if f"add_{kind}" in request.POST else None, prefix=kind)
-        existing = form.instance._meta.default_manager.all()
-        if form.is_valid():
-            messages.success(request, f"Added the {kind} {form.save()}.")
-            return redirect("settings")
-        if (doomed := request.POST.get(f"remove_{kind}", "")).isdecimal():
-            existing.filter(pk=doomed).delete()
-            messages.success(request, f"Removed the {kind}.")
-            return redirect("settings")
-        context[kind] = {"form": form, "existing": existing}
-    context["folder"]["existing"] = ServerFolder.objects.prefetch_related("readers", "writers")
+    for kind, (model, form_class) in KINDS.items():
+        forms = {"form": form_class(posted if f"add_{kind}" in posted else None, kind)}
+        saved = posted.get(f"save_{kind}")
+        if edited := _row(model, saved or request.GET.get(kind)):
+            forms["edit"] = form_class(posted if saved else None, f"edit-{kind}", edited)
+        elif saved:
+            messages.error(request, f"That {kind} has been removed. Add it again.")
+        for form in forms.values():
+            if done := form.submit(by):
+                return _done(request, done)
+        context[kind] = {"kind": kind, **forms}
+        if doomed := _row(model, posted.get(f"remove_{kind}")):
+            try:
+                _remove(doomed, may_widen="widen" in posted, by=by)
+            except site_changes.Widens as warning:
+                context[kind] |= {"doomed": doomed, "warning": str(warning)}
+            else:
+                return _done(request, f"Removed the {kind} {doomed}.")
+
+    rule = RuleForm(posted if "add_rule" in posted else None, prefix="rule")
+    if rule.is_valid():
+        return _done(request, f"Added the rule {rule.save()}.")
+    if doomed := _row(DiagnosisRule, posted.get("remove_rule")):
+        doomed.delete()
+        return _done(request, "Removed the rule.")
+    context["rule"] = {"form": rule, "existing": DiagnosisRule.objects.all()}
+    for kind, rows in _listed().items():
+        context[kind]["rows"] = rows
     return render(request, "jobs/settings.html", context)
+
+
+def _row(model: Any, number: str | None) -> Any:
+    is_number = number and number.isascii() and number.isdecimal() and len(number) < 10
+    return model.objects.filter(pk=number).first() if is_number else None
+
+
+def _done(request: HttpRequest, message: str) -> HttpResponse:
+    messages.success(request, message)
+    # Or the browser would keep the form's own anchor, and scroll past the message.
+    return redirect(f"{request.path}#")
+
+
+def _remove(row: Environment | ServerFolder | Variable, *, may_widen: bool, by: str) -> None:
+    if isinstance(row, Environment):
+        site_changes.remove_environment(row, may_widen=may_widen, by=by)
+    elif isinstance(row, ServerFolder):
+        site_changes.remove_folder(row, may_widen=may_widen, by=by)
+    else:
+        site_changes.remove_variable(row, by=by)
+
+
+def _listed() -> dict[str, list[tuple[Any, str, str]]]:
+    """Each with its folder or value, and whom it is for."""
+    places = Places()
+    return {
+        "environment": [
+            (each, each.path, f"For {places.describe(each)}") for each in places.environments
+        ],
+        "folder": [(each, "", site_changes.rights_in_words(each)) for each in places.folders],
+        "variable": [(each, each.value, "") for each in Variable.objects.all()],
+    }

@@ -84,26 +84,6 @@ def token(name: str) -> None:
         click.echo(new_token(owner))
 
 
-@click.group()
-def environment() -> None:
-    """Manage the Python environments that jobs may use."""
-
-
-@environment.command("add")
-@click.argument("name")
-@click.argument("folder", type=click.Path(resolve_path=True))
-def add_environment(name: str, folder: str) -> None:
-    """Offer a conda or venv FOLDER to jobs. The name `default` replaces the built-in one."""
-    with site():
-        from jobs.models import Environment
-
-        named = Environment.objects.filter(name__iexact=name).first() or Environment(name=name)
-        named.path = folder
-        named.full_clean()
-        named.save()
-        click.echo(f"Jobs can now ask for `environment: {named}`.")
-
-
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def manage(arguments: tuple[str, ...]) -> None:
@@ -121,28 +101,3 @@ def prepare() -> None:
         from portal.startup import prepare_site
 
         click.echo(prepare_site(lambda line: click.echo(line, err=True)) or "")
-
-
-@click.group()
-def folder() -> None:
-    """Manage the folders on this machine that jobs may use."""
-
-
-@folder.command("add")
-@click.argument("path", type=click.Path(resolve_path=True))
-@click.option("--team", "readers", multiple=True, help="May read it.  [default: everyone]")
-@click.option("--writable-for", "writers", multiple=True, metavar="TEAM")
-def add_folder(path: str, readers: tuple[str, ...], writers: tuple[str, ...]) -> None:
-    """List a folder, or set anew who may use one. Teams' options can be repeated."""
-    with site():
-        from jobs.models import ServerFolder, Team
-
-        teams = {name: Team.objects.filter(name__iexact=name).first() for name in readers + writers}
-        if unknown := [name for name, team in teams.items() if not team]:
-            raise click.ClickException(f"No team is named {unknown[0]}.")
-        listed = ServerFolder.objects.filter(path=path).first() or ServerFolder(path=path)
-        listed.full_clean()
-        listed.save()
-        listed.readers.set(filter(None, map(teams.get, readers)))
-        listed.writers.set(filter(None, map(teams.get, writers)))
-        click.echo(f"Jobs can now list `{listed}:./data` in their files.")

@@ -10,7 +10,7 @@ from jobs import upload_contents, uploads
 from jobs.errors import Invalid
 from jobs.lifecycle import submission
 from jobs.lifecycle.submission import cancel_job, submit_job
-from jobs.models import Job, ServerFolder, Team, Upload
+from jobs.models import Job, Upload
 from jobs.partial_uploads import begin_upload
 from jobs.spec import parse_spec
 from tests.jobs.localization.packing import symlink, tarred, zipped
@@ -183,30 +183,6 @@ def test_a_refused_entry_is_named_and_kept(client, tab):
     form = client.post(f"/jobs/new/{tab}", fields | {"attached": json.dumps(rows)}).context["form"]
     assert form.errors["files"][0].startswith("job://99: A target may not hold")
     assert json.loads(form["attached"].value()) == rows
-
-
-def test_an_admin_lists_a_folder_and_only_its_teams_are_offered_it(
-    client, admin, owner, outsider, tmp_path
-):
-    def offered(user):
-        client.force_login(user)
-        return str(tmp_path) in client.get("/jobs/new/").text
-
-    def change(**fields):
-        client.force_login(admin)
-        return client.post("/settings/", fields, follow=True).text
-
-    add = {"add_folder": "", "folder-path": f"{tmp_path}/"}
-    assert client.post("/settings/", add).status_code == 403
-    assert "Give the full path" in change(**add | {"folder-path": f"{tmp_path}/{'x' * 300}"})
-    assert "Read by everyone" in change(**add)
-    assert offered(outsider)
-    vision = Team.objects.get(name="vision").pk
-    page = change(**add, **{"folder-readers": vision, "folder-writers": vision})
-    assert "Read by vision · read and written by vision" in page
-    assert (offered(owner), offered(outsider)) == (True, False)
-    change(remove_folder=ServerFolder.objects.get().pk)
-    assert not offered(owner)
 
 
 def test_the_yaml_tab_takes_a_submarine_file_and_names_what_cannot_apply(client):

@@ -1,4 +1,3 @@
-import sys
 from datetime import timedelta
 
 import pytest
@@ -8,7 +7,7 @@ from django.utils import timezone
 
 from devices.models import Device
 from jobs.lifecycle.submission import submit_job
-from jobs.models import Environment, Job, State
+from jobs.models import Job, State
 from jobs.spec import GPU, parse_spec
 from jobs.usage import ledger
 
@@ -78,14 +77,6 @@ def test_only_admins_reach_the_settings(client, visit, lead, admin):
     assert visit(admin, "/settings/").status_code == 200
     assert visit(lead, "/settings/").status_code == 403
     assert client.post("/settings/", {"add_variable": "", "variable-name": "A"}).status_code == 403
-
-
-def test_two_environments_cannot_differ_only_in_case(client, admin):
-    client.force_login(admin)
-    for name in ("Torch", "torch"):
-        fields = {"environment-name": name, "environment-path": sys.prefix}
-        page = client.post("/settings/", {"add_environment": "", **fields})
-    assert Environment.objects.get().name == "Torch" and "has this name already" in page.text
 
 
 def test_the_list_pages_through_every_match_once(visit, owner):

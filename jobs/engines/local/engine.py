@@ -119,7 +119,7 @@ class LocalEngine:
         try:
             readable = environments.interpreter_folders(environment)
             readable |= environments.aliases(environment)
-            readable |= set(filter(os.path.isdir, self.readable))
+            readable |= set(filter(os.path.isdir, [*self.readable, *launch.readable]))
             document: dict[str, Any] = launch.for_runner() | {
                 "environment": str(environment),
                 "default_environment": not launch.environment,

@@ -16,6 +16,8 @@ from jobs.localization.sources.limits import check_members
 def split(uri: str) -> tuple[str, str]:
     """The NameNode, which may be empty, and the path. To HDFS, `?` and `#` are just characters."""
     authority, _, path = uri.partition("://")[2].partition("/")
+    if "@" in authority:
+        raise LocalizationError("HDFS is read as your Hadoop user. Remove the login before the @.")
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if not parts or ".." in parts:
         raise LocalizationError(f"{uri} has no plain path, such as hdfs:///data/train.tar.")

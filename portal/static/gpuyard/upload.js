@@ -207,7 +207,7 @@ function addAddress() {
   if (!uri) return;
   address.value = "";
   const isGit = /^git\+|\.git(@|$)/i.test(uri);
-  const path = uri.replace(/[?#].*/, "").replace(/^job:\/\//i, "job-");
+  const path = uri.replace(/[?#].*/, "").replace(/\/\/[^/]*@/, "//").replace(/^job:\/\//i, "job-");
   const name = (isGit ? path.replace(/\.git(@.*)?$/i, "") : path).split("/").findLast(Boolean) ?? "data";
   const target = isGit && !hasProject() ? "." : `./${stemOf(name) || name}`;
   addRow({ uri, name: uri, target, mode: target === "." ? "rw" : "ro" });

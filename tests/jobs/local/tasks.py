@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,11 +49,13 @@ def confine_by(layer, monkeypatch):
 
 class Run:
     def __init__(self, engine, *tasks, **fields):
-        # Any folder with a `bin` will do, and spares making the default environment.
+        # Any folder with a `bin/python` will do, and spares making the default environment.
         folder, environment = f"{secrets.token_hex(4)}/1", engine.home.parent / "environment"
         for path in (environment, environment / "bin"):
             path.mkdir(exist_ok=True)
             path.chmod(0o755)
+        if not (python := environment / "bin" / "python").exists():
+            python.symlink_to(Path(sys.executable).resolve())
         launch = Launch(
             folder, 1, 1, "name", "ada", 1, list(tasks), Limits(1, 1), environment=str(environment)
         )

@@ -1,0 +1,80 @@
+"""What a job may use of the site. An admin may change that while the job waits."""
+
+import os
+from pathlib import Path
+
+from django.conf import settings
+
+from devices.errors import Refused
+from jobs.errors import Invalid
+from jobs.files import origins
+from jobs.files.places import Places, Reader
+from jobs.localization.archives import LocalizationError
+from jobs.models import Environment, Job
+from jobs.models.site import DEFAULT_ENVIRONMENT
+from jobs.runner.confinement import RESERVED_FOLDERS
+from jobs.runner.search_paths import entries_of
+
+PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib64")
+
+
+class Withdrawn(Refused):
+    """A job could use something when it was submitted, but no longer."""
+
+
+def environment_for(name: str | None, reader: Reader) -> Environment | None:
+    """None is the built-in one. A `default` replaces it for those who may use that."""
+    name = name or DEFAULT_ENVIRONMENT
+    is_default = name.lower() == DEFAULT_ENVIRONMENT
+    named = Environment.objects.filter(name__iexact=name).first()
+    if is_default and not named:
+        return None
+    places = Places()
+    if named and reader.is_among(teams := places.teams_of(named)):
+        return named
+    if is_default:
+        return None
+    if named and (hint := reader.hint(teams)):
+        raise Invalid.of("environment", f"The environment {named} {hint}")
+    names = sorted({DEFAULT_ENVIRONMENT, *map(str, places.environments_for(reader))})
+    raise Invalid.of(
+        "environment", f"There is no environment named {name}. Choose from: {', '.join(names)}."
+    )
+
+
+def check_rights(job: Job) -> None:
+    """Before every start, since a job may wait for days with its files in place."""
+    spec, reader = job.parsed_spec, Reader(job.owner, job.team)
+    if path := job.environment_path:
+        name = spec.environment or DEFAULT_ENVIRONMENT
+        named = Environment.objects.filter(name__iexact=name, path=path).first()
+        if not reader.is_among(Places().teams_of(named or Environment(path=path))):
+            raise Withdrawn(f"The environment {name} is no longer open to this job's team.")
+    try:
+        if spec.resume:
+            origins.job_open_to(reader, spec.resume)
+        for row in job.files.all() if spec.files else ():
+            origins.check_still_open(spec.files[row.index].source, row, reader)
+    except LocalizationError as error:
+        raise Withdrawn(str(error)) from None
+
+
+def program_folders(variables: dict[str, str], job: Job) -> list[str]:
+    """Those that the site's search paths name, which a confined task would not see otherwise."""
+    targets = [Path(entry.target) for entry in job.parsed_spec.files]
+    hidden = [*targets, settings.HOME.resolve(), *map(Path, RESERVED_FOLDERS)]
+    folders = []
+    for name in ("PATH", "LD_LIBRARY_PATH"):
+        for entry in entries_of(name, variables.get(name, "")) or ():
+            path, real = Path(os.path.normpath(entry)), Path(os.path.realpath(entry))
+            if not (path.is_absolute() and path.name in PROGRAM_FOLDERS):
+                continue
+            if any(
+                each.is_relative_to(other) or other.is_relative_to(each)
+                for each in (path, real)
+                for other in hidden
+            ):
+                continue
+            if Reader(job.owner, job.team).is_among(Places().teams_for_all_of(real)):
+                folders.append(str(path))
+    return folders
