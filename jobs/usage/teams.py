@@ -7,8 +7,10 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from jobs.errors import Conflict
+from jobs.forms.comments import rewritten
 from jobs.models import Alias, Job, Sweep, Team, Template
 from jobs.models.ledger import of_teams
+from jobs.spec import load_yaml
 from jobs.usage.rollups import restamp
 
 REMOVED = " (removed)"
@@ -34,6 +36,11 @@ def rename_team(team: Team, name: str) -> None:
     team.save(update_fields=["name"])
     restamp(of_teams({team.pk: old}), team_id=team.pk, team_name=team.name)
     # Or a rerun would be refused, or go to a later team of the old name.
+    for template in Template.objects.filter(spec__team__iexact=old).exclude(written=""):
+        template.written = rewritten(
+            template.written, load_yaml(template.written) | {"team": team.name}
+        )
+        template.save(update_fields=["written"])
     for rows in (team.jobs.all(), team.sweeps.all(), Template.objects.all()):
         for pk, spec in list(rows.filter(spec__team__iexact=old).values_list("pk", "spec")):
             rows.filter(pk=pk).update(spec=spec | {"team": team.name})

@@ -65,7 +65,6 @@ def test_so_does_what_a_repository_within_it_tracks():
         ({"command": "train --output_dir out --report_to wandb > out/last.pt"}, set()),
         ({"command": "wandb offline; echo data; train save_dir=out -n '2 * 3'"}, set()),
     ],
-    ids=str,
 )
 def test_what_the_user_names_as_input_arrives(job, expected):
     names = [

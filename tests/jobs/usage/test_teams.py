@@ -3,7 +3,9 @@ from datetime import timedelta
 import pytest
 
 from jobs.errors import Conflict
+from jobs.job_templates import save_template
 from jobs.models import Job, Limit, ServerFolder, Team, Template
+from jobs.spec import parse_spec
 from jobs.usage import rollups
 from jobs.usage.budgets import standing_of
 from jobs.usage.ledger import HistoryRow, add_history
@@ -67,3 +69,14 @@ def test_removing_a_team_opens_nothing_and_leaves_nothing_to_a_namesake(yard, vi
     assert Job.objects.count() == 2 and not Job.objects.visible_to(newcomer)
     assert not ServerFolder.objects.visible_to(newcomer)
     assert not list(rollups.differences())
+
+
+def test_a_shared_template_opens_with_its_teams_new_name(machine, owner, client):
+    spec = parse_spec({"command": "true"})
+    template = save_template(owner, "t", spec, shared=True, written="command: 'true'  # Mine.\n")
+
+    rename_team(template.team, "sight")
+
+    client.force_login(owner)
+    page = client.get(f"/jobs/new/?template={template.pk}&yaml").text
+    assert "team: sight" in page and "# Mine." in page
