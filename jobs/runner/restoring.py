@@ -72,6 +72,7 @@ class Incoming:
         self._root, self._staging, self._room, self._mounts = root, staging, room, mounts
         self._restored: set[str] = set()
         self._replacing: set[str] = set()
+        self._folder_times: dict[str, int] = {}
         os.makedirs(staging, exist_ok=True)
         for path, info in trees.walk(staging):
             if stat.S_ISDIR(info.st_mode):
@@ -103,7 +104,8 @@ class Incoming:
             except OSError as error:
                 self._note_failure(path, error)
         for path in reversed(made):
-            source.put(path, f"{self._staging}/{path}", self._room)
+            source.put(path, staged := f"{self._staging}/{path}", self._room)
+            self._folder_times[path] = os.lstat(staged).st_mtime_ns
         for path, problem in source.unreadable.items():
             self._note_failure(path, problem)
 
@@ -143,6 +145,7 @@ class Incoming:
             path = pending.pop()
             staged, kept = f"{self._staging}/{path}", f"{self._root}/{path}"
             if trees.is_folder(staged) and trees.is_folder(kept):
+                self._folder_times[path] = os.lstat(kept).st_mtime_ns
                 pending += (f"{path}/{name}" for name in os.listdir(staged))
             elif not os.path.lexists(kept) or path in self._replacing:
                 os.rename(staged, kept)
@@ -152,6 +155,7 @@ class Incoming:
                 os.rename(kept, f"{self._root}/{aside}")
                 self.record.note(f"{path} → {aside}", MOVED_ASIDE)
                 os.rename(staged, kept)
+        trees.set_times(self._root, self._folder_times)
         if len(self.record.notes) > notes:
             self.record.save()
 

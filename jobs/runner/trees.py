@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -102,6 +103,14 @@ def copy_facts(info: os.stat_result, target: str) -> None:
     if not stat.S_ISLNK(info.st_mode):
         os.chmod(target, info.st_mode & 0o777)
     os.utime(target, ns=(info.st_mtime_ns,) * 2, follow_symlinks=False)
+
+
+def set_times(root: str, folders: dict[str, int]) -> None:
+    """Scripts resume from the newest folder, so what gpuyard adds or removes must not count."""
+    for path, modified_ns in folders.items():
+        with contextlib.suppress(OSError):  # It has been removed, or the disk is full.
+            if os.lstat(f"{root}/{path}").st_mtime_ns != modified_ns:
+                os.utime(f"{root}/{path}", ns=(modified_ns,) * 2, follow_symlinks=False)
 
 
 def _data_in(file: int, size: int) -> Iterator[tuple[int, int]]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import stat
 import zlib
+from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Any, Callable, Iterator
 
@@ -16,7 +17,7 @@ from jobs.runner import documents, layout, trees
 
 CACHES = ("__pycache__", "node_modules")
 FINGERPRINT_BYTES = 256 << 10
-MAX_NOTES = 50
+MAX_NOTES = 50  # Of each kind.
 
 REMADE = "Left out, since it can be made again"
 EXCLUDED = "Left out by `outputs.exclude`"
@@ -34,6 +35,7 @@ class Record:
         self.notes: dict[str, str] = document.get("notes", {})  # For the job's page, by path.
         self.hard_links: dict[str, str] = document.get("hard_links", {})  # Only HDFS needs these.
         self.borrows: bool = document.get("borrows", False)  # See `restoring.lends_work`.
+        self._noted = Counter(self.notes.values())
         self._is_work = os.path.basename(root) != layout.OUTPUTS
 
     @classmethod
@@ -51,8 +53,9 @@ class Record:
             os.unlink(self.root + layout.RECORD)
 
     def note(self, path: str, text: str) -> None:
-        if len(self.notes) < MAX_NOTES:
+        if self._noted[text] < MAX_NOTES and self.notes.get(path) != text:
             self.notes[path] = text
+            self._noted[text] += 1
 
     def is_as_given(self, path: str, info: os.stat_result) -> bool:
         given = self.given.get(path)
@@ -61,12 +64,12 @@ class Record:
         # A power cut can leave a new file empty, with its time.
         return info.st_mtime_ns == given[1] and info.st_size in (given[0], 0)
 
-    def excludes(self, path: str) -> bool:
-        return any(_matches(pattern, path) for pattern in self.exclude)
+    def excludes(self, path: str, is_folder: bool = True) -> bool:
+        return any(_matches(p, path) for p in self.exclude if is_folder or not p.endswith("/"))
 
     def why_left_out(self, path: str, mode: int) -> str:
         """Empty if it is not. What lies in a folder that is left out goes with it."""
-        if self.exclude and self.excludes(path):
+        if self.exclude and self.excludes(path, stat.S_ISDIR(mode)):
             return EXCLUDED
         if not stat.S_ISDIR(mode):
             return "" if stat.S_ISREG(mode) or stat.S_ISLNK(mode) else SPECIAL
@@ -93,7 +96,10 @@ class Record:
 
     def unlock(self) -> None:
         """Root reads everything. Anyone else has to undo a task's `chmod 000` first."""
-        for path, info in trees.walk(self.root) if os.geteuid() else ():
+        if not (os.geteuid() and trees.is_folder(self.root)):
+            return
+        os.chmod(self.root, stat.S_IMODE(os.stat(self.root).st_mode) | 0o700)
+        for path, info in trees.walk(self.root):
             needed = 0o700 if stat.S_ISDIR(info.st_mode) else 0o400
             if info.st_mode & needed != needed and info.st_uid == os.geteuid():
                 os.chmod(f"{self.root}/{path}", stat.S_IMODE(info.st_mode) | needed)

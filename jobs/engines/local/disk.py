@@ -30,7 +30,7 @@ class DiskStore:
     def file(self, path: str) -> Item:
         with self._open(path, stat.S_IFREG) as file:
             info = os.fstat(file)
-        if own := self._split(path):
+        if own := self._split(path, is_folder=False):
             record, inner = own
             with suppress(OSError):
                 if record.is_as_given(inner, os.lstat(self._root / path)):
@@ -45,7 +45,7 @@ class DiskStore:
                 yield data
 
     def children(self, path: str) -> list[Item]:
-        items, own = [], self._split(path)
+        items, own = [], self._split(path, is_folder=True)
         is_shown = _Sieve(*own).passes if own else lambda name, info: True
         with self._open(path, stat.S_IFDIR) as folder, os.scandir(folder) as entries:
             for entry in entries:
@@ -69,7 +69,7 @@ class DiskStore:
         parent, _, name = path.rpartition("/")
         return self._root.joinpath(*self._resolve(parent), name)
 
-    def _split(self, path: str) -> tuple[Record, str] | None:
+    def _split(self, path: str, *, is_folder: bool) -> tuple[Record, str] | None:
         """The record of the task's folder that it lies in, and its path from there."""
         if not (match := OF_A_TASK.fullmatch(path)):
             return None
@@ -79,7 +79,8 @@ class DiskStore:
         except OSError:
             return Record(root), inner
         record = _record(root, version.st_ino, version.st_mtime_ns)
-        if inner and any(map(record.excludes, accumulate(inner.split("/"), "{}/{}".format))):
+        paths = accumulate(inner.split("/"), "{}/{}".format) if inner else ()
+        if any(record.excludes(each, is_folder or each != inner) for each in paths):
             raise NotFound(f"There is no {path}.")
         return record, inner
 

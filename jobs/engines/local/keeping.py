@@ -53,11 +53,11 @@ def _adopt(attempt: Path, work: Path) -> None:
 def _reduce(record: Record) -> bool:
     """Return whether anything is left."""
     before, root = str(record.document()), record.root
-    if os.geteuid():
-        os.chmod(root, stat.S_IMODE(os.stat(root).st_mode) | 0o700)
     record.unlock()
-    left_out, folders, changed = [], [], {}
+    left_out, folders, changed, times = [], [], {}, {}
     for path, info, kind in record.sort():
+        if stat.S_ISDIR(info.st_mode):
+            times[path] = info.st_mtime_ns
         if kind == "left out":
             left_out.append(path)
         elif kind == "given" and stat.S_ISDIR(info.st_mode):
@@ -69,17 +69,23 @@ def _reduce(record: Record) -> bool:
                 changed[path] = record.given[path]
             if stat.S_ISLNK(info.st_mode):
                 _make_portable(record, path, info)
-    for path in reversed(folders):
-        with suppress(OSError):  # It holds outputs.
-            os.rmdir(f"{root}/{path}")
+    _remove_if_empty(root, folders)
+    trees.set_times(root, times)
     record.given = changed
     if str(record.document()) != before:
         record.save()  # Before what it names is gone.
     for path in left_out:
         remove_tree(Path(root, path))
-        while (path := os.path.dirname(path)) in folders and not os.listdir(f"{root}/{path}"):
-            os.rmdir(f"{root}/{path}")
+    if left_out:
+        _remove_if_empty(root, folders)
+        trees.set_times(root, times)
     return bool(os.listdir(root))
+
+
+def _remove_if_empty(root: str, folders: list[str]) -> None:
+    for path in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(f"{root}/{path}")
 
 
 def _make_portable(record: Record, path: str, info: os.stat_result) -> None:
