@@ -13,6 +13,7 @@ from jobs.engines.folder import AttemptFolder, Item, Store
 from jobs.runner import layout
 from jobs.runner.work import MAX_NOTES
 
+MOST_KINDS = 10  # Of notes. On YARN, the job's own user can write them.
 PRINTED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 LABELLED = re.compile(r"(.+)\.(shared|task\d+)(\.[^./]*)?", re.DOTALL)
 
@@ -59,7 +60,7 @@ class Outputs:
             for item in _children(layer.store, f"{layer.root}/{folder}".removesuffix("/")):
                 if item.path in first:
                     rivals.setdefault(item.path, [first[item.path]]).append((layer, item))
-                elif _is_name(item.path):  # HDFS lists a file as a nameless child of itself.
+                elif _is_name(item.path):
                     first[item.path] = layer, item
         for name, versions in rivals.items():
             first[name], *others = self._ranked(versions)
@@ -97,7 +98,9 @@ class Outputs:
     def outputs(
         self, after: str = "", within: str = "", listing: Callable[[str], list[Item]] | None = None
     ) -> Iterator[Item]:
-        """Files in order of their path's parts, from just past `after`."""
+        """Files in order of their path's parts, from just past the printable path `after`."""
+        if (unprinted := _unprinted(after)) != after and not self._by_name(after):
+            after = unprinted
         cursor = after.split("/")
 
         def rest_of(folder: str) -> Iterator[Item]:
@@ -165,7 +168,7 @@ class Outputs:
         for layer in self._layers[:MAX_NOTES]:
             record = AttemptFolder(layer.store).document(layer.root + layout.RECORD) or {}
             own = record["notes"] if isinstance(record.get("notes"), dict) else {}
-            for path, text in list(own.items())[:MAX_NOTES]:
+            for path, text in list(own.items())[: MOST_KINDS * MAX_NOTES]:
                 notes.setdefault(str(text), {})[path] = None
         return {text: sorted(paths)[:MAX_NOTES] for text, paths in notes.items()}
 
@@ -188,13 +191,14 @@ class Outputs:
 
     def _places_of(self, printable: str) -> list[tuple[Store, str]]:
         _check_path(printable)
-        try:
-            found = self._find(printable)
-        except NotFound:
-            folder = self.find_folder(printable)
-            if not any(i.path == folder for i in self.listing(posixpath.dirname(folder))):
-                raise
-            return [(layer.store, f"{layer.root}/{folder}") for layer in self._layers]
+        # A folder keeps its name, and another layer's file of that name is listed under a label.
+        for path in dict.fromkeys([printable, _unprinted(printable)]):
+            places = [(layer.store, f"{layer.root}/{path}") for layer in self._layers]
+            if folders := [place for place in places if _is_folder(*place)]:
+                return folders
+            if self._by_name(path):
+                break
+        found = self._find(printable)
         places = [(found.layer.store, found.path)]
         path = found.path.removeprefix(f"{found.layer.root}/")
         for layer in self._layers if found.item.inode else ():  # It was listed once for them all.
@@ -209,6 +213,14 @@ def _children(store: Store, path: str) -> list[Item]:
         return store.children(path)
     except NotFound:
         return []
+
+
+def _is_folder(store: Store, path: str) -> bool:
+    try:
+        store.children(path)
+    except NotFound:
+        return False
+    return True
 
 
 def _labelled(name: str, layer: Layer) -> str:

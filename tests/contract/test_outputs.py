@@ -67,6 +67,7 @@ END"""
     archive = zipfile.ZipFile(io.BytesIO(api.get(f"jobs/{job}/archive/").content))
     assert archive.namelist() == KEPT
     assert archive.getinfo("eval.sh").external_attr >> 16 & 0o100
+    assert api.request("GET", f"jobs/{job}/archive/?folder=eval.sh").status_code == 404
 
     files = [f"{api.upload('p.zip', zipped(PROJECT | {'train.py': b'fixed '}))}:."]
     resumed = submit(api, LOOK, files=files, resume=job)

@@ -62,7 +62,9 @@ class HdfsStore:
             yield from self._saved(path, offset, end - offset)
 
     def children(self, path: str) -> list[Item]:
-        files = self._connection.hdfs.list(self._stored(path))
+        files = self._connection.hdfs.list(stored := self._stored(path))
+        if files and files[0].path == stored:  # HDFS lists a file as its own child.
+            raise NotFound(f"There is no folder {path}.")
         return [_item(real_path(f.name), f) for f in files if not f.name.endswith(LINK_SUFFIX)]
 
     def disk_use(self, paths: list[str]) -> int:

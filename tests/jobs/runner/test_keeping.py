@@ -105,6 +105,24 @@ def test_a_pattern_for_folders_spares_a_file_of_that_name(tmp_path):
     assert outputs_in(tmp_path).read_output("model/data", 0, 5) == b"model"
 
 
+def test_paging_goes_on_after_a_name_that_is_not_utf8(tmp_path):
+    work_folder(tmp_path, "\\xe8", "z", "\udce9/1", "\udce9/2", "\udcea")
+    items = list(outputs_in(tmp_path).outputs())
+
+    for index, item in enumerate(items):
+        assert list(outputs_in(tmp_path).outputs(after=item.printable)) == items[index + 1 :]
+
+
+@pytest.mark.parametrize(("deleted", "left"), [("best", "best"), ("best.task1", "best/model.pt")])
+def test_of_a_folder_and_a_file_of_one_name_only_the_one_named_is_deleted(tmp_path, deleted, left):
+    write(tmp_path, "work/0/best/model.pt", "work/1/best")
+    assert paths_in(tmp_path, 2) == ["best/model.pt", "best.task1"]
+
+    outputs_in(tmp_path, 2).delete([deleted])
+
+    assert paths_in(tmp_path, 2) == [left]
+
+
 def test_a_portal_that_is_not_root_keeps_and_restores_what_a_task_has_locked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # An ordinary user may not enter the folders above.
     work, kept = Path("first/work/0"), ["closed/a", "frozen/b", "secret", "unentered/c"]
