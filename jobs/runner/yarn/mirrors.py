@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import posixpath
 import re
 import time
-from typing import Any, Dict, Tuple
+from typing import Any, Dict, Iterable, Iterator, Tuple
 
 from jobs.runner import documents, layout
 from jobs.runner.work import Record
 from jobs.runner.yarn.hdfs import Hdfs
-from jobs.runner.yarn.stored import LINK_SUFFIX, files_to_store, stored_mode
+from jobs.runner.yarn.stored import LINK_SUFFIX, files_to_store, stored_mode, stored_path
 
 Files = Dict[str, Tuple[str, os.stat_result]]
 
@@ -75,7 +76,10 @@ class OutputMirror:
         began = time.thread_time()
         if final:
             self._record.unlock()
-        present, record = files_to_store(self._record)
+        unreadable: dict[str, OSError] = {}
+        present, record = files_to_store(self._record, unreadable.__setitem__)
+        if not os.path.isdir(self._record.root):
+            return 0  # A NodeManager that restarts clears away containers that are still running.
         folders: dict[str, Files] = {}
         for name, (path, info) in present.items():
             if self._copied.get(name) != _version(info):
@@ -86,7 +90,13 @@ class OutputMirror:
             self._hdfs.publish_bytes(self._remote + layout.RECORD, content)
             self._published = record.document()
 
-        problems: list[str] = []
+        problems = [f"{path}: {e}" for path, e in unreadable.items() if _is_problem(e, final)]
+        unseen = set(map(stored_path, unreadable))
+        gone = {n for n in self._copied.keys() - present.keys() if unseen.isdisjoint(_up_from(n))}
+        # HDFS lets no file replace a folder, and no folder a file.
+        wanted = {above for folder in folders for above in _up_from(folder)}
+        in_the_way = {n for n in gone if n in wanted or any(p in present for p in _up_from(n))}
+        self._delete(in_the_way)
         known = set(map(posixpath.dirname, self._copied))
         # Checkpoints are a few files in a folder, and data sets a great many.
         for folder, files in sorted(folders.items(), key=lambda pair: len(pair[1])):
@@ -99,7 +109,7 @@ class OutputMirror:
                     problems += self._copy(batch, final)
         if problems:
             raise OSError(problems[0])
-        self._delete_gone(present)
+        self._delete_gone(gone - in_the_way, present)
         return cost
 
     def _is_being_filled(self, folder: str, files: Files) -> bool:
@@ -118,7 +128,7 @@ class OutputMirror:
             except FileNotFoundError:
                 continue
             except OSError as error:
-                if final or not isinstance(error, PermissionError):  # The last round unlocks it.
+                if _is_problem(error, final):
                     problems.append(f"{path}: {error}")
         try:
             if drafts:
@@ -148,22 +158,38 @@ class OutputMirror:
                 return None
         return draft, info
 
-    def _delete_gone(self, present: Files) -> None:
+    def _delete_gone(self, gone: set[str], present: Files) -> None:
         is_waiting = bool(present.keys() - self._copied.keys())
-        now, gone = time.monotonic(), self._copied.keys() - present.keys()
+        now = time.monotonic()
         self._gone_at = {name: self._gone_at.get(name, now) for name in gone}
+        # An old checkpoint stays until the next is safe. But some files are never finished.
+        self._delete(
+            n for n in gone if not is_waiting or now - self._gone_at[n] > MOST_KEPT_SECONDS
+        )
+
+    def _delete(self, names: Iterable[str]) -> None:
         emptied = set()
-        for name, gone_at in self._gone_at.items():
-            # An old checkpoint stays until the next is safe. But some files are never finished.
-            if not is_waiting or now - gone_at > MOST_KEPT_SECONDS:
-                self._hdfs.delete(f"{self._remote}/{name}")
-                del self._copied[name]
-                emptied.add(posixpath.dirname(name))
+        for name in names:
+            self._hdfs.delete(f"{self._remote}/{name}")
+            del self._copied[name]
+            emptied.add(posixpath.dirname(name))
         for folder in emptied - set(map(posixpath.dirname, self._copied)):
             with contextlib.suppress(OSError):  # HDFS refuses unless it is empty.
                 while folder:
                     self._hdfs.delete(f"{self._remote}/{folder}")
                     folder = posixpath.dirname(folder)
+
+
+def _up_from(name: str) -> Iterator[str]:
+    """Itself and each folder that it lies in. The top's name is empty."""
+    yield name
+    while name:
+        yield (name := posixpath.dirname(name))
+
+
+def _is_problem(error: OSError, final: bool) -> bool:
+    """The last round unlocks what it may not read. No round can reach a path that is too long."""
+    return error.errno != errno.ENAMETOOLONG and (final or not isinstance(error, PermissionError))
 
 
 def _is_unsettled(info: os.stat_result) -> bool:

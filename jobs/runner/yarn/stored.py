@@ -39,7 +39,9 @@ def stored_mode(info: os.stat_result) -> int:
     return info.st_mode & 0o755 | 0o600
 
 
-def files_to_store(record: Record) -> tuple[dict[str, tuple[str, os.stat_result]], Record]:
+def files_to_store(
+    record: Record, unreadable: Callable[[str, OSError], None] = lambda *_: None
+) -> tuple[dict[str, tuple[str, os.stat_result]], Record]:
     """Each output's path and facts by its stored name, and the record to store with them.
 
     A link to a file, such as `last.ckpt`, is also stored as a copy, to download.
@@ -48,7 +50,7 @@ def files_to_store(record: Record) -> tuple[dict[str, tuple[str, os.stat_result]
     kept = Record(record.root, {"notes": record.notes, "borrows": record.borrows})
     first_names: dict[int, str] = {}
     top = os.path.realpath(record.root) + os.sep
-    for path, info, kind in record.sort():
+    for path, info, kind in record.sort(unreadable=unreadable):
         if kind != "output" or stat.S_ISDIR(info.st_mode):
             continue
         if path in record.given:
