@@ -68,7 +68,8 @@ class YarnHost:
             self._yarn["webhdfs"],
             self._yarn["user"],
             self._yarn["folder"],
-            draft=self._file(".draft"),
+            # Where the portal deletes the half file that a killed container leaves.
+            draft=f"{layout.STAGED}/draft-{self.index}",
             token=self._token.text if self._token else "",
         )
         self._log_mirror = LogMirror(self._hdfs, self.log, self._file(layout.LOG))
