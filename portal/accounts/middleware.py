@@ -10,6 +10,8 @@ from django.template.loader import render_to_string
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
+from portal.accounts.signing_in import repeated_password_change
+
 
 class SignInRequiredMiddleware(LoginRequiredMiddleware):
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
@@ -19,6 +21,8 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
             return HttpResponseClientRefresh() if is_poll else HttpResponse(status=204)
         if request.method != "POST":
             return super().handle_no_permission(request, view_func)
+        if done := repeated_password_change(request):
+            return done
         # Signing in ends with a GET, which the form's own address may not take.
         messages.warning(request, "You had been signed out, so that was not done. Try it again.")
         return redirect_to_login(_page_of_form(request))

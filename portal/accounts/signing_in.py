@@ -5,6 +5,8 @@ from typing import Any
 
 from axes.models import AccessAttempt
 from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import User
@@ -82,6 +84,24 @@ def failure_limit(request: HttpRequest, credentials: dict[str, Any] | None) -> i
         if attempts.aggregate(all=Sum("failures_since_start", default=0))["all"] >= FAILURES_IN_ALL:
             return 0
     return FAILURES_AT_AN_ADDRESS
+
+
+def password_changed(request: HttpRequest) -> HttpResponse:
+    messages.success(request, "Your password is changed.")
+    return redirect("account")
+
+
+def repeated_password_change(request: HttpRequest) -> HttpResponse | None:
+    """A double click's second request may come with the session that its first one has ended."""
+    route = request.resolver_match and request.resolver_match.url_name
+    if route != "account" or "password" not in request.POST or not (sent := once.recent(request)):
+        return None
+    if not (
+        sent.user.is_active and sent.user.check_password(request.POST.get("new_password1", ""))
+    ):
+        return None
+    login(request, sent.user, "django.contrib.auth.backends.ModelBackend")
+    return password_changed(request)
 
 
 def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:

@@ -20,7 +20,7 @@ from rest_framework import generics, serializers
 from jobs.access import signed_in
 from portal.accounts import once, services, tokens
 from portal.accounts.forms import SignUpForm
-from portal.accounts.signing_in import remember_browser
+from portal.accounts.signing_in import password_changed, remember_browser, repeated_password_change
 from portal.accounts.single_sign_on.views import is_offered
 from portal.models import Invitation
 
@@ -73,13 +73,11 @@ def account(request: HttpRequest) -> HttpResponse:
         return redirect("account")
     password_form = PasswordChangeForm(user, request.POST if "password" in request.POST else None)
     password_form.fields["old_password"].widget.attrs.pop("autofocus")
-    if password_form.is_valid():
-        password_form.save(commit=False).save(update_fields=["password"])
+    if password_form.is_valid() and _store_password(request, password_form.save(commit=False)):
         update_session_auth_hash(request, user)
-        # Or whoever holds an unused link could set the password again.
-        user.invitations.all().delete()
-        messages.success(request, "Your password is changed.")
-        return redirect("account")
+        return password_changed(request)
+    if done := repeated_password_change(request):
+        return done
     context = {
         "tokens": tokens.of(user),
         "tokens_end": tokens.work_until(user),
@@ -89,6 +87,15 @@ def account(request: HttpRequest) -> HttpResponse:
         "is_connected": user.identities.filter(issuer=settings.OIDC_ISSUER).exists,
     }
     return once.render_with_secret(request, "portal/account.html", context)
+
+
+@transaction.atomic
+def _store_password(request: HttpRequest, user: User) -> bool:
+    if is_first := once.claim(request, user):
+        user.save(update_fields=["password"])
+        # Or whoever holds an unused link could set the password again.
+        user.invitations.all().delete()
+    return is_first
 
 
 class TokenScheme(KnoxTokenScheme):  # type: ignore[no-untyped-call]

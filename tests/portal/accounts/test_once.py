@@ -83,6 +83,24 @@ def test_a_double_click_ends_signed_in(db, kind, got_cookies):
     assert get_user(browser) == User.objects.get()
 
 
+@pytest.mark.parametrize("got_cookies", [False, True])
+def test_a_double_click_changes_the_password_and_stays_signed_in(browser_of, got_cookies):
+    browser = browser_of(user := User.objects.create_user("ada", password="the old one"))
+    form = hidden_fields(browser, "/account/") | {"password": "", "old_password": "the old one"}
+    before = deepcopy(browser.cookies)
+    browser.post("/account/", form | PASSWORDS)
+    if not got_cookies:
+        browser.cookies = before
+
+    second = browser.post("/account/", form | PASSWORDS, follow=True)
+
+    assert second.redirect_chain == [("/account/", 302)]
+    assert "Your password is changed." in second.text and get_user(browser) == user
+    user.set_password("changed once more")
+    user.save()
+    assert not get_user(Client().post("/account/", form | PASSWORDS).client).is_authenticated
+
+
 def test_only_the_same_form_a_moment_later_counts_as_a_double_click(client, db):
     link = services.invite()
     form, other = (hidden_fields(client, link) | {"username": "ada", **PASSWORDS} for _ in range(2))
