@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from django.core.management import call_command
 from django.db import connection, transaction
 
 from jobs.localization.workspace import remove_tree
@@ -77,7 +76,7 @@ def _fill(home: Home, reader: Reader, manifest: Manifest, settings_text: str) ->
                     extractor.extract(member)
             extractor.finish()
             tables.finish(manifest.last_ids)
-            call_command("migrate", verbosity=0, skip_checks=True)
+            tables.migrate()
             notes = settle(manifest.made_at, manifest.home)
             home.private_file("secret_key").write_text(manifest.secret_key)
     except BaseException:

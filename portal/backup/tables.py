@@ -7,9 +7,10 @@ release thus makes those same tables, fills them, and migrates onwards as in any
 import base64
 import json
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from django.core.exceptions import ValidationError
+from django.core.management import call_command
 from django.db import connections, models
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
@@ -74,10 +75,8 @@ class Tables:
     def create(self) -> None:
         # Not the `migrate` command, which goes on to add rows of its own.
         MigrationExecutor(self._database).migrate(self._migrations)
-        if self._database.vendor == "postgresql":
-            with self._database.cursor() as cursor:
-                # Rows come in any order, and migrations leave some keys checked at once.
-                cursor.execute("SET CONSTRAINTS ALL DEFERRED")
+        # Rows come in any order, and migrations leave some keys checked at once.
+        self._check_keys("DEFERRED")
 
     def load(self, name: str, piece: IO[bytes]) -> None:
         table, quote = name.partition("/")[0], self._database.ops.quote_name
@@ -105,6 +104,18 @@ class Tables:
                 else:
                     query = "SELECT setval(pg_get_serial_sequence(%s, %s), %s)"
                     cursor.execute(query, [table, key.column, last])
+
+    def migrate(self) -> None:
+        """In the restore's one transaction, a migration that changes rows would leave checks of
+        their keys pending. PostgreSQL alters no table that has any."""
+        self._check_keys("IMMEDIATE")
+        call_command("migrate", verbosity=0, skip_checks=True)
+        self._check_keys("DEFERRED")
+
+    def _check_keys(self, when: Literal["DEFERRED", "IMMEDIATE"]) -> None:
+        if self._database.vendor == "postgresql":
+            with self._database.cursor() as cursor:
+                cursor.execute(f"SET CONSTRAINTS ALL {when}")
 
     def _reader(self, field: "models.Field[Any, Any]") -> Callable[[Any], Any]:
         if isinstance(field, models.ForeignKey):
