@@ -49,7 +49,9 @@ def _files_of(job: Job) -> dict[str, str]:
         details = ", ".join(filter(None, terms))
         is_single = is_upload and (is_packed or not is_archive(file.name))
         place = file.name if is_single and file.target == "." else file.target
-        name = file.name if is_upload else file.source
+        # The spec has the query, or a stand-in for one that is private.
+        query = entry["source"].partition("?")[2]
+        name = file.name if is_upload else file.source.replace("?…", f"?{query}")
         files.setdefault(place, []).append(f"{name} ({details})" if details else name)
     return {place: "\n".join(names) for place, names in files.items()}
 

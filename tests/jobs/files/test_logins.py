@@ -71,6 +71,15 @@ def test_the_owner_can_run_it_again_and_nobody_can_read_it(
             rerun_job(job, by=person)
 
 
+def test_compare_tells_addresses_apart_by_their_queries(submit, client, owner):
+    queries = ("version=1", "version=2", f"sig={TOKEN}")
+    jobs = [submit("true", f"https://files.example.org/a?{query}:./a") for query in queries]
+    client.force_login(owner)
+    text = client.get("/compare/", {"job": [job.pk for job in jobs]}).text
+    assert all(f"/a?{query}" in text for query in ("version=1", "version=2", "hidden-"))
+    assert TOKEN not in text
+
+
 def test_a_stand_in_goes_to_no_other_server_and_can_be_deleted(submit, sources, client, owner):
     job = submit("true", sources[0])
     hidden = job.spec["files"][0]["source"]
