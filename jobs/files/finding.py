@@ -98,14 +98,14 @@ def _find_outputs(job: Job, folder: Outputs, path: str, rules: Rules) -> Found:
 
 def _output_file(folder: Outputs, path: str) -> Found | None:
     try:
-        size, _ = folder.open_output(path)
+        item = folder.find_output(path)
     except NotFound:
         return None
 
     def copy_to(sink: Sink) -> None:
         sum(map(sink.write, folder.open_output(path)[1]))
 
-    return Found(path.rpartition("/")[2], copy_to, size=size, version=str(size))
+    return Found(path.rpartition("/")[2], copy_to, size=item.size, version=version_of([item]))
 
 
 def _output_folder(job: Job, folder: Outputs, path: str, rules: Rules) -> Found | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.db.models import Exists, OuterRef
 
 from devices.locks import lock
 from jobs.engines.base import Resume
@@ -78,4 +79,6 @@ def _tidy_now(job: Job, attempt: Attempt) -> None:
 
 
 def _has_run(job: Job) -> bool:
-    return Task.objects.filter(attempt__job=job).exclude(started_at=None).exists()
+    """With all of an attempt's tasks, since each restores its own files as it starts."""
+    unstarted = Task.objects.filter(attempt=OuterRef("pk"), started_at=None)
+    return job.attempts.filter(~Exists(unstarted)).exists()

@@ -13,18 +13,21 @@ from django.utils.text import Truncator
 
 from jobs import audit
 from jobs.errors import Conflict
-from jobs.lifecycle.engines import engine_for
+from jobs.lifecycle.engines import engine_for, why_out_of_reach
 from jobs.lifecycle.keeping import finish_keeping
 from jobs.metrics.reading import read_metrics
 from jobs.models import Job, JobFile
 from jobs.models.job import JobQuerySet
 from jobs.results import outputs_of
 from jobs.runner import layout
+from jobs.web_threads import stepping_aside
 
 
 def largest(user: User, *, everyones: bool) -> JobQuerySet:
     jobs = Job.objects.managed_by(user) if everyones else Job.objects.filter(owner=user)
-    return jobs.filter(stored_bytes__gt=0).order_by("-stored_bytes", "-id")
+    return jobs.filter(stored_bytes__gt=0, cluster__retired_at=None).order_by(
+        "-stored_bytes", "-id"
+    )
 
 
 def by_owner(jobs: JobQuerySet) -> list[Mapping[str, Any]]:
@@ -48,9 +51,12 @@ def delete_outputs(job: Job, paths: Sequence[str] | None, *, by: User) -> None:
         raise Conflict(f"{which} still needs these outputs. Delete them when that job has ended.")
     if job.cluster.is_simulated or (job.outputs_removed and paths is None):
         return
-    latest = finish_keeping(job)
-    while not (latest.tidied or job.outputs_removed or read_metrics(job)):
-        pass
+    if why := why_out_of_reach(job.cluster):
+        raise Conflict(why)
+    with stepping_aside():  # A worker may be at it, and its curves are read before the files go.
+        latest = finish_keeping(job)
+        while not (latest.tidied or job.outputs_removed or read_metrics(job)):
+            pass
     # The files go first, since on a full disk the database has no room until they have.
     if paths is None:
         _remove(job, layout.KEPT)

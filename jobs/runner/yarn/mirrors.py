@@ -97,30 +97,42 @@ class OutputMirror:
         wanted = {above for folder in folders for above in _up_from(folder)}
         in_the_way = {n for n in gone if n in wanted or any(p in present for p in _up_from(n))}
         self._delete(in_the_way)
-        known = set(map(posixpath.dirname, self._copied))
+        held = set() if final else self._being_filled(folders)
         # Checkpoints are a few files in a folder, and data sets a great many.
-        for folder, files in sorted(folders.items(), key=lambda pair: len(pair[1])):
-            if not final and folder not in known and self._is_being_filled(folder, files):
-                continue
-            names = sorted(files, key=lambda name: files[name][1].st_mtime_ns)
-            for start in range(0, len(names), BATCH):
-                if final or time.monotonic() - looked < ROUND_SECONDS:
-                    batch = {name: files[name] for name in names[start : start + BATCH]}
-                    problems += self._copy(batch, final)
+        due = [
+            (name, file)
+            for files in sorted(folders.values(), key=len)
+            for name, file in files.items()
+            if ONLY_GROWS.search(name) or held.isdisjoint(_up_from(name))
+        ]
+        for start in range(0, len(due), BATCH):
+            if final or time.monotonic() - looked < ROUND_SECONDS:
+                problems += self._copy(dict(due[start : start + BATCH]), final)
         if problems:
             raise OSError(problems[0])
         self._delete_gone(gone - in_the_way, present)
         return cost
 
-    def _is_being_filled(self, folder: str, files: Files) -> bool:
-        """A checkpoint of several files should appear with all of them."""
-        whole = [info for name, (_, info) in files.items() if not ONLY_GROWS.search(name)]
-        held = time.monotonic() - self._held_at.setdefault(folder, time.monotonic())
-        return bool(folder) and any(map(_is_unsettled, whole)) and held < MOST_HELD_SECONDS
+    def _being_filled(self, changed: dict[str, Files]) -> set[str]:
+        """New folders with a file at work in them: a checkpoint should appear with all of its."""
+        parents = set(map(posixpath.dirname, self._copied))
+        known = {"", *(above for folder in parents for above in _up_from(folder))}
+        busy = {
+            above
+            for folder, files in changed.items()
+            if any(_is_unsettled(i) and not ONLY_GROWS.search(n) for n, (_, i) in files.items())
+            for above in _up_from(folder)
+        }
+        now, new = time.monotonic(), busy - known
+        self._held_at = {folder: self._held_at.get(folder, now) for folder in new}
+        return {folder for folder, at in self._held_at.items() if now - at < MOST_HELD_SECONDS}
 
     def _copy(self, files: Files, final: bool) -> list[str]:
-        """They are all sent before the first is shown. Return what went wrong."""
-        drafts, problems = {}, []
+        """They are all sent, and then shown in the order that they were written.
+
+        Return what went wrong.
+        """
+        drafts, problems, made = {}, [], set()
         for number, (name, (path, _)) in enumerate(files.items()):
             try:
                 if draft := self._draft(name, path, number, final):
@@ -130,14 +142,15 @@ class OutputMirror:
             except OSError as error:
                 if _is_problem(error, final):
                     problems.append(f"{path}: {error}")
-        try:
-            if drafts:
-                self._hdfs.make_folder(posixpath.dirname(f"{self._remote}/{next(iter(drafts))}"))
-            for name, (draft_path, info) in drafts.items():
-                self._hdfs.reveal(draft_path, f"{self._remote}/{name}")
+        for name, (sent, info) in sorted(drafts.items(), key=lambda pair: pair[1][1].st_mtime_ns):
+            try:
+                if (folder := posixpath.dirname(f"{self._remote}/{name}")) not in made:
+                    self._hdfs.make_folder(folder)
+                    made.add(folder)
+                self._hdfs.reveal(sent, f"{self._remote}/{name}")
                 self._copied[name] = _version(info)
-        except OSError as error:
-            problems.append(f"{next(iter(files.values()))[0]}: {error}")
+            except OSError as error:
+                problems.append(f"{files[name][0]}: {error}")
         return problems
 
     def _draft(
