@@ -97,7 +97,7 @@ def test_a_variable_from_the_settings_page_reaches_jobs(admin_tab):
     admin_tab.page.goto("/settings/")
     admin_tab.fill(**{"variable-name": "GREETING", "variable-value": "hello"})
     admin_tab.press("Add variable")
-    expect(admin_tab.page.get_by_text("Added the variable GREETING.")).to_be_visible()
+    expect(admin_tab.page.get_by_text("Jobs that start from now on get GREETING.")).to_be_visible()
     admin_tab.check_accessibility()
     admin_tab.start("echo $GREETING")
     expect(admin_tab.log_lines).to_have_text(["hello"])

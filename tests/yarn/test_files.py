@@ -31,6 +31,7 @@ def test_entries_land_where_asked_and_a_second_run_copies_nothing(sandbox, alice
     # On one node, so that the second run meets that node's copies.
     spec = {"files": files, "node_label": "fast"}
 
+    hdfs.delete("/user/alice/.gpuyard/cache", recursive=True)  # Of earlier tests' portals.
     first = alice.wait(alice.submit(command, **spec), "succeeded")
     staged = hdfs.list("/user/alice/.gpuyard/cache")
     hdfs.create(f"{home}/set/deep/a", b"changed\n", overwrite=True)

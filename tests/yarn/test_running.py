@@ -82,7 +82,7 @@ def test_a_job_runs_as_its_mapped_user_and_never_as_a_service(sandbox, portal):
     job = person.wait(person.submit("echo $USER"), "succeeded")
 
     assert person.log(job["id"]) == "bob\n"
-    (folder,) = WebHdfs(sandbox.webhdfs_url, "bob").list("/user/bob/.gpuyard")
+    folder = folder_of(WebHdfs(sandbox.webhdfs_url, "bob"), job["id"])
     assert (folder.owner, folder.permission) == ("bob", 0o700)
 
 

@@ -183,7 +183,9 @@ def test_mxnet_tasks_are_told_where_their_scheduler_is():
     tasks = converted(**MXNET | commands).spec.tasks()
     launch = [{"role": task.role, "rank": task.rank, "device_counts": {}} for task in tasks]
     addresses = [f"node-{n}.example,1,200{n},3" for n in range(4)]
-    assert [bash(t.command, **variables(launch, n, addresses)) for n, t in enumerate(tasks)] == [
+    assert [
+        bash(t.command, **variables(launch, n, addresses, "")) for n, t in enumerate(tasks)
+    ] == [
         f"{role} node-3.example 2003 2 1\n" for role in ("worker", "worker", "server", "scheduler")
     ]
     assert [task.background for task in tasks] == [False, False, True, True]

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from devices.errors import NotFound, Unreachable
-from jobs.engines.base import Launch
+from jobs.engines.base import Handle, Launch
 from jobs.engines.yarn import engine as module
 from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.unpacking import Limits
@@ -28,7 +28,7 @@ def test_an_application_that_a_failover_lost_before_it_was_saved_is_posted_again
     yarn = Scripted(None, False, None, None, False, True)
     monkeypatch.setattr(module, "SAVE_WAITS_SECONDS", (0, 0))
     monkeypatch.setattr(module, "HdfsStore", lambda *_: SimpleNamespace(status=None))
-    monkeypatch.setattr(YarnEngine, "_write_once", lambda *_: {"id": "application_1_0001"})
+    monkeypatch.setattr(YarnEngine, "find", lambda *_: Handle("job/1", 0, "application_1_0001"))
     monkeypatch.setattr(YarnEngine, "_submission", lambda self, launch, handle: handle.application)
     engine = YarnEngine(SimpleNamespace(yarn=yarn), None, bool)
     launch = Launch("job/1", 1, 1, "job", "ada", 1, [], Limits(1, 1))
