@@ -28,15 +28,15 @@ def place_jobs() -> None:
         plan = schedule(line.snapshot, Chooser(line.node.topology, choice_of_plugin))
         for victim, job_id in plan.preemptions.items():
             _preempt(victim, job_id)
-        for request in line.snapshot.requests:
-            if not (request.demand and request.job in plan.starts):
-                continue
-            if needed := line.disk_needed.get(request.job):
-                if needed > line.disk_room:  # Those before it have taken it.
+        demands = {request.job: request.demand for request in line.snapshot.requests}
+        for job_id, cards in plan.starts.items():  # In the order of their turns, for the disk too.
+            if needed := line.disk_needed.get(job_id):
+                if needed > line.disk_room:
                     nudge_placement()
                     continue
                 line.disk_room -= needed
-            _grant(request.job, line.node.name, request.demand, plan.starts[request.job])
+            if demand := demands[job_id]:
+                _grant(job_id, line.node.name, demand, cards)
         for job_id in plan.admitted:
             with states.changing(job_id) as job:
                 _launch(job)
