@@ -21,7 +21,7 @@ MAX_MATCHES = 200
 SEARCH_BYTES = 256 << 20
 CONTEXT_BYTES = 300
 JUST_ENDED = timedelta(seconds=30)
-LARGE_FOLDER, MOST_LISTINGS = 2000, 16
+LARGE_FOLDER, MOST_LISTINGS = 250, 64
 LISTING_LIFE = 40  # Times what it took to make.
 
 _listings: dict[tuple[object, ...], list[Item]] = {}

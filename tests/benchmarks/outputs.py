@@ -1,6 +1,6 @@
 """A job with very many outputs, and with a tenth as many: python -m tests.benchmarks.outputs
 
-Figures are CPU time, summed over the portal's services, so other load does not count.
+Figures are CPU time, summed over the portal's services, its runners among them.
 """
 
 import tempfile
@@ -15,7 +15,7 @@ from tests.support import wait_for
 
 SIZES = (20_000, 200_000)
 SHAPES = {"one folder": 10**9, "folders of 100": 100}
-REST_SECONDS = 60
+REST_SECONDS = 40
 WRITE = """python -c '
 import os
 for number in range({files}):
@@ -44,8 +44,12 @@ def measure(portal, api, files, each):
     wait_for(lambda: api.get(f"jobs/{job}/metrics/").json()["results"], 300)
     time.sleep(10)
     resting = cpu_of(portal, lambda: time.sleep(REST_SECONDS)) / REST_SECONDS
-    api.cancel(job)
-    ending = cpu_of(portal, lambda: wait_for(lambda: api.job(job)["stored_bytes"], 300))
+
+    def end():
+        api.cancel(job)
+        wait_for(lambda: api.job(job)["stored_bytes"], 300)
+
+    ending = cpu_of(portal, end)
 
     def list_all():
         assert len(portal.run("outputs", job, GPUYARD_TOKEN=api.token).stdout.splitlines()) > files
@@ -58,6 +62,7 @@ def measure(portal, api, files, each):
 
 def main(portal):
     api, rows = portal.add_user("ana"), []
+    api.succeed("true")  # The services load most of their code for the first job.
     idle = cpu_of(portal, lambda: time.sleep(REST_SECONDS)) / REST_SECONDS
     for shape, each in SHAPES.items():
         for files in SIZES:
