@@ -15,7 +15,8 @@ from tests.support import wait_for
 
 SIZES = (20_000, 200_000)
 SHAPES = {"one folder": 10**9, "folders of 100": 100}
-REST_SECONDS = 40
+IDLE_SECONDS = 40
+REST_SECONDS = 450  # Long enough to hold one full search for metrics.
 WRITE = """python -c '
 import os
 for number in range({files}):
@@ -38,18 +39,17 @@ def cpu_of(portal, action):
     return used() - before
 
 
-def measure(portal, api, files, each):
+def start(api, files, each):
     job = api.submit(f"{WRITE.format(files=files, each=each)}\necho written; sleep 3600")
     api.wait_for_log(job, "written", timeout=600)
     wait_for(lambda: api.get(f"jobs/{job}/metrics/").json()["results"], 300)
-    time.sleep(10)
-    resting = cpu_of(portal, lambda: time.sleep(REST_SECONDS)) / REST_SECONDS
+    return job
 
+
+def measure(portal, api, job, files):
     def end():
         api.cancel(job)
         wait_for(lambda: api.job(job)["stored_bytes"], 300)
-
-    ending = cpu_of(portal, end)
 
     def list_all():
         assert len(portal.run("outputs", job, GPUYARD_TOKEN=api.token).stdout.splitlines()) > files
@@ -57,22 +57,24 @@ def measure(portal, api, files, each):
     def download_one():
         portal.run("download", job, "samples/0/7.png", GPUYARD_TOKEN=api.token)
 
-    return cpu_of(portal, list_all), ending, cpu_of(portal, download_one), resting
+    return [f"{cpu_of(portal, action):.2f} s" for action in (end, list_all, download_one)]
 
 
 def main(portal):
+    def share_of_core(seconds):
+        return cpu_of(portal, lambda: time.sleep(seconds)) / seconds
+
     api, rows = portal.add_user("ana"), []
     api.succeed("true")  # The services load most of their code for the first job.
-    idle = cpu_of(portal, lambda: time.sleep(REST_SECONDS)) / REST_SECONDS
-    for shape, each in SHAPES.items():
-        for files in SIZES:
-            say(f"{files:,} in {shape}")
-            *seconds, resting = measure(portal, api, files, each)
-            rows.append(
-                [f"{files:,} in {shape}", *(f"{s:.2f} s" for s in seconds), f"{resting:.1%}"]
-            )
-    head = ["Outputs", "Listing all", "Ending the job", "Downloading one", "Of a core, at rest"]
-    table(head, *rows, ["No job", "", "", "", f"{idle:.1%}"])
+    idle = share_of_core(IDLE_SECONDS)
+    for files in SIZES:
+        say(f"{files:,} outputs")
+        jobs = {shape: start(api, files, each) for shape, each in SHAPES.items()}
+        if files == SIZES[-1]:
+            added = (share_of_core(REST_SECONDS) - idle) / len(jobs)
+        rows += [[f"{files:,} in {s}", *measure(portal, api, j, files)] for s, j in jobs.items()]
+    table(["Outputs", "Ending the job", "Listing all", "Downloading one"], *rows)
+    print(f"\nAt rest each large job adds {added:.1%} of a core to the idle portal's {idle:.1%}.")
 
 
 if __name__ == "__main__":
