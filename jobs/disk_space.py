@@ -18,7 +18,7 @@ def spare_bytes() -> int:
 
 def has_room(size: int = 0) -> bool:
     """For `size` more bytes, and the margin."""
-    return _free_mib() - (size >> 20) >= settings.MIN_FREE_DISK_MIB
+    return spare_bytes() >> 20 >= size >> 20
 
 
 def shortage() -> str:

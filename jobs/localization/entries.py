@@ -10,7 +10,7 @@ from typing import Iterator, Literal
 
 from jobs.localization.archives import LocalizationError, archive_suffix
 from jobs.localization.unpacking import Limits, check_links, copy_file, unpack
-from jobs.runner.trees import Room
+from jobs.runner.trees import Room, is_folder
 
 # A `bundle` is a folder's contents as a tar. `shared` is a server's own folder or file, which is
 # never copied.
@@ -74,14 +74,10 @@ def materialize(entry: Entry, target: Path, limits: Limits, *, writable: bool) -
         kind = archive_suffix(entry.name) if entry.form == "archive" else ".tar"
         links = unpack(entry.path, entry.name, unpacked, limits, writable=writable, kind=kind)
         children = list(unpacked.iterdir())
-        if entry.strips_top and len(children) == 1 and is_real_folder(children[0]):
+        if entry.strips_top and len(children) == 1 and is_folder(children[0]):
             top = children[0]
         check_links(links, top, entry.name)
         top.rename(target)
-
-
-def is_real_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _copy_folder(source: Path, target: Path, writable: bool) -> None:

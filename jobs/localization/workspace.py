@@ -7,10 +7,11 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Sequence
 
 from jobs.localization.archives import LocalizationError
-from jobs.localization.entries import Entry, blaming, is_real_folder
+from jobs.localization.entries import Entry, blaming
+from jobs.runner.trees import is_folder
 
 PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
 
@@ -78,9 +79,9 @@ def _vacate(work: Path, entry: Entry) -> bool:
     """Projects often hold an empty `data` folder, with a file that makes git keep it."""
     _make_parents(work, Path(entry.destination), entry)
     place = work / entry.destination
-    if is_real_folder(place) and entry.form != "file" and set(os.listdir(place)) <= PLACEHOLDERS:
+    if is_folder(place) and entry.form != "file" and set(os.listdir(place)) <= PLACEHOLDERS:
         remove_tree(place)
-    elif entry.form == "file" and os.path.lexists(place) and not is_real_folder(place):
+    elif entry.form == "file" and os.path.lexists(place) and not is_folder(place):
         place.unlink()
     return not os.path.lexists(place)
 
@@ -89,7 +90,7 @@ def _make_parents(work: Path, relative: Path, entry: Entry) -> None:
     for parent in reversed(relative.parents):
         if not os.path.lexists(work / parent):
             (work / parent).mkdir()
-        elif not is_real_folder(work / parent):
+        elif not is_folder(work / parent):
             raise _clash(entry, parent)
 
 
@@ -97,9 +98,9 @@ def _merge(source: Path, work: Path, relative: Path, entry: Entry) -> None:
     """Move `source` to `work / relative`. Folders merge, and no link is followed."""
     _make_parents(work, relative, entry)
     target = work / relative
-    if not os.path.lexists(target) or (entry.form == "file" and not is_real_folder(target)):
+    if not os.path.lexists(target) or (entry.form == "file" and not is_folder(target)):
         source.rename(target)
-    elif is_real_folder(source) and is_real_folder(target):
+    elif is_folder(source) and is_folder(target):
         for child in list(source.iterdir()):
             _merge(child, work, relative / child.name, entry)
     else:
@@ -113,16 +114,9 @@ def _clash(entry: Entry, relative: Path) -> LocalizationError:
     )
 
 
-def everything_in(root: Path) -> Iterator[Path]:
-    """The root and all below it, parents first, following no link."""
-    yield root
-    for parent, folders, files in os.walk(root):
-        yield from (Path(parent, name) for name in folders + files)
-
-
 def remove_tree(root: Path) -> None:
     """Also where a task has locked its folders, or nested them deeper than Python can recurse."""
-    if not is_real_folder(root):
+    if not is_folder(root):
         with suppress(FileNotFoundError, NotADirectoryError):
             root.unlink()
         return

@@ -18,7 +18,7 @@ from jobs.runner.restoring import DiskSource, Incoming, copy_tree, hand_over
 HEARTBEAT_SECONDS = 5
 ROOM_TO_RECORD_BYTES = 16 * MIB
 RESERVE_BYTES = 4 * MIB
-NO_ROOM = "Its files did not fit on the portal's disk when it was due to start."
+DID_NOT_FIT = "Its files did not fit on the portal's disk when it was due to start."
 
 
 class LocalHost:
@@ -51,7 +51,7 @@ class LocalHost:
             if isinstance(error, OSError) and error.errno not in documents.NO_ROOM:
                 raise
             _remove(self.scratch)
-            raise LaunchError(NO_ROOM, "requeued") from None
+            raise LaunchError(DID_NOT_FIT, "requeued") from None
         if self._shm:
             # The outer folder keeps the machine's other users out of the inner one.
             os.makedirs(self._shm, 0o700, exist_ok=True)

@@ -46,7 +46,7 @@ class Room:
             self._granted = min(spare, STEP_BYTES)  # Others write to this disk too.
 
 
-def is_folder(path: str) -> bool:
+def is_folder(path: str | os.PathLike[str]) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 

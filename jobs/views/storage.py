@@ -5,6 +5,7 @@ import shutil
 from django.conf import settings
 from django.contrib import messages
 from django.core.paginator import Paginator
+from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -13,7 +14,7 @@ from django.views.decorators.http import require_POST
 from devices.errors import NotFound, Refused, Unreachable
 from jobs.access import signed_in, visible_job
 from jobs.errors import Conflict
-from jobs.models import Job, Upload
+from jobs.models import Job
 from jobs.models.team import manages_any
 from jobs.retention.storage import by_owner, delete_outputs, largest, pin_job
 from jobs.spec.values import format_mib, format_seconds
@@ -39,7 +40,7 @@ def storage(request: HttpRequest) -> HttpResponse:
         "name": name,
         "leads": leads,
         "everyones": everyones,
-        "uploaded": sum(Upload.objects.filter(owner=user).values_list("size", flat=True)),
+        "uploaded": user.uploads.aggregate(size=Sum("size"))["size"],
         "free": shutil.disk_usage(settings.HOME).free,
         "keep_outputs": format_seconds(seconds)
         if (seconds := settings.KEEP_OUTPUTS_SECONDS)

@@ -35,7 +35,7 @@ from jobs.engines.local.mounts import WORK, Mount, Placer
 from jobs.localization.cache import Cache
 from jobs.localization.workspace import remove_tree
 from jobs.runner import documents, layout
-from jobs.runner.isolation import BUBBLEWRAP, UNCONFINED, remove_cgroups
+from jobs.runner.isolation import UNCONFINED, remove_cgroups
 from jobs.runner.restoring import DiskSource, lends_work
 
 RUNNER = Path(jobs.runner.__file__).with_name("__main__.py")
@@ -155,7 +155,7 @@ class LocalEngine:
         is_whole = is_whole and os.path.exists(files["resume"] or "/")
         # Each layer attaches files in its own way, and a restart may have brought another.
         if is_whole and (files["work"] or files["mounts"]):
-            is_whole = files.get("layer", BUBBLEWRAP) == self.layer
+            is_whole = files["layer"] == self.layer
         if not is_whole:
             raise Unprepared
         return files

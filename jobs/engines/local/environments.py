@@ -8,7 +8,7 @@ import venv
 from contextlib import suppress
 from pathlib import Path
 
-from jobs.localization.workspace import everything_in
+from jobs.runner.trees import walk
 
 PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 
@@ -31,7 +31,7 @@ def ensure_default_environment(folder: Path, *, confined: bool = True) -> None:
         if not confined:
             # Nothing makes it read-only then, and one job's packages would be everyone's.
             (folder / "pip.conf").write_text("[install]\nuser = true\n")
-        for path in everything_in(folder):
+        for path in (folder, *(folder / name for name, _ in walk(str(folder)))):
             if not path.is_symlink():  # Whatever the umask, the tasks' own user has to read it.
                 path.chmod(0o755 if path.is_dir() or path.parent.name == "bin" else 0o644)
         marker.write_text(origin)
