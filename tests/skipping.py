@@ -7,6 +7,7 @@ import pytest
 
 COSTLY = {
     "yarn": "need a Hadoop cluster",
+    "slurm": "need a Slurm cluster",
     "torch": "need PyTorch",
     "postgres": "need PostgreSQL",
     "slow": "are too slow for every run",

@@ -10,6 +10,7 @@ gc.set_threshold(50_000)  # By default, looking for garbage takes a fifth of the
 MARKS_OF_FIXTURES = {
     "transactional_db": "database",
     "live_server": "database",
+    "slurm": "slurm",
     "torch_environment": "torch",
     "slow": "slow",
 }
@@ -18,6 +19,7 @@ WHOLE_FOLDERS = ("backup", "browser", "contract", "frameworks")
 LONGEST = (
     "yarn",
     "secured",
+    "slurm",
     "frameworks",
     "browser",
     "toy",
@@ -57,7 +59,7 @@ def start_slow_groups_first(items):
 
 
 def group_of(item):
-    for sandbox in ("secured", "yarn"):  # One serves all the tests of its kind.
+    for sandbox in ("secured", "yarn", "slurm"):  # One serves all the tests of its kind.
         if item.get_closest_marker(sandbox):
             return sandbox
     if item.name.endswith("[toy]"):  # Its jobs mostly wait for the next look at their cluster.

@@ -1,0 +1,305 @@
+"""Starts, disturbs and stops the sandbox's daemons."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from tests.yarn.sandbox.errors import SandboxError
+from tests.yarn.sandbox.ports import claimed_addresses
+
+from .add_account import PORTAL
+from .configuration import ADD_ACCOUNT, GATE, PATH, PYTHON, template, with_settings, write_files
+from .hardware import TYPES, write_card
+from .machine import Machine, own_cgroups
+
+START_SECONDS = 180
+PACKAGES = {
+    "munged": "munge",
+    "slurmctld": "slurmctld",
+    "slurmd": "slurmd",
+    "sbatch": "slurm-client",
+    "slurmdbd": "slurmdbd",
+    "mariadbd": "mariadb-server",
+    "sshd": "openssh-server",
+    "sudo": "sudo",
+    "ip": "iproute2",
+    PYTHON: "python3",
+}
+PEOPLE = {PORTAL: "lab", "alice": "vision", "bob": "vision", "carol": "speech"}
+ACCOUNTING = """\
+add cluster lab
+add qos high Priority=100
+add qos short MaxWall=10
+modify cluster lab set QOS=normal,high,short
+add account lab,vision,speech
+"""
+COMMANDS = {
+    "munged": ("setpriv", "--reuid=munge", "--regid=munge", "--clear-groups", "munged", "-F"),
+    "mariadbd": ("mariadbd",),
+    "slurmdbd": ("slurmdbd", "-D"),
+    "slurmctld": ("slurmctld", "-D", "-i"),  # -i: also after a test has changed what is accounted.
+    "sshd": ("/usr/sbin/sshd", "-D", "-e"),
+}
+# The cgroup namespace is entered from elsewhere, so a node has to move to the root of it.
+NODE = """\
+for procs in /sys/fs/cgroup/*/cgroup.procs; do [ ! -e $procs ] || echo $$ > $procs; done
+exec nsenter --uts=/run/sandbox/$0 slurmd -D -N $0
+"""
+
+
+def missing_programs(programs: tuple[str, ...] = tuple(PACKAGES)) -> str | None:
+    absent = [program for program in programs if not shutil.which(program, path=PATH)]
+    packages = " ".join(PACKAGES[program] for program in absent)
+    cure = f"sudo apt install --no-install-recommends {packages}"
+    return f"The Slurm sandbox needs {', '.join(absent)}. Run `{cure}`" if absent else None
+
+
+class Sandbox(Machine):
+    """Its homes, accounting and host key stay in `folder` from one start to the next."""
+
+    nodes = tuple(TYPES)
+    gate = GATE
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.port = 0
+        self.confined = False
+        self._cleanup = contextlib.ExitStack()
+
+    @classmethod
+    def attach(cls, folder: Path) -> Self:
+        """To one that another process has started, and will stop."""
+        sandbox = cls(folder)
+        with contextlib.suppress(OSError):
+            vars(sandbox).update(json.loads((sandbox.folder / "running.json").read_text()))
+            if sandbox.outside("/etc/slurm").samefile(sandbox.folder / "conf"):
+                return sandbox
+        raise SandboxError(f"No sandbox is running in {folder}, or it is still starting.")
+
+    def __enter__(self) -> Self:
+        if os.geteuid() != 0:
+            raise SandboxError("This Slurm sandbox needs root.")
+        if missing := missing_programs():
+            raise SandboxError(f"{missing}.")
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._locked())
+            (running := self.folder / "running.json").unlink(missing_ok=True)
+            claim = claimed_addresses({"ssh": "127.0.0.1"}, self.folder / "ports.json")
+            self.port = int(stack.enter_context(claim)["ssh"].partition(":")[2])
+            self.confined = bool(cgroups := own_cgroups())
+            write_files(self.folder, confined=self.confined)
+            stack.enter_context(self._booted(cgroups))
+            self._start_daemons()
+            facts = {name: getattr(self, name) for name in ("pid", "port", "confined")}
+            running.write_text(json.dumps(facts))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._cleanup:
+            self._end(self._processes_of("slurmctld"), gently=True)  # So that it saves its state.
+
+    @property
+    def address(self) -> str:
+        return f"ssh://{PORTAL}@127.0.0.1:{self.port}"
+
+    @property
+    def connecting_options(self) -> list[str]:
+        """For `gpuyard cluster add`."""
+        return [
+            *("--slurm", self.address, "--run-as", "sudo", "--own-names"),
+            *("--opportunistic-partition", "low", "--simulated-devices"),
+        ]
+
+    def add_account(self, name: str, slurm_account: str = "lab") -> None:
+        self.run("root", ADD_ACCOUNT, name, slurm_account)
+
+    def authorize(self, account: str, line: str) -> None:
+        """Add a line to the account's authorized_keys."""
+        add = 'mkdir -p .ssh; grep -qsxFe "$1" $0 || printf "%s\\n" "$1" >> $0'
+        self.run(account, "sh", "-c", add, ".ssh/authorized_keys", line.strip())
+
+    def admit(self, portal_home: Path) -> None:
+        """What an operator does for a portal: install the gate, and let its key run only that."""
+        from jobs.engines.slurm.gate import loader
+        from jobs.engines.ssh import Client
+
+        public_key = Client(portal_home / "ssh").public_key()
+        self.write(GATE, loader.script(PYTHON), 0o755)
+        self.authorize(PORTAL, f'restrict,command="{GATE}" {public_key}')
+
+    def set_utilization(self, node: str, minor: int, percent: int, used_mib: int = 0) -> None:
+        write_card(self.folder / "cards", node, minor, percent, used_mib)
+
+    def cancel_all(self) -> None:
+        if jobs := self._jobs():
+            self.run("root", "scancel", "--quiet", *jobs, check=False)
+            self._await("slurmctld", lambda: not self._jobs())
+
+    def start_daemon(self, name: str) -> None:
+        """Returns once it answers. A node's slurmd goes by the node's name."""
+        self._launch(name)
+        self._await_daemon(name)
+
+    def stop_daemon(self, name: str, *, jobs: bool = False) -> None:
+        """sshd takes its connections along. With `jobs`, a node's whole machine crashes."""
+        if jobs:
+            self._end(self.processes(name))
+        else:
+            self._end(self._processes_of(name), gently=name != "sshd")
+
+    @contextlib.contextmanager
+    def stopped(self, name: str, *, jobs: bool = False) -> Iterator[None]:
+        self.stop_daemon(name, jobs=jobs)
+        try:
+            yield
+        finally:
+            self.start_daemon(name)
+
+    @contextlib.contextmanager
+    def paused(self, name: str) -> Iterator[None]:
+        """It takes connections, and answers none."""
+        with contextlib.ExitStack() as stack:
+            for process in self._processes_of(name):
+                _signal(process.suspend)
+                stack.callback(_signal, process.resume)
+            yield
+
+    @contextlib.contextmanager
+    def configured(self, daemon: str = "slurmctld", **settings: object) -> Iterator[None]:
+        """Restart slurmctld, or slurmdbd, with other settings. None removes one."""
+        file = self.folder / "conf" / ("slurmdbd.conf" if daemon == "slurmdbd" else "slurm.conf")
+        before = file.read_text()
+        try:
+            with self.stopped(daemon):
+                file.write_text(with_settings(before, settings))
+            yield
+        finally:
+            with self.stopped(daemon):
+                file.write_text(before)
+
+    @contextlib.contextmanager
+    def forwarded(self, port: int) -> Iterator[None]:
+        """Meanwhile this port of the machine's loopback leads to the same port inside."""
+        self._relay(port, port)
+        try:
+            yield
+        finally:
+            self._end(self._relays(port))
+
+    def _start_daemons(self) -> None:
+        self.run("root", ADD_ACCOUNT)
+        self._launch("munged")
+        self._launch("sshd")
+        if is_new := not (made := self.folder / "lib/made").exists():
+            self.run("root", "find", "/var/lib/mysql", "-mindepth", "1", "-delete")
+            self.run("root", "mariadb-install-db", "--skip-test-db", "--skip-name-resolve")
+        self.start_daemon("mariadbd")
+        self.run("root", "mariadb", input=template("database.sql"))
+        self._await_daemon("munged")
+        self.start_daemon("slurmdbd")
+        if is_new:
+            self.run("root", "sacctmgr", "-i", input=f"{ACCOUNTING}exit\n")
+            made.touch()
+        for name, slurm_account in PEOPLE.items():
+            self.add_account(name, slurm_account)
+        self.start_daemon("slurmctld")
+        for node in self.nodes:
+            self._launch(node)
+        for name in (*self.nodes, "sshd"):
+            self._await_daemon(name)
+
+    def _launch(self, name: str) -> None:
+        if self._processes_of(name):
+            return
+        self._spawn(name, *(("sh", "-c", NODE, name) if name in TYPES else COMMANDS[name]))
+        if name == "sshd":
+            self._relay(self.port, 22)
+
+    def _relay(self, outer: int, inner: int) -> None:
+        self._spawn("relay", "relay", outer, inner, network=False)
+        self._await("relay", lambda: _is_open(outer))
+
+    def _await_daemon(self, name: str) -> None:
+        def listens(port: int) -> bool:
+            table = Path(f"/proc/{self.pid}/net/tcp").read_text()
+            return f":{port:04X} 00000000:0000 0A" in table
+
+        def says(*command: str) -> str:
+            return self.run("root", *command, check=False).stdout
+
+        def has_joined() -> bool:
+            state = says("sinfo", "-h", "-n", name, "-o", "%T").strip()
+            return bool(state) and not state.startswith("unknown") and not state.endswith("*")
+
+        # Slurm's commands wait for seconds before they try a closed port again.
+        is_ready = {
+            "munged": self.outside("/run/munge/munge.socket.2").exists,
+            "mariadbd": self.outside("/run/mysqld/mysqld.sock").exists,
+            "slurmdbd": lambda: listens(6819),
+            "slurmctld": lambda: listens(6817) and "UP" in says("scontrol", "ping"),
+            "sshd": lambda: listens(22),
+        }.get(name, lambda: listens(7001 + self.nodes.index(name)) and has_joined())
+        self._await(name, is_ready, lambda: bool(self._processes_of(name)))
+
+    def _await(
+        self, name: str, is_ready: Callable[[], bool], is_alive: Callable[[], bool] = lambda: True
+    ) -> None:
+        start = time.monotonic()
+        while not is_ready():
+            waited = time.monotonic() - start
+            if waited > START_SECONDS or (waited > 5 and not is_alive()):
+                raise SandboxError(f"Gave up waiting for {name}:\n{self.last_words(name)}")
+            time.sleep(min(0.05 + waited / 20, 0.5))
+
+    def _processes_of(self, name: str) -> list[psutil.Process]:
+        if name in TYPES:
+            return _matching(self.processes(name), lambda process: process.name() == "slurmd")
+        found = _matching(self.processes(), lambda process: process.name().split("-")[0] == name)
+        return found + self._relays(self.port) if name == "sshd" else found
+
+    def _relays(self, port: int) -> list[psutil.Process]:
+        return _matching(
+            self.processes(), lambda p: p.name() == "relay" and p.cmdline()[-2:-1] == [str(port)]
+        )
+
+    def _end(self, processes: list[psutil.Process], *, gently: bool = False) -> None:
+        if gently:
+            for process in processes:
+                _signal(process.terminate)
+            processes = psutil.wait_procs(processes, 10)[1]
+        for process in processes:
+            _signal(process.kill)
+        psutil.wait_procs(processes, 10)
+
+    def _jobs(self) -> list[str]:
+        return self.run("root", "squeue", "-ah", "-o", "%A").stdout.split()
+
+
+def _matching(
+    processes: list[psutil.Process], matches: Callable[[psutil.Process], bool]
+) -> list[psutil.Process]:
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if matches(process):
+                found.append(process)
+    return found
+
+
+def _signal(send: Callable[[], None]) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        send()
+
+
+def _is_open(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
