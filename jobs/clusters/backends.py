@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from django.conf import settings
 from django.utils import timezone
 
 from devices.errors import NotFound
@@ -11,6 +12,7 @@ from devices.models import Cluster, ClusterQuerySet, Device, Node
 from devices.node_states import NodeState
 from devices.statements import precompiled
 from jobs.clusters import this_machine
+from jobs.engines import ssh
 from jobs.engines.backend import Backend, Traits
 from jobs.engines.base import Engine
 from jobs.engines.fit import GPU
@@ -34,6 +36,14 @@ class _Site:
     @property
     def machine(self) -> Machine:
         return this_machine.machine()
+
+    @property
+    def ssh(self) -> ssh.Client:
+        return ssh.Client(settings.HOME / "ssh")
+
+    @property
+    def last_poll(self) -> Inventory | None:
+        return last_poll(self.cluster)
 
     def is_node(self, address: str) -> bool:
         return self.cluster.nodes.filter(address=address).exists()

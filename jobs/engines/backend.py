@@ -4,15 +4,15 @@ A `Backend` answers for the cluster as a whole, and its `Engine` runs attempts. 
 `Unreachable` for "try later" and `Refused` for "give up". Amounts use the names in `fit`.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
+from devices.errors import Refused
 from devices.node_states import NodeState
-from jobs.engines import fit
+from jobs.engines import fit, ssh
 from jobs.engines.base import Engine, Handle, Observation
 from jobs.engines.config import Config
 from jobs.engines.fit import Resources
@@ -40,7 +40,7 @@ class Traits:
     on_this_machine: bool = False
 
 
-OPTIONAL_KEYS = ("image", "queue", "node_label")
+OPTIONAL_KEYS = ("image", "queue", "node_label", "account", "qos")
 
 # Each attempt with what was seen of it, or with why nothing was.
 Observed = Iterator[tuple[Handle, Observation | Exception]]
@@ -117,6 +117,13 @@ class Site(Protocol):
     @property
     def machine(self) -> Machine: ...
 
+    @property
+    def ssh(self) -> ssh.Client: ...
+
+    @property
+    def last_poll(self) -> Inventory | None:
+        """Less its nodes. None if the cluster has never answered."""
+
     def is_node(self, address: str) -> bool:
         """Whether the scheduler itself has listed it. An address from a job's files may lie."""
 
@@ -127,7 +134,7 @@ class Site(Protocol):
 C = TypeVar("C", bound=Config)
 
 
-class Backend(ABC, Generic[C]):
+class Backend(Generic[C]):
     """One for each cluster. It is made anew for each use, so making one must cost nothing."""
 
     Config: ClassVar[type[Config]] = Config  # Makes the settings form and the command's options.
@@ -227,8 +234,8 @@ class Backend(ABC, Generic[C]):
 
     # Running jobs
 
-    @abstractmethod
-    def engine(self, account: str) -> Engine: ...
+    def engine(self, account: str) -> Engine:
+        raise Refused(f"{self.name} is only watched, and takes no jobs.")
 
     def observe(self, handles: Sequence[Handle]) -> Observed:
         """Yields each as soon as it is known. Raises only if the cluster is silent as a whole.

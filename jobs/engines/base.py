@@ -26,6 +26,7 @@ class TaskLaunch:
     cpus: float
     memory_mib: int
     background: bool = False
+    gpu_model: str | None = None
     device_counts: dict[str, int] = field(default_factory=dict)
     # The rest is filled in where the portal chooses the devices, as it does locally.
     devices: dict[str, list[str]] = field(default_factory=dict)
@@ -75,6 +76,8 @@ class Launch:
     opportunistic: bool = False
     node_label: str | None = None
     image: str | None = None
+    account: str | None = None  # The scheduler's, to charge. Whom it runs as is `user`.
+    qos: str | None = None
 
     def private(self) -> dict[str, Any] | None:
         """The content of `secrets.json`, if it needs one."""

@@ -64,6 +64,15 @@ def _in_words(problem: ErrorDetails) -> str:
     return text.removeprefix("Value error, ").removesuffix(".") + "."
 
 
+def matching(pattern: str | re.Pattern[str], advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
 def _absolute(path: str) -> str:
     if path and not path.startswith("/"):
         raise ValueError("Give an absolute path.")

@@ -16,6 +16,16 @@ UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True)
+class Slot:
+    """A GPU that its scheduler knows only by its place in a node's list."""
+
+    index: int
+    model: str  # The scheduler's name for its type. Empty if it has none.
+    holders: Sequence[str] = ()  # Ids of work, or `UNNAMED`. Several where it is shared.
+    minor: int | None = None  # Of its device file, only where that is certain.
+
+
+@dataclass(frozen=True)
 class NodeReport:
     name: str
     state: NodeState
@@ -25,6 +35,7 @@ class NodeReport:
     problem: str = ""
     labels: Sequence[str] = ()
     address: str = ""  # Where to read its devices. Without one, they are not read.
+    slots: Sequence[Slot] | None = None  # Where the poll itself tells of its GPUs.
     # The portal fills these in from earlier readings.
     gpu_models: frozenset[str] = frozenset()
     runs_docker: bool | None = None

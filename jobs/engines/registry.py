@@ -9,12 +9,18 @@ from devices.errors import Unreachable
 from jobs.engines.backend import Backend
 from jobs.engines.local.backend import LocalBackend
 from jobs.engines.simulated import SimulatedBackend
+from jobs.engines.slurm.backend import SlurmBackend
 from jobs.engines.yarn.backend import YarnBackend
 
 Kind = type[Backend[Any]]
 
 ENTRY_POINTS = "gpuyard.backends"
-_OURS: dict[str, Kind] = {"local": LocalBackend, "yarn": YarnBackend, "simulated": SimulatedBackend}
+_OURS: dict[str, Kind] = {
+    "local": LocalBackend,
+    "slurm": SlurmBackend,
+    "yarn": YarnBackend,
+    "simulated": SimulatedBackend,
+}
 
 log = logging.getLogger(__name__)
 

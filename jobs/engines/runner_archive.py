@@ -1,20 +1,29 @@
-"""The runner as one file, which any Python 3.8 on a node can run."""
+"""The runner's code, for machines that do not have gpuyard. Any Python 3.8 can run it."""
 
 import io
 import zipfile
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 import jobs.runner
 
 
-@lru_cache
-def runner_archive() -> bytes:
+@cache
+def runner_sources() -> dict[str, str]:
+    """By their paths."""
     package = Path(jobs.runner.__file__).parent
-    content = io.BytesIO()
+    sources = {
+        f"jobs/{source.relative_to(package.parent)}": source.read_text("utf-8")
+        for source in sorted(package.rglob("*.py"))
+    }
+    return {"jobs/__init__.py": "", **sources}
+
+
+@cache
+def runner_archive() -> bytes:
+    sources, content = runner_sources(), io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr("__main__.py", (package / "__main__.py").read_bytes())
-        archive.writestr("jobs/__init__.py", "")
-        for source in package.rglob("*.py"):
-            archive.writestr(f"jobs/{source.relative_to(package.parent)}", source.read_bytes())
+        archive.writestr("__main__.py", sources["jobs/runner/__main__.py"])
+        for path, source in sources.items():
+            archive.writestr(path, source)
     return content.getvalue()

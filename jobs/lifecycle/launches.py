@@ -54,6 +54,8 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         opportunistic=job.opportunistic,
         node_label=spec.node_label,
         image=spec.image,
+        account=spec.account,
+        qos=spec.qos,
     )
 
 
@@ -70,6 +72,7 @@ def _task_launch(job: JobSpec, spec: TaskSpec, task: Task) -> TaskLaunch:
         cpus=task.cpus,
         memory_mib=task.memory_mib,
         background=spec.background,
+        gpu_model=spec.resources.gpu_model,
         device_counts=spec.resources.device_counts,
         devices=dict(uuids),
         device_files=access.files,

@@ -170,6 +170,8 @@ class JobSpec(Section):
     priority: Annotated[int, Field(ge=0, le=1000), Whole] = 0
     queue: Name | None = None
     node_label: Name | None = None
+    account: Name | None = None
+    qos: Name | None = None
     image: Annotated[str, AfterValidator(_image_name)] | None = None
     links: dict[Name, Annotated[Text, AfterValidator(_web_address)]] = Field({}, max_length=20)
 

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from devices.errors import NotFound, Refused
 from jobs.engines.backend import (
-    OPTIONAL_KEYS,
     Backend,
     Checkup,
     Explanation,
@@ -45,7 +44,7 @@ class YarnBackend(Backend[YarnConfig]):
         "YARN",
         work="application",
         account="Hadoop user",
-        spec_keys=frozenset(OPTIONAL_KEYS),
+        spec_keys=frozenset({"image", "queue", "node_label"}),
     )
 
     @property

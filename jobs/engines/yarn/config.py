@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from jobs.engines.config import AbsolutePath, BadSetting, Config, Option
+from jobs.engines.config import AbsolutePath, BadSetting, Config, Option, matching
 from jobs.engines.yarn.hadoop import Security
 from jobs.engines.yarn.hadoop.addresses import parse_addresses
 from jobs.engines.yarn.hadoop.site_files import read_site
@@ -19,15 +19,6 @@ USER_RULE = "A Hadoop user's name is letters, digits and . _ -, and starts with 
 LARGEST = 2**31 - 1
 
 
-def _matching(pattern: str | re.Pattern[str], advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
 _Addresses = Annotated[
     str, Field(max_length=1000), AfterValidator(lambda text: ",".join(parse_addresses(text)))
 ]
@@ -36,7 +27,7 @@ _Addresses = Annotated[
 class YarnConfig(Config, frozen=True):
     yarn_urls: Annotated[
         _Addresses,
-        _matching(".+", "Give the ResourceManager's web address."),
+        matching(".+", "Give the ResourceManager's web address."),
         Option("--yarn", "URL[,URL]"),
     ] = Field(
         "",
@@ -102,7 +93,7 @@ class YarnConfig(Config, frozen=True):
         le=540,  # YARN takes unused containers back after 600.
         description="How long a job holds only part of its containers before it gives them back.",
     )
-    hadoop_user: Annotated[str, _matching(USER, USER_RULE), Option("--user", section=DEFAULTS)] = (
+    hadoop_user: Annotated[str, matching(USER, USER_RULE), Option("--user", section=DEFAULTS)] = (
         Field(
             "gpuyard",
             title="the portal's own Hadoop user",
@@ -112,12 +103,12 @@ class YarnConfig(Config, frozen=True):
     )
     python: Annotated[
         str,
-        _matching(r"[A-Za-z0-9_./+-]+", "Give a program's name or path, with no spaces or quotes."),
+        matching(r"[A-Za-z0-9_./+-]+", "Give a program's name or path, with no spaces or quotes."),
         Option("--python", section=DEFAULTS),
     ] = Field("python3", title="Python on the nodes", max_length=200)
     default_fs: Annotated[
         str,
-        _matching(r"(\w+://[\w.:-]+/?)?", "Give it as hdfs://namenode.example:8020."),
+        matching(r"(\w+://[\w.:-]+/?)?", "Give it as hdfs://namenode.example:8020."),
         Option("--default-fs", section=DEFAULTS),
     ] = Field(
         "",

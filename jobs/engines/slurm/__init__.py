@@ -1,0 +1,1 @@
+"""Slurm, through its own commands on a login node."""

@@ -1,0 +1,148 @@
+"""The portal's way to a Slurm cluster: a small program on the login node that answers requests.
+
+It runs as the portal's own account to read the cluster, and as a person's to act for them.
+"""
+
+import json
+import shlex
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from devices.errors import NotFound, Refused, Unreachable
+from jobs.engines import ssh
+from jobs.engines.slurm.config import SlurmConfig
+from jobs.engines.slurm.gate import loader
+from jobs.engines.slurm.gate.session import Broken, Pool, Session
+from jobs.runner.slurm import commands, frames
+
+MAX_OUTPUT_BYTES = 512 << 20
+SECONDS = commands.SECONDS + 20
+ERRORS = {"not found": NotFound, "unreachable": Unreachable}
+SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
+
+_pool = Pool()
+
+
+class Denied(Unreachable):
+    """The login node does not let the portal in as this account. That can be put right."""
+
+
+@dataclass(frozen=True)
+class Output:
+    program: str
+    exit_code: int
+    content: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        """Raises `Unreachable` if the command failed. Jobs' names need not be UTF-8."""
+        if self.exit_code:
+            last = self.errors.strip().rpartition("\n")[2] or f"it exited with {self.exit_code}"
+            raise Unreachable(f"{self.program} failed: {last.rstrip('.')}.")
+        return self.content.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Gate:
+    config: SlurmConfig
+    client: ssh.Client
+    account: str = ""  # Empty for the portal's own.
+
+    def run(self, *commands: Sequence[str], seconds: float = commands.SECONDS) -> list[Output]:
+        """Runs Slurm's commands side by side, in UTC and with times as Unix seconds."""
+        content = bytearray()
+        asking = self.ask("run", {"commands": commands, "seconds": seconds}, seconds=seconds + 20)
+        outputs, start = [], 0
+        for argv, (code, size, errors) in zip(commands, _gather(asking, content), strict=True):
+            outputs.append(Output(argv[0], code, bytes(content[start : start + size]), errors))
+            start += size
+        return outputs
+
+    def call(
+        self, operation: str, data: Iterable[bytes] = (), seconds: float = SECONDS, **arguments: Any
+    ) -> Any:
+        return _gather(self.ask(operation, arguments, data, seconds), bytearray())
+
+    def ask(
+        self,
+        operation: str,
+        arguments: dict[str, Any],
+        data: Iterable[bytes] = (),
+        seconds: float = SECONDS,
+    ) -> Generator[bytes, None, Any]:
+        """Yields the answer's data, and returns its result."""
+        settings = self.config.model_dump(include={"slurm_conf", "jobs_folder"})
+        request = {"operation": operation, "arguments": arguments, "settings": settings}
+        session = None
+        try:
+            session = _pool.take(self) or self._start()
+            session.seconds = seconds
+            session.send(frames.document(request))
+            for chunk in data:
+                session.send(frames.frame(frames.DATA, chunk))
+            session.send(frames.frame(frames.END))
+            while (frame := session.receive())[0] == frames.DATA:
+                yield frame[1]
+            _pool.give_back(self, session)
+            session = None
+        except Broken as broken:
+            raise self._explain(broken) from None
+        finally:
+            if session:
+                session.close()
+        return _result(frame[1])
+
+    @property
+    def _address(self) -> ssh.Address | None:
+        address = self.config.address
+        if self.account and self.config.run_as == "key":
+            return replace(address or ssh.Address("localhost"), user=self.account)
+        return address
+
+    def _start(self) -> Session:
+        config, stages = self.config, [loader.serve()]
+        if self.account and config.run_as == "sudo":
+            stages.insert(0, loader.become(self.account, config.gate))
+        command = loader.command(config.python)
+        address = self._address
+        argv = self.client.command(address, command) if address else shlex.split(command)
+        try:
+            return Session(argv, stages)
+        except OSError as error:
+            raise Unreachable(f"The portal cannot run {argv[0]}: {error.strerror}.") from None
+
+    def _explain(self, broken: Broken) -> Unreachable:
+        errors, address = str(broken).strip(), self._address
+        last = errors.rpartition("\n")[2].rstrip(".")
+        if address and broken.exit_code == SSH_FAILED:
+            kind = Denied if "Permission denied (" in errors else Unreachable
+            return kind(self.client.explain(address, errors))
+        if said := [line for line in errors.splitlines() if line.startswith(("sudo:", "Sorry,"))]:
+            return Denied(f"The portal may not act as {self.account}. {said[0].rstrip('.')}.")
+        if broken.exit_code == NO_SUCH_PROGRAM or "older than" in last:
+            cure = "Name a Python 3.8 or later with --python."
+            return Unreachable(f"The login node cannot run {self.config.python}: {last}. {cure}")
+        return Unreachable(f"The login node broke off. {last or 'It gave no reason'}.")
+
+
+def _gather(asking: Generator[bytes, None, Any], content: bytearray) -> Any:
+    try:
+        while len(content) <= MAX_OUTPUT_BYTES:
+            content += next(asking)
+    except StopIteration as end:
+        return end.value
+    asking.close()
+    raise Unreachable(f"Slurm's answer is longer than {MAX_OUTPUT_BYTES >> 20} MiB.")
+
+
+def _result(content: bytes) -> Any:
+    try:
+        answer = json.loads(content)
+        if "result" in answer:
+            return answer["result"]
+        kind, message = ERRORS.get(answer["error"], Refused), answer["message"][:2000]
+        raise kind(message.encode(errors="replace").decode().replace("\0", ""))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise Unreachable("The login node's answer is not a gate's.") from None

@@ -1,0 +1,1 @@
+"""Where cards' readings come from, whoever schedules them: ssh, exporters and Prometheus."""

@@ -1,0 +1,42 @@
+"""What every source of readings gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from devices.plugins.base import Card
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Work that a source names as having been given a card, such as a pod."""
+
+    id: str  # Unlike that of any other work in its cluster, such as NAMESPACE/POD.
+    name: str
+    user: str = ""
+    group: str = ""  # Such as a namespace. An admin may map it to a team.
+
+
+@dataclass(frozen=True)
+class HostReading:
+    host: str
+    # Each once. A slice names its card as its parent, and `minor` is set only if the source tells.
+    cards: Sequence[Card] = ()
+    holders: Mapping[str, Sequence[Holder]] = field(default_factory=dict)  # By UUID.
+    users: Mapping[int, str] = field(default_factory=dict)  # Unix users, by process id.
+    problem: str = ""  # Why its cards are not known now. They have not gone missing.
+
+
+class Source(Protocol):
+    """One address that is asked on its own, so that it delays no other. Making one is free."""
+
+    @property
+    def address(self) -> str:
+        """As admins gave it, without any password."""
+
+    @property
+    def host(self) -> str:
+        """The machine that it stands for until it has answered. Empty if it stands for many."""
+
+    def read(self) -> list[HostReading]:
+        """Bounded in time and in size. Raises `Unreachable` or `Refused`."""

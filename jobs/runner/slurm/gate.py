@@ -1,0 +1,82 @@
+"""Answers the portal's requests on a login node, with the rights of one account."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Iterator
+
+from jobs.runner.slurm import frames
+from jobs.runner.slurm.commands import Commands, Silent
+
+
+class Request:
+    """One request, with the data that follows it and a way to send data back."""
+
+    def __init__(self, settings: dict[str, str], sources: dict[str, str]) -> None:
+        self.settings, self.sources = settings, sources
+        self.data = _data()
+
+    @property
+    def slurm(self) -> Commands:
+        return Commands(self.settings["slurm_conf"])
+
+    def send(self, content: bytes) -> None:
+        for start in range(0, len(content), frames.CHUNK_BYTES):
+            _write(frames.frame(frames.DATA, content[start : start + frames.CHUNK_BYTES]))
+
+
+def serve(sources: dict[str, str]) -> None:
+    os.umask(0o022)
+    os.chdir("/")
+    while select.select([0], [], [], frames.IDLE_SECONDS)[0]:
+        asked = json.loads(_read()[1])
+        request = Request(asked["settings"], sources)
+        answer = _answer(request, asked["operation"], asked["arguments"])
+        for _ in request.data:  # What a request that failed has left unread.
+            pass
+        _write(frames.document(answer))
+
+
+def _answer(request: Request, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if operation == "run":
+            return {"result": run(request, **arguments)}
+
+        return {"error": "refused", "message": f"A gate cannot {operation}."}
+    except Silent as error:
+        return {"error": "unreachable", "message": str(error)}
+
+
+def run(request: Request, commands: list[list[str]], seconds: float) -> list[list[Any]]:
+    """Side by side. Their outputs go back as data, one after the other."""
+    slurm = request.slurm
+    with ThreadPoolExecutor(len(commands)) as threads:
+        ended = list(threads.map(lambda argv: slurm.run(argv, seconds=seconds), commands))
+    for each in ended:
+        request.send(each.stdout)
+    return [[e.returncode, len(e.stdout), e.stderr[-2000:].decode(errors="replace")] for e in ended]
+
+
+def _data() -> Iterator[bytes]:
+    while (frame := _read())[0] == frames.DATA:
+        yield frame[1]
+
+
+def _read() -> tuple[bytes, bytes]:
+    if len(header := sys.stdin.buffer.read(frames.HEADER.size)) == frames.HEADER.size:
+        kind, size = frames.HEADER.unpack(header)
+        if len(content := sys.stdin.buffer.read(size)) == size:
+            return kind, content
+    sys.exit()  # The portal has gone.
+
+
+def _write(frame: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(frame)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os._exit(0)
