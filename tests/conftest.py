@@ -10,6 +10,8 @@ from django.db import connection
 from devices.inventory import poll_local
 from jobs.models import Membership, Team
 from tests.prepared import DATABASE, prepared_state
+from tests.slurm.sandbox import Sandbox as Slurm
+from tests.slurm.sandbox.starting import missing_programs
 from tests.support import require, unavailable
 from tests.yarn.sandbox import Sandbox
 from tests.yarn.sandbox.realm import missing_for_kerberos
@@ -58,6 +60,19 @@ def secured_sandbox(tmp_path_factory):
     if missing := missing_for_kerberos():
         unavailable(missing)
     with Sandbox(tmp_path_factory.mktemp("secured"), secure=True, paired=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def slurm(tmp_path_factory):
+    if folder := os.environ.get("SANDBOX_SLURM"):
+        yield Slurm.attach(folder)
+        return
+    if missing := missing_programs():
+        unavailable(missing)
+    if os.geteuid() != 0:
+        unavailable("the Slurm sandbox needs root")
+    with Slurm(tmp_path_factory.mktemp("slurm")) as running:
         yield running
 
 

@@ -1,20 +1,9 @@
-import os
-
 import pytest
 
-from tests.slurm.sandbox import Sandbox
-from tests.slurm.sandbox.cluster import missing_programs
-from tests.support import unavailable
+from tests.slurm.portal import connected_portal
 
 
-@pytest.fixture(scope="session")
-def slurm(tmp_path_factory):
-    if folder := os.environ.get("SANDBOX_SLURM"):
-        yield Sandbox.attach(folder)
-        return
-    if missing := missing_programs():
-        unavailable(missing)
-    if os.geteuid() != 0:
-        unavailable("the Slurm sandbox needs root")
-    with Sandbox(tmp_path_factory.mktemp("slurm")) as running:
+@pytest.fixture(scope="package")
+def portal(slurm, tmp_path_factory):
+    with connected_portal(slurm, tmp_path_factory.mktemp("portal")) as running:
         yield running

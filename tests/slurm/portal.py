@@ -16,6 +16,8 @@ def connected_portal(slurm, folder, *options):
     portal.folder.mkdir(exist_ok=True)
     shutil.copytree(prepared_state(), portal.home)
     slurm.admit(portal.home)
-    portal.run("cluster", "add", "slurm", "--default", *slurm.connecting_options, *options)
+    portal.run(
+        "cluster", "add", "slurm", "--default", "--no-trial", *slurm.connecting_options, *options
+    )
     with portal:
         yield portal

@@ -4,13 +4,13 @@ import sys
 import psutil
 import pytest
 
+from tests.sandboxing.ports import claimed_addresses
 from tests.support import ROOT, wait_for
 from tests.yarn.sandbox import Sandbox, SandboxError
-from tests.yarn.sandbox.ports import claimed_addresses
 
 HOLD_A_DAEMON = """
 import os, pathlib, sys, time
-from tests.yarn.sandbox.daemon import Daemon
+from tests.sandboxing.daemon import Daemon
 script = "(setsid sleep 600 & echo $!); echo $$; exec sleep 600"
 daemon = Daemon(["/bin/sh", "-c", script], dict(os.environ), pathlib.Path(sys.argv[1]))
 time.sleep(600)

@@ -30,7 +30,7 @@ To keep one running between test runs, and to get a shell in it:
 Its daemons log to FOLDER/log. It ends with the process that started it.
 """
 
-from tests.yarn.sandbox.errors import SandboxError
+from tests.sandboxing.errors import SandboxError
 
 from .cluster import Sandbox
 from .configuration import NO_ACCOUNTING

@@ -42,7 +42,9 @@ def add(name: str, account: str = "lab") -> None:
     os.chown(f"{HOMES}/{name}", number, number)
     enrol(name)
     add_user = ["sacctmgr", "-iQ", "add", "user", f"name={name}", f"account={account}"]
-    subprocess.run(add_user, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    done = subprocess.run(add_user, input="", capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} has no Slurm account: {done.stdout}{done.stderr}")
 
 
 if __name__ == "__main__":

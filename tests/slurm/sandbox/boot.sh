@@ -27,6 +27,7 @@ for place in /etc /usr/local; do
   mount -t overlay -o "lowerdir=$place,upperdir=$layer/upper,workdir=$layer/work" overlay $place
   cp -r --preserve=mode --remove-destination "$folder/files$place/." $place
 done
+ln -sf /usr/bin/python3 /usr/local/bin/python
 mkdir -p /etc/slurm /run/sandbox/cards
 mount --bind "$folder/conf" /etc/slurm
 mount --bind "$folder/cards" /run/sandbox/cards

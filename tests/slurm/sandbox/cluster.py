@@ -3,44 +3,31 @@
 import contextlib
 import json
 import os
-import shutil
-import socket
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
 import psutil
 
-from tests.yarn.sandbox.errors import SandboxError
-from tests.yarn.sandbox.ports import claimed_addresses
+from tests.sandboxing.errors import SandboxError
+from tests.sandboxing.ports import claimed_addresses
 
 from .add_account import PORTAL
-from .configuration import ADD_ACCOUNT, GATE, PATH, PYTHON, template, with_settings, write_files
+from .configuration import (
+    ACCOUNTING,
+    ADD_ACCOUNT,
+    GATE,
+    NODE_PORTS,
+    PYTHON,
+    template,
+    with_settings,
+    write_files,
+)
 from .hardware import TYPES, write_card
 from .machine import Machine, own_cgroups
+from .starting import WITH_ROOT, is_open, locked, need_programs, wait_until
 
-START_SECONDS = 180
-PACKAGES = {
-    "munged": "munge",
-    "slurmctld": "slurmctld",
-    "slurmd": "slurmd",
-    "sbatch": "slurm-client",
-    "slurmdbd": "slurmdbd",
-    "mariadbd": "mariadb-server",
-    "sshd": "openssh-server",
-    "sudo": "sudo",
-    "ip": "iproute2",
-    PYTHON: "python3",
-}
 PEOPLE = {PORTAL: "lab", "alice": "vision", "bob": "vision", "carol": "speech"}
-ACCOUNTING = """\
-add cluster lab
-add qos high Priority=100
-add qos short MaxWall=10
-modify cluster lab set QOS=normal,high,short
-add account lab,vision,speech
-"""
 COMMANDS = {
     "munged": ("setpriv", "--reuid=munge", "--regid=munge", "--clear-groups", "munged", "-F"),
     "mariadbd": ("mariadbd",),
@@ -53,13 +40,15 @@ NODE = """\
 for procs in /sys/fs/cgroup/*/cgroup.procs; do [ ! -e $procs ] || echo $$ > $procs; done
 exec nsenter --uts=/run/sandbox/$0 slurmd -D -N $0
 """
-
-
-def missing_programs(programs: tuple[str, ...] = tuple(PACKAGES)) -> str | None:
-    absent = [program for program in programs if not shutil.which(program, path=PATH)]
-    packages = " ".join(PACKAGES[program] for program in absent)
-    cure = f"sudo apt install --no-install-recommends {packages}"
-    return f"The Slurm sandbox needs {', '.join(absent)}. Run `{cure}`" if absent else None
+FIRST_USE_RULE = f"{PORTAL} ALL=(root) NOPASSWD: {ADD_ACCOUNT}\n"
+FIRST_USE = f"""\
+#!/bin/sh
+for word; do
+  [ "$before" != -u ] || /usr/bin/sudo -n {ADD_ACCOUNT} "$word" </dev/null >&2
+  before=$word
+done
+exec /usr/bin/sudo "$@"
+"""
 
 
 class Sandbox(Machine):
@@ -87,10 +76,9 @@ class Sandbox(Machine):
     def __enter__(self) -> Self:
         if os.geteuid() != 0:
             raise SandboxError("This Slurm sandbox needs root.")
-        if missing := missing_programs():
-            raise SandboxError(f"{missing}.")
+        need_programs(WITH_ROOT)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._locked())
+            stack.enter_context(locked(self.folder))
             (running := self.folder / "running.json").unlink(missing_ok=True)
             claim = claimed_addresses({"ssh": "127.0.0.1"}, self.folder / "ports.json")
             self.port = int(stack.enter_context(claim)["ssh"].partition(":")[2])
@@ -136,13 +124,18 @@ class Sandbox(Machine):
         self.write(GATE, loader.script(PYTHON), 0o755)
         self.authorize(PORTAL, f'restrict,command="{GATE}" {public_key}')
 
+    def make_accounts_on_first_use(self) -> None:
+        """For whatever name the portal gives to sudo, so that its newest user can run a job."""
+        self.run("root", "tee", "-a", "/etc/sudoers", input=FIRST_USE_RULE)
+        self.write("/usr/local/bin/sudo", FIRST_USE, 0o755)
+
     def set_utilization(self, node: str, minor: int, percent: int, used_mib: int = 0) -> None:
         write_card(self.folder / "cards", node, minor, percent, used_mib)
 
     def cancel_all(self) -> None:
         if jobs := self._jobs():
             self.run("root", "scancel", "--quiet", *jobs, check=False)
-            self._await("slurmctld", lambda: not self._jobs())
+            wait_until(lambda: not self._jobs(), self.log("slurmctld"))
 
     def start_daemon(self, name: str) -> None:
         """Returns once it answers. A node's slurmd goes by the node's name."""
@@ -226,7 +219,7 @@ class Sandbox(Machine):
 
     def _relay(self, outer: int, inner: int) -> None:
         self._spawn("relay", "relay", outer, inner, network=False)
-        self._await("relay", lambda: _is_open(outer))
+        wait_until(lambda: is_open(outer), self.log("relay"))
 
     def _await_daemon(self, name: str) -> None:
         def listens(port: int) -> bool:
@@ -247,18 +240,8 @@ class Sandbox(Machine):
             "slurmdbd": lambda: listens(6819),
             "slurmctld": lambda: listens(6817) and "UP" in says("scontrol", "ping"),
             "sshd": lambda: listens(22),
-        }.get(name, lambda: listens(7001 + self.nodes.index(name)) and has_joined())
-        self._await(name, is_ready, lambda: bool(self._processes_of(name)))
-
-    def _await(
-        self, name: str, is_ready: Callable[[], bool], is_alive: Callable[[], bool] = lambda: True
-    ) -> None:
-        start = time.monotonic()
-        while not is_ready():
-            waited = time.monotonic() - start
-            if waited > START_SECONDS or (waited > 5 and not is_alive()):
-                raise SandboxError(f"Gave up waiting for {name}:\n{self.last_words(name)}")
-            time.sleep(min(0.05 + waited / 20, 0.5))
+        }.get(name, lambda: listens(NODE_PORTS[name]) and has_joined())
+        wait_until(is_ready, self.log(name), lambda: bool(self._processes_of(name)))
 
     def _processes_of(self, name: str) -> list[psutil.Process]:
         if name in TYPES:
@@ -298,8 +281,3 @@ def _matching(
 def _signal(send: Callable[[], None]) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         send()
-
-
-def _is_open(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

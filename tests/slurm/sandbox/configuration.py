@@ -16,6 +16,7 @@ GATE = "/usr/local/libexec/gpuyard-gate"
 ADD_ACCOUNT = "/usr/local/sbin/add-account"
 PYTHON = "/usr/bin/python3"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+NODE_PORTS = {node: 7001 + number for number, node in enumerate(TYPES)}
 SYSTEM_ACCOUNTS = ("root", "nobody", "slurm", "munge", "mysql", "sshd")
 
 Settings = Mapping[str, object]
@@ -36,13 +37,19 @@ ON_ONE_MACHINE: Settings = {
     "SchedulerParameters": "batch_sched_delay=0,sched_interval=2,bf_interval=2",
 }
 
+ACCOUNTING = """\
+add cluster lab
+add qos high Priority=100
+add qos short MaxWall=10
+modify cluster lab set QOS=normal,high,short
+add account lab,vision,speech
+"""
 MARIADB = """\
 [client-server]
-socket=/run/mysqld/mysqld.sock
+socket={socket}
 [mysqld]
-user=mysql
-datadir=/var/lib/mysql
-tmpdir=/var/lib/mysql
+datadir={data}
+tmpdir={data}
 skip-networking
 innodb_buffer_pool_size=32M
 innodb_log_file_size=8M
@@ -75,9 +82,9 @@ def with_settings(text: str, settings: Settings) -> str:
     return text
 
 
-def slurm_conf(ports: Mapping[str, int], settings: Settings) -> str:
+def slurm_conf(host: str, ports: Mapping[str, int], settings: Settings) -> str:
     nodes = [
-        f"{node} NodeAddr=127.0.0.1 Port={ports[node]} CPUs=16 RealMemory=16000 Gres=gpu:{kind}:4"
+        f"{node} NodeAddr={host} Port={ports[node]} CPUs=16 RealMemory=16000 Gres=gpu:{kind}:4"
         + (f",shard:{SHARDS[node]}" if node in SHARDS else "")
         for node, kind in TYPES.items()
     ]
@@ -90,6 +97,19 @@ def gres_conf() -> str:
     return template("gres.conf") + "".join(shards)
 
 
+def cgroup_conf() -> str:
+    """For version 2 slurmd needs systemd, even when it confines nothing."""
+    return with_settings(template("cgroup.conf"), {"CgroupPlugin": "cgroup/v1"})
+
+
+def slurmdbd_conf(settings: Settings) -> str:
+    return with_settings(template("slurmdbd.conf"), {"Parameters": "PreserveCaseUser", **settings})
+
+
+def my_cnf(data: str | Path, socket: str | Path) -> str:
+    return MARIADB.format(data=data, socket=socket)
+
+
 def template(name: str) -> str:
     return (TEMPLATES / name).read_text()
 
@@ -98,14 +118,13 @@ def write_files(folder: Path, *, confined: bool) -> None:
     """boot.sh copies `files` over the root, and mounts the other folders."""
     for name in ("files", "conf"):
         shutil.rmtree(folder / name, ignore_errors=True)
-    ports = {node: 7001 + number for number, node in enumerate(TYPES)}
     users = list(map(pwd.getpwnam, SYSTEM_ACCOUNTS))
     groups = sorted({f"{grp.getgrgid(u.pw_gid).gr_name}:x:{u.pw_gid}:\n" for u in users})
     files = {
-        "conf/slurm.conf": slurm_conf(ports, {} if confined else NO_CGROUPS),
+        "conf/slurm.conf": slurm_conf("127.0.0.1", NODE_PORTS, {} if confined else NO_CGROUPS),
         "conf/gres.conf": gres_conf(),
-        "conf/cgroup.conf": f"{template('cgroup.conf')}CgroupPlugin=cgroup/v1\n",
-        "conf/slurmdbd.conf": template("slurmdbd.conf"),
+        "conf/cgroup.conf": cgroup_conf(),
+        "conf/slurmdbd.conf": slurmdbd_conf({}),
         "files/etc/passwd": "".join(
             f"{u.pw_name}:*:{u.pw_uid}:{u.pw_gid}::{u.pw_dir}:{u.pw_shell}\n" for u in users
         ),
@@ -113,7 +132,8 @@ def write_files(folder: Path, *, confined: bool) -> None:
         "files/etc/shadow": "",
         "files/etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
         "files/etc/hosts": "".join(f"127.0.0.1 {name}\n" for name in ("localhost", "head", *TYPES)),
-        "files/etc/mysql/my.cnf": MARIADB,
+        "files/etc/mysql/my.cnf": my_cnf("/var/lib/mysql", "/run/mysqld/mysqld.sock")
+        + "user=mysql\n",
         "files/etc/ssh/sshd_config": SSHD,
         "files/etc/sudoers": SUDOERS,
     }

@@ -1,7 +1,6 @@
 """The sandbox's namespaces, and the ways into them."""
 
 import contextlib
-import fcntl
 import os
 import shlex
 import stat
@@ -13,10 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from tests.yarn.sandbox.errors import SandboxError
+from tests.sandboxing.errors import SandboxError
 
 from .add_account import HOMES
-from .configuration import HERE, PATH
+from .configuration import ADD_ACCOUNT, HERE, PATH
+from .starting import failure
 
 CONTROLLERS = ("freezer", "devices", "memory")
 # Where boot.sh leaves the machine's own files in sight, for root.
@@ -24,10 +24,11 @@ OUTSIDE = "/run/sandbox/private/machine"
 NAMESPACES = ("--mount", "--uts", "--ipc", "--pid", "--cgroup")
 ENTER = """\
 #!/bin/sh
-# Takes an account of the sandbox, and a command to run there in place of a shell.
-account=${{1:?Name an account, such as alice.}}
+# Takes an account, which is made if it is new, and a command to run in place of a shell.
+account=${{1:?Name an account, such as your name in the portal.}}
 shift
 [ $# -gt 0 ] || set -- bash
+{nsenter} {add_account} "$account" </dev/null || exit
 exec {nsenter} setpriv --reuid "$account" --regid "$account" --init-groups --reset-env \\
   sh -c 'cd && exec "$@"' sh "$@"
 """
@@ -122,19 +123,6 @@ class Machine:
     def log(self, name: str) -> Path:
         return self.folder / f"log/{name}.log"
 
-    def last_words(self, name: str) -> str:
-        return "\n".join(self.log(name).read_text(errors="replace").splitlines()[-12:])
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SandboxError(f"A sandbox is already running in {self.folder}.") from None
-            yield
-
     @contextlib.contextmanager
     def _booted(self, parents: list[Path]) -> Iterator[None]:
         name = f"gpuyard-slurm-{uuid.uuid4().hex[:8]}"
@@ -153,10 +141,10 @@ class Machine:
             assert keeper.stdout
             if not (line := keeper.stdout.readline()):
                 keeper.communicate()
-                raise SandboxError(f"The sandbox did not boot:\n{self.last_words('boot')}")
+                raise failure("The sandbox did not boot", self.log("boot"))
             self.pid = int(line)
             (enter := self.folder / "enter").write_text(
-                ENTER.format(nsenter=shlex.join(self._nsenter("--net")))
+                ENTER.format(nsenter=shlex.join(self._nsenter("--net")), add_account=ADD_ACCOUNT)
             )
             enter.chmod(0o755)
             try:

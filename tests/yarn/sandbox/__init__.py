@@ -1,6 +1,7 @@
 """A real Hadoop cluster on loopback. Only its GPUs and NPUs are simulated."""
 
+from tests.sandboxing.errors import SandboxError
+
 from .cluster import Sandbox
-from .errors import SandboxError
 
 __all__ = ["Sandbox", "SandboxError"]

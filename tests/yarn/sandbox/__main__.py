@@ -1,35 +1,22 @@
 """`scripts/run --yarn`, or `--yarn-secure`: the sandbox as a cluster, around `gpuyard up`."""
 
-import os
-import signal
-import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from portal.home import Home
+from tests.sandboxing.portal import run_beside, say
 
-from . import Sandbox, SandboxError
-
-GPUYARD = [sys.executable, "-P", "-m", "portal.cli"]
+from . import Sandbox
 
 
-def main(options: list[str]) -> int:
-    home = Home.open(demo="--demo" in options)
-    os.environ["GPUYARD_HOME"] = str(home.path)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    secure = "--yarn-secure" in options
-    options = [option for option in options if option not in ("--yarn", "--yarn-secure")]
-    with Sandbox(
-        home.path / "sandbox", lambda line: print(line, flush=True), secure=secure
-    ) as sandbox:
+@contextmanager
+def cluster(home: Home) -> Iterator[list[str]]:
+    secure = "--yarn-secure" in sys.argv
+    with Sandbox(home.path / "sandbox", say, secure=secure) as sandbox:
         if secure:
             _remember_realm(home, sandbox)
-        add = ["cluster", "add", "sandbox", *sandbox.connecting_options]
-        if failed := subprocess.run([*GPUYARD, *add]).returncode:
-            return failed
-        portal = subprocess.Popen([*GPUYARD, "up", *options])
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: portal.send_signal(number))
-        return portal.wait()
+        yield ["sandbox", *sandbox.connecting_options]
 
 
 def _remember_realm(home: Home, sandbox: Sandbox) -> None:
@@ -40,9 +27,4 @@ def _remember_realm(home: Home, sandbox: Sandbox) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main(sys.argv[1:]))
-    except (SandboxError, OSError) as error:
-        sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(0)
+    run_beside(cluster, "--yarn", "--yarn-secure")

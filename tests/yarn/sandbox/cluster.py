@@ -15,14 +15,14 @@ from unittest import mock
 from devices.errors import Refused, Unreachable
 from jobs.engines.yarn.hadoop import ResourceManager, WebHdfs
 from jobs.engines.yarn.hadoop.service import Service
+from tests.sandboxing.daemon import Daemon
+from tests.sandboxing.errors import SandboxError
+from tests.sandboxing.ports import claimed_addresses
 
 from . import certificates, distribution, jvm, realm
 from .access import Access
 from .configuration import write_configuration, write_settings
-from .daemon import Daemon
-from .errors import SandboxError
 from .hardware import install_hardware
-from .ports import claimed_addresses
 from .production import HDFS, PORTAL, YARN
 from .shape import MASTER_HOST, NODE_HOSTS, Shape
 

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from .errors import SandboxError
+from tests.sandboxing.errors import SandboxError
 
 HERE = Path(__file__).parent
 POM = HERE / "pom.xml"

@@ -7,8 +7,8 @@ import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
-from .daemon import Daemon
-from .errors import SandboxError
+from tests.sandboxing.daemon import Daemon
+from tests.sandboxing.errors import SandboxError
 
 NAME = "SANDBOX.TEST"
 PROGRAMS = ("kdb5_util", "kadmin.local", "krb5kdc")

@@ -1,0 +1,1 @@
+"""What the sandboxes of Hadoop and Slurm have in common."""
