@@ -40,3 +40,12 @@ class Source(Protocol):
 
     def read(self) -> list[HostReading]:
         """Bounded in time and in size. Raises `Unreachable` or `Refused`."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of asking a source."""
+
+    source: Source
+    hosts: Sequence[HostReading] = ()
+    problem: str = ""  # Why it gave none.
