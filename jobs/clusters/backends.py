@@ -143,7 +143,7 @@ def report_of(node: Node, gpu_models: frozenset[str] = frozenset()) -> NodeRepor
         node.problem,
         node.labels,
         node.address,
-        gpu_models,
-        node.runs_docker,
-        node.devices_problem,
+        gpu_models=gpu_models,
+        runs_docker=node.runs_docker,
+        devices_problem=node.devices_problem,
     )
