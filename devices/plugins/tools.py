@@ -3,13 +3,16 @@
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from devices.errors import Unreachable
 
 TIMEOUT_SECONDS = 20
 # Where WSL, Jetson and ROCm keep their tools. A service's PATH has few of these.
 FOLDERS = ["/usr/lib/wsl/lib", "/usr/sbin", "/opt/rocm/bin"]
+
+# `run_tool`, or what gives the same for another machine.
+Run = Callable[..., bytes]
 
 _stuck: dict[str, subprocess.Popen[bytes]] = {}
 

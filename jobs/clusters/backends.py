@@ -39,7 +39,7 @@ class _Site:
 
     @property
     def ssh(self) -> ssh.Client:
-        return ssh.Client(settings.HOME / "ssh")
+        return ssh.Client(settings.HOME / "keys" / "ssh")
 
     @property
     def last_poll(self) -> Inventory | None:

@@ -84,6 +84,7 @@ class Finding:
     subject: str
     text: str
     learned: Mapping[str, Any] = field(default_factory=dict)  # Settings for the portal to store.
+    to_copy: str = ""  # A line that the admin has to put somewhere, exactly as it is.
 
 
 @dataclass(frozen=True)

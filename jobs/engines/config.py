@@ -18,6 +18,7 @@ class Option:
     metavar: str | None = None
     section: str = ""  # The form folds it away under this heading.
     is_file: bool = False  # On the portal's machine.
+    is_list: bool = False  # People paste it as lines.
 
 
 class BadSetting(Exception):

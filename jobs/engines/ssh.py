@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -10,17 +11,25 @@ from pathlib import Path
 from typing import Self
 
 from devices.errors import Refused
+from jobs.engines import hostlists
 
+USER = r"\w[\w.@-]{0,255}"
 ADDRESS = re.compile(
-    r"(?:ssh://)?(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-f:.]+\])(?::(?P<port>\d+))?/?",
+    rf"(?:ssh://)?(?:(?P<user>{USER})@)?"
+    r"(?P<host>\w[\w.-]{0,240}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>\d{1,5}))?/?",
     re.ASCII | re.IGNORECASE,
 )
+FINGERPRINT = re.compile(r"SHA256:[\w+/]{43}")
+MOST_HOSTS = 500
+MOST_CHARACTERS = 50_000
+IPV6 = re.compile(r"\[([0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*)\]", re.IGNORECASE)
 OPTIONS = {
     "BatchMode": "yes",
     "IdentitiesOnly": "yes",
     # A host's key is noted when an admin's address first answers. Any other is refused after that.
     "StrictHostKeyChecking": "accept-new",
     "HashKnownHosts": "no",
+    "CheckHostIP": "no",
     "ConnectTimeout": "10",
     "ServerAliveInterval": "10",
     "ServerAliveCountMax": "3",
@@ -31,6 +40,7 @@ OPTIONS = {
     "ClearAllForwardings": "yes",
     "RemoteCommand": "none",
     "ControlPath": "none",
+    "PermitLocalCommand": "no",
 }
 
 
@@ -54,9 +64,31 @@ class Address:
         return f"{self.user}@" * bool(self.user) + host + f":{self.port}" * bool(self.port)
 
 
+def tidy_hosts(text: str) -> str:
+    """On one line, with its ranges kept. Raises `ValueError`."""
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"That is more than {MOST_CHARACTERS:,} characters. Use ranges.")
+    text = re.sub(r"#.*|^[ \t]*ssh[ \t]+(?=\S)", "", text, flags=re.MULTILINE)
+    text = re.sub(r"\{(\d+)\.\.(\d+)\}", r"[\1-\2]", text)  # As shells write a range.
+    text = ",".join(filter(None, re.split(r"[\s,;\ufeff]+", text)))
+    addresses_in(text)
+    return text
+
+
+def addresses_in(text: str) -> list[Address]:
+    names = hostlists.expand(IPV6.sub(r"<\1>", text), MOST_HOSTS)
+    found: dict[tuple[str, int], Address] = {}
+    for name in names:
+        address = Address.parse(re.sub(r"<(.*)>", r"[\1]", name))
+        found.setdefault((address.host, address.port or 22), address)
+    return list(found.values())
+
+
 @dataclass(frozen=True)
 class Client:
-    folder: Path  # For its key, and for those of the hosts that it has met.
+    folder: Path  # For its keys, and for those of the hosts that it has met.
+    # sshd obeys the first line that has a key, so each command that is forced needs its own.
+    key_name: str = "jobs"
 
     @property
     def known_hosts(self) -> Path:
@@ -64,6 +96,23 @@ class Client:
 
     def public_key(self) -> str:
         return _keygen("-y", "-f", self._key())
+
+    def authorized_line(self, command: str) -> str:
+        """For authorized_keys. It lets the key run this command, and do nothing else."""
+        escaped = command.replace('"', '\\"')
+        return f'restrict,command="{escaped}" {self.public_key()}'
+
+    def fingerprint(self, address: Address) -> str:
+        """Of the key that the host is held to. Empty if the portal has noted none."""
+        program, *arguments = self.command(address, "")
+        lines = _output(program, "-G", *arguments).splitlines()
+        said = dict(line.partition(" ")[::2] for line in lines)  # ssh_config may rename it.
+        name, port = said.get("hostname", address.host), said.get("port", "22")
+        name = said.get("hostkeyalias") or (name if port == "22" else f"[{name}]:{port}")
+        for file in (self.known_hosts, os.path.expanduser("~/.ssh/known_hosts")):
+            if found := FINGERPRINT.search(_output("ssh-keygen", "-lF", name, "-f", file)):
+                return found[0]
+        return ""
 
     def command(self, address: Address, remote: str, **options: str) -> list[str]:
         """`remote` is given to the account's shell there, so it holds no user's text."""
@@ -81,20 +130,26 @@ class Client:
 
     def explain(self, address: Address, errors: str) -> str:
         """What ssh wrote when it failed, as a sentence with the cure."""
-        if "Host key verification failed" in errors:
-            advice = re.search(r"ssh-keygen -f .*", errors)
-            cure = advice[0].strip() if advice else f"remove its line from {self.known_hosts}"
-            return f"The host key of {address.host} has changed. If that was expected: {cure}"
+        if changed := re.search(r"[Hh]ost key for ([\w.:\[\]-]+) has changed", errors):
+            file = re.search(r"^Offending \S+ key in (.*):\d+\s*$", errors, re.MULTILINE)
+            # Before any banner of the host's can come, so these are ssh's own words.
+            if errors.lstrip().startswith("@@@") and file and (new := FINGERPRINT.search(errors)):
+                cure = shlex.join(["ssh-keygen", "-f", file[1], "-R", changed[1]])
+                return (
+                    f"The host key of {address} has changed to {new[0]}, so it is not trusted. "
+                    f"If that is its new key, run this as the portal's user: `{cure}`"
+                )
         if "Permission denied (" in errors:
             return f"{address} does not accept the portal's key."
         last = errors.strip().rpartition("\n")[2].removeprefix("ssh: ")[:300].rstrip(".")
         return f"{address} cannot be reached by ssh: {last or 'the connection was closed'}."
 
     def _key(self) -> Path:
-        if not (key := self.folder / "key").exists():
+        if not (key := self.folder / self.key_name).exists():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder) as draft:
-                _keygen("-q", "-t", "ed25519", "-N", "", "-C", "gpuyard", "-f", f"{draft}/key")
+                comment = f"gpuyard-{self.key_name}"
+                _keygen("-q", "-t", "ed25519", "-N", "", "-C", comment, "-f", f"{draft}/key")
                 with suppress(FileExistsError):  # Another process was quicker.
                     os.link(f"{draft}/key", key)
         return key
@@ -102,6 +157,10 @@ class Client:
 
 def _quoted(path: Path) -> str:
     return '"{}"'.format(str(path).replace("%", "%%"))
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
 
 
 def _keygen(*arguments: str | Path) -> str:

@@ -37,6 +37,7 @@ class ClusterForm(forms.Form):
                     label=capfirst(field.title),
                     help_text=escape(field.description or ""),
                     required=field.annotation is int,
+                    widget=forms.Textarea({"rows": 2}) if option.is_list else None,
                 )
         self.section_of["is_default"] = list(self.section_of.values())[-1]
         self.fields["is_default"] = forms.BooleanField(

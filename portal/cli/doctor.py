@@ -22,6 +22,8 @@ def report(findings: Iterable["Finding"]) -> bool:
         level = click.style(f"{finding.level:<8}", fg=COLOURS[finding.level])
         text = finding.text.replace("\n", "\n" + " " * 11)
         click.echo(f"  {level} {finding.subject}: {text}")
+        if finding.to_copy:
+            click.echo(f"\n{finding.to_copy}\n")
         passed = passed and finding.level != "failure"
     return passed
 

@@ -4,7 +4,6 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given
@@ -111,11 +110,13 @@ def test_nvidia_smi_s_topology(text):
 @pytest.mark.parametrize(("tool", "sample"), [(amd_smi, AMD_SMI), (rocm_smi, ROCM_SMI)])
 def test_amd_s_tools(tool, sample):
     def read(output):
-        with patch.object(common, "run_tool", return_value=output):
-            check_cards(cards := common.identified(tool.cards()))
-            if tool is amd_smi:
-                tool.readings(cards)
-            return tool.topology(cards)
+        def run(*command, **options):
+            return output
+
+        check_cards(cards := common.identified(tool.cards(run)))
+        if tool is amd_smi:
+            tool.readings(run, cards)
+        return tool.topology(run, cards)
 
     @fuzzing(20)
     @given(damaged_tree(sample).map(as_json) | damaged_bytes(as_json(sample)))

@@ -7,7 +7,7 @@ from devices.errors import Unreachable
 from devices.plugins.amd import amd_smi, common, rocm_smi
 from devices.plugins.base import GPU, Absent, Access, Card, Plugin, Reading
 from devices.plugins.permissions import why_closed
-from devices.plugins.tools import find_tool
+from devices.plugins.tools import find_tool, run_tool
 from devices.topology import Topology
 
 OPT = Path("/opt")
@@ -22,7 +22,7 @@ class AmdPlugin(Plugin):
         failures = []
         for tool in filter(find_tool, TOOLS):
             try:
-                return common.identified(TOOLS[tool]())
+                return common.identified(TOOLS[tool](run_tool))
             except Unreachable as failure:
                 failures.append(str(failure))
         if failures:
@@ -31,7 +31,7 @@ class AmdPlugin(Plugin):
 
     def read(self, cards: Sequence[Card]) -> Mapping[str, Reading]:
         if cards[0].details["tool"] == "amd-smi":
-            return amd_smi.readings(cards)
+            return amd_smi.readings(run_tool, cards)
         if find_tool("amd-smi"):  # Or the faults that it has told of would seem to be over.
             raise Unreachable("amd-smi failed, and rocm-smi does not report faults.")
         return {}
@@ -40,7 +40,7 @@ class AmdPlugin(Plugin):
         if len(cards) < 2:
             return Topology()
         by_amd_smi = cards[0].details["tool"] == "amd-smi"
-        return amd_smi.topology(cards) if by_amd_smi else rocm_smi.topology(cards)
+        return (amd_smi if by_amd_smi else rocm_smi).topology(run_tool, cards)
 
     def access(self, cards: Sequence[Card]) -> Access:
         # HIP numbers the cards that the runtime below it lets through, and reads either variable.

@@ -8,13 +8,14 @@ from devices.errors import Unreachable
 from devices.plugins.amd.common import ask, text, wiring
 from devices.plugins.base import Card, Fault, Process, Reading
 from devices.plugins.numbers import number, whole
+from devices.plugins.tools import Run
 from devices.topology import Topology
 
 # It writes MB, but divides by 1024.
 MIB = {"B": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10}
 
 
-def cards() -> list[Card]:
+def cards(run: Run) -> list[Card]:
     return [
         Card(
             uuid=text(_at(gpu, "asic", "asic_serial")),
@@ -29,16 +30,16 @@ def cards() -> list[Card]:
                 "numa": text(whole(_at(gpu, "numa", "node"))),
             },
         )
-        for index, gpu in _ask("static").items()
+        for index, gpu in _ask(run, "static").items()
     ]
 
 
-def readings(cards: Sequence[Card]) -> dict[str, Reading]:
-    metrics, listed = _ask("metric"), {}
+def readings(run: Run, cards: Sequence[Card]) -> dict[str, Reading]:
+    metrics, listed = _ask(run, "metric"), {}
     if not any(card.index in metrics for card in cards):
         raise Unreachable("amd-smi gave no card's readings.")
     with contextlib.suppress(Unreachable):  # It is refused to users outside the render group.
-        listed = _ask("process")
+        listed = _ask(run, "process")
     return {
         card.uuid: _reading(metrics[index], _at(listed.get(index), "process_list"))
         for card in cards
@@ -76,10 +77,10 @@ def _faults(gpu: Any) -> Iterator[Fault]:
         yield Fault("throttling", "It is being held back, by heat or by its power cap.")
 
 
-def topology(cards: Sequence[Card]) -> Topology:
+def topology(run: Run, cards: Sequence[Card]) -> Topology:
     kinds = {
         (index, other): text(_at(link, "link_type"))
-        for index, gpu in _ask("topology").items()
+        for index, gpu in _ask(run, "topology").items()
         if isinstance(links := _at(gpu, "links"), list)
         for link in links
         if (other := whole(_at(link, "gpu"))) is not None
@@ -87,8 +88,8 @@ def topology(cards: Sequence[Card]) -> Topology:
     return wiring(cards, kinds, {card.index or 0: card.details["numa"] for card in cards})
 
 
-def _ask(command: str) -> dict[int, Any]:
-    answer = ask("amd-smi", command)
+def _ask(run: Run, command: str) -> dict[int, Any]:
+    answer = ask(run, "amd-smi", command)
     gpus = answer.get("gpu_data") if isinstance(answer, dict) else answer  # Wrapped since ROCm 7.
     if not isinstance(gpus, list):
         raise Unreachable(f"amd-smi gave no list of cards: {str(answer)[:200]}")

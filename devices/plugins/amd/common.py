@@ -13,7 +13,7 @@ from devices.errors import Unreachable
 from devices.plugins.amd import kfd
 from devices.plugins.base import Card
 from devices.plugins.permissions import why_closed
-from devices.plugins.tools import run_tool
+from devices.plugins.tools import Run
 from devices.topology import Topology
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -23,8 +23,8 @@ NO_RENDER_NODE = "Its render node was not found, so a job could not be held to t
 NOT_IN_KFD = "ROCm's kernel driver, KFD, does not offer this card. `dmesg | grep kfd` may say why."
 
 
-def ask(tool: str, *options: str, tolerated_codes: Sequence[int] = ()) -> Any:
-    output = run_tool(tool, *options, "--json", tolerated_codes=tolerated_codes)
+def ask(run: Run, tool: str, *options: str, tolerated_codes: Sequence[int] = ()) -> Any:
+    output = run(tool, *options, "--json", tolerated_codes=tolerated_codes)
     text = output.decode(errors="replace")
     # Warnings may stand round the answer.
     if start := re.search(r"^\s*?([\[{])(?=\s*[\]{}\"])", text, re.MULTILINE):
@@ -48,17 +48,13 @@ def identified(cards: Sequence[Card]) -> list[Card]:
 
 def _identified(card: Card, known: Mapping[int, kfd.Node], *, is_unique: bool) -> Card:
     bus = card.details["bus"].lower()
-    serial = int(card.uuid, 16) if re.fullmatch(r"(0x)?[0-9a-fA-F]{1,16}", card.uuid) else 0
     nodes = sorted((PCI_DEVICES / bus / "drm").glob("renderD*")) if bus else []
     minor = int(nodes[0].name.removeprefix("renderD")) if nodes else None
     render_node = str(RENDER_NODES / nodes[0].name) if nodes else ""
-    # As ROCR_VISIBLE_DEVICES takes it. Many desktop cards have no id, only their slot.
-    by_slot = f"AMD-{bus or card.index}"
-    uuid = by_serial = f"GPU-{serial:016x}" if serial and is_unique else by_slot
+    uuid = by_serial = uuid_of(card, None, is_unique=is_unique)
     details, unusable = card.details | {"render_node": render_node}, ""
     if node := known.get(minor or 0):
-        # ROCr goes by KFD's id, which on newer drivers is not always the serial number.
-        uuid = f"GPU-{node.unique_id:016x}" if node.unique_id else by_slot
+        uuid = uuid_of(card, node, is_unique=is_unique)
         details["position"] = str(node.position)
     elif nodes and known:
         unusable = NOT_IN_KFD
@@ -73,6 +69,15 @@ def _identified(card: Card, known: Mapping[int, kfd.Node], *, is_unique: bool) -
         unusable=unusable or why_closed([*CONTROL_FILES, render_node]),
         details=details,
     )
+
+
+def uuid_of(card: Card, node: kfd.Node | None, *, is_unique: bool) -> str:
+    """As ROCR_VISIBLE_DEVICES takes it. Many desktop cards have no id, only their slot."""
+    has_serial = is_unique and re.fullmatch(r"(0x)?[0-9a-fA-F]{1,16}", card.uuid)
+    serial = int(card.uuid, 16) if has_serial else 0
+    # ROCr goes by KFD's id, which on newer drivers is not always the serial number.
+    number = node.unique_id if node else serial
+    return f"GPU-{number:016x}" if number else f"AMD-{card.details['bus'].lower() or card.index}"
 
 
 def wiring(

@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,15 +17,22 @@ class Node:
 
 
 def nodes() -> dict[int, Node]:
-    """By the minor number of the render node."""
-    ids = {}
+    properties = []
     for folder in sorted(NODES.glob("[0-9]*"), key=lambda path: (len(path.name), path.name)):
         with contextlib.suppress(OSError):  # A device cgroup denies the portal this card.
-            facts = dict(re.findall(r"(\w+) (\d+)", (folder / "properties").read_text()))
-            if minor := int(facts.get("drm_render_minor", 0)):  # A CPU has none.
-                ids[minor] = int(facts.get("unique_id", 0))
-    every = list(ids.values())
+            properties.append((folder / "properties").read_text())
+    return nodes_with(properties)
+
+
+def nodes_with(properties: Iterable[str]) -> dict[int, Node]:
+    """By the minor number of the render node."""
+    ids = {}
+    for text in properties:
+        facts = dict(re.findall(r"\b(\w+) (\d{1,20})", text))
+        if minor := int(facts.get("drm_render_minor", 0)):  # A CPU has none.
+            ids[minor] = int(facts.get("unique_id", 0))
+    counts = Counter(ids.values())
     return {
-        minor: Node(position, unique_id if every.count(unique_id) == 1 else 0)
+        minor: Node(position, unique_id if counts[unique_id] == 1 else 0)
         for position, (minor, unique_id) in enumerate(ids.items())
     }

@@ -8,6 +8,7 @@ from devices.errors import Unreachable
 from devices.plugins.amd.common import ask, text, wiring
 from devices.plugins.base import Card, Reading
 from devices.plugins.numbers import number, whole
+from devices.plugins.tools import Run
 from devices.topology import Topology
 
 FACTS = ("--showid", "--showproductname", "--showuniqueid", "--showbus")
@@ -16,8 +17,8 @@ SOME_VALUE_UNREAD = 2  # Its exit code when a card lacks one of the sensors aske
 LINK = re.compile(r"\(topology\) link type between drm devices (\d+) and (\d+)")
 
 
-def cards() -> list[Card]:
-    found = _cards(_ask(*FACTS, *READINGS))
+def cards(run: Run) -> list[Card]:
+    found = _cards(_ask(run, *FACTS, *READINGS))
     return [_card(index, found[index]) for index in sorted(found)]
 
 
@@ -41,8 +42,8 @@ def _card(index: int, facts: dict[str, Any]) -> Card:
     )
 
 
-def topology(cards: Sequence[Card]) -> Topology:
-    answer = _ask("--showtopo")
+def topology(run: Run, cards: Sequence[Card]) -> Topology:
+    answer = _ask(run, "--showtopo")
     kinds = {
         (int(match[1]), int(match[2])): str(kind)
         for name, kind in answer.get("system", {}).items()
@@ -52,9 +53,9 @@ def topology(cards: Sequence[Card]) -> Topology:
     return wiring(cards, kinds, numa)
 
 
-def _ask(*options: str) -> dict[str, dict[str, Any]]:
+def _ask(run: Run, *options: str) -> dict[str, dict[str, Any]]:
     """With names in lower case, since their capitals change from release to release."""
-    answer = ask("rocm-smi", *options, tolerated_codes=[SOME_VALUE_UNREAD])
+    answer = ask(run, "rocm-smi", *options, tolerated_codes=[SOME_VALUE_UNREAD])
     if not isinstance(answer, dict) or not all(isinstance(v, dict) for v in answer.values()):
         raise Unreachable(f"rocm-smi gave no table of cards: {str(answer)[:200]}")
     return {part: {k.lower(): v for k, v in facts.items()} for part, facts in answer.items()}

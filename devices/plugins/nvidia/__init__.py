@@ -12,7 +12,7 @@ from devices.errors import Unreachable
 from devices.plugins.base import GPU, Absent, Access, Card, Incomplete, Plugin
 from devices.plugins.nvidia import files, mig, report
 from devices.plugins.permissions import why_closed
-from devices.plugins.tools import ToolFailed, find_tool, run_tool
+from devices.plugins.tools import Run, ToolFailed, find_tool, run_tool
 from devices.topology import Topology, parse_matrix
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -35,11 +35,11 @@ class NvidiaPlugin(Plugin):
                 raise Unreachable(OLD_JETSON)
             raise Absent("nvidia-smi is not on PATH.")
         try:
-            gpus = dict(enumerate(_query()))
+            gpus = dict(enumerate(_query(run_tool)))
         except ToolFailed as failure:
             if closed := why_closed([*files.control(), *files.tegra(essential=True)]):
                 raise Unreachable(f"{closed} {failure}") from failure
-            raise Incomplete(str(failure), _cards(_query_each(failure), 0)) from failure
+            raise Incomplete(str(failure), _cards(_query_each(run_tool, failure), 0)) from failure
         cards = _cards(gpus, len(gpus))
         if lost := sorted(gpus.keys() - {card.index for card in cards}):
             said = ", ".join(f"`{gpus[n].findtext('uuid', '')}` for GPU {n}" for n in lost)
@@ -69,16 +69,25 @@ class NvidiaPlugin(Plugin):
         return Access([*dict.fromkeys(own), *files.control()], variables, numbered=numbered)
 
 
-def _query(*options: str) -> list[Element]:
-    return report.parse(report.ask("-x", "-q", *options))
+def cards_elsewhere(run: Run) -> list[Card]:
+    """Another machine's, less any that it has lost."""
+    try:
+        gpus = dict(enumerate(_query(run)))
+    except ToolFailed as failure:
+        gpus = _query_each(run, failure)
+    return _with_slices(run, _whole(gpus))
 
 
-def _query_each(failure_of_all: ToolFailed) -> dict[int, Element]:
+def _query(run: Run, *options: str) -> list[Element]:
+    return report.parse(report.ask(run, "-x", "-q", *options))
+
+
+def _query_each(run: Run, failure_of_all: ToolFailed) -> dict[int, Element]:
     """One lost card fails the query for all, while the others still answer for themselves."""
     gpus: dict[int, Element] = {}
     for index in range(MOST_CARDS):
         try:
-            gpus.update(enumerate(_query("-i", str(index))[:1], start=index))
+            gpus.update(enumerate(_query(run, "-i", str(index))[:1], start=index))
         except ToolFailed as failure:
             if failure.code in BROKEN_CARD or LOST.search(str(failure)):
                 continue
@@ -92,14 +101,21 @@ def _query_each(failure_of_all: ToolFailed) -> dict[int, Element]:
 
 def _cards(gpus: dict[int, Element], count: int) -> list[Card]:
     """`count` is how many the machine has, or 0 if that is not known."""
-    whole = [(card, gpu) for index, gpu in gpus.items() if (card := report.card(gpu, index))]
-    listed = mig.listed_slices() if any(card.sliced for card, _ in whole) else {}
+    whole = _whole(gpus)
     if whole and not os.path.exists("/dev/nvidia-uvm"):
         # CUDA makes this file on first use through a setuid helper, which no confined task
         # can run. On a machine that has just booted, nothing has done so yet.
         with contextlib.suppress(Unreachable):
             run_tool("nvidia-modprobe", "-u", "-c=0")
-    whole = [(_checked(card, is_alone=count == 1), gpu) for card, gpu in whole]
+    return _with_slices(run_tool, [(_checked(c, is_alone=count == 1), gpu) for c, gpu in whole])
+
+
+def _whole(gpus: dict[int, Element]) -> list[tuple[Card, Element]]:
+    return [(card, gpu) for index, gpu in gpus.items() if (card := report.card(gpu, index))]
+
+
+def _with_slices(run: Run, whole: list[tuple[Card, Element]]) -> list[Card]:
+    listed = mig.listed_slices(run) if any(card.sliced for card, _ in whole) else {}
     return [
         each
         for card, gpu in whole
@@ -125,5 +141,5 @@ def _checked(card: Card, *, is_alone: bool) -> Card:
 
 @lru_cache(maxsize=1)  # The query is slow, and the wiring changes only with the cards.
 def _topology(cards: tuple[tuple[int, str], ...]) -> Topology:
-    output = report.ask("topo", "-m")
+    output = report.ask(run_tool, "topo", "-m")
     return parse_matrix(output.decode(errors="replace"), dict(cards))

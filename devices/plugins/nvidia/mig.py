@@ -12,7 +12,7 @@ from devices.errors import Unreachable
 from devices.plugins.base import Card, Reading
 from devices.plugins.numbers import whole
 from devices.plugins.nvidia import report
-from devices.plugins.tools import ToolFailed, run_tool
+from devices.plugins.tools import Run, ToolFailed, run_tool
 
 MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
@@ -33,9 +33,9 @@ class Slice:
     instance_units: int  # More than `units` where slices share an instance, and so its memory.
 
 
-def listed_slices() -> dict[str, list[Slice]]:
+def listed_slices(run: Run) -> dict[str, list[Slice]]:
     try:
-        output = report.ask("-L")
+        output = report.ask(run, "-L")
     except ToolFailed as failure:
         if b"(UUID: " not in failure.output:
             raise

@@ -27,12 +27,10 @@ NOT_PERSISTENT = (
 CORRUPT_INFOROM = 14  # An exit code that warns of a card's stored statistics. The card still works.
 
 
-def ask(*options: str) -> bytes:
+def ask(run: tools.Run, *options: str) -> bytes:
     # Without persistence mode every call starts each card anew, in up to 3 seconds a card.
     seconds = 3 * tools.TIMEOUT_SECONDS
-    return tools.run_tool(
-        "nvidia-smi", *options, tolerated_codes=[CORRUPT_INFOROM], seconds=seconds
-    )
+    return run("nvidia-smi", *options, tolerated_codes=[CORRUPT_INFOROM], seconds=seconds)
 
 
 def parse(output: bytes) -> list[Element]:

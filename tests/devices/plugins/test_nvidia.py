@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from devices.errors import Unreachable
-from devices.plugins import tools
+from devices.plugins import nvidia, tools
 from devices.plugins.base import Card, Process, Reading
 from devices.plugins.nvidia import NvidiaPlugin, files, mig
 from devices.plugins.registry import load_plugins, probe
@@ -372,10 +372,11 @@ def test_under_wsl_the_tool_is_off_the_path_and_only_a_lone_card_has_a_number(sm
 
 def test_every_call_of_nvidia_smi_has_the_time_to_start_sixteen_cards(smi):
     smi.says("*", report(sliced_gpu([])))
-    with patch.object(tools, "run_tool", wraps=tools.run_tool) as run:
+    with patch.object(nvidia, "run_tool", wraps=tools.run_tool) as run:
         findings()
-    assert [call.args[1] for call in run.call_args_list] == ["-x", "-L", "topo"]
-    assert all(call.kwargs["seconds"] > 16 * 3 for call in run.call_args_list)
+    calls = [call for call in run.call_args_list if call.args[0] == "nvidia-smi"]
+    assert [call.args[1] for call in calls] == ["-x", "-L", "topo"]
+    assert all(call.kwargs["seconds"] > 16 * 3 for call in calls)
 
 
 def test_the_topology_names_cards_by_index_not_by_minor_number(smi):

@@ -120,7 +120,7 @@ class Sandbox(Machine):
         from jobs.engines.slurm.gate import loader
         from jobs.engines.ssh import Client
 
-        public_key = Client(portal_home / "ssh").public_key()
+        public_key = Client(portal_home / "keys" / "ssh").public_key()
         self.write(GATE, loader.script(PYTHON), 0o755)
         self.authorize(PORTAL, f'restrict,command="{GATE}" {public_key}')
 
