@@ -67,13 +67,17 @@ def _rename(node: Node, cards: Sequence[Card]) -> None:
     present = {card.uuid for card in cards}
     new = {card.formerly: card.uuid for card in cards if card.formerly not in ("", *present)}
     for device in node.devices.filter(uuid__in=new):
-        old, device.uuid = device.uuid, new[device.uuid]
-        if not Device.objects.filter(uuid=device.uuid).exists():
-            device.save(update_fields=["uuid"])
-            for line in device.allocations.select_related("task").iterator():
-                if task := line.task:
-                    task.devices = [device.uuid if each == old else each for each in task.devices]
-                    task.save(update_fields=["devices"])
+        if not Device.objects.filter(uuid=new[device.uuid]).exists():
+            rename(device, new[device.uuid])
+
+
+def rename(device: Device, uuid: str) -> None:
+    old, device.uuid = device.uuid, uuid
+    device.save(update_fields=["uuid"])
+    for line in device.allocations.select_related("task").iterator():
+        if task := line.task:
+            task.devices = [uuid if each == old else each for each in task.devices]
+            task.save(update_fields=["devices"])
 
 
 def _on_other_clusters(uuids: list[str]) -> set[str]:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from django.db import models
+from django.db.models.functions import Coalesce, NullIf
 from django.urls import reverse
 from django.utils import timezone
 
@@ -80,6 +81,10 @@ class DeviceQuerySet(models.QuerySet["Device"]):
         """What jobs could be given if every card were well, back and left alone."""
         return self.filter(retired=False, unusable="", sliced=False)
 
+    def with_charged_model(self) -> "DeviceQuerySet":
+        """`Device.charged_model`, under the name `charged`."""
+        return self.annotate(charged=Coalesce(NullIf("slot_type", models.Value("")), "model"))
+
     def usable(self) -> "DeviceQuerySet":
         """What a new job may be given, once no other job holds it."""
         return self.installed().filter(
@@ -114,6 +119,15 @@ class Device(Drainable):
     retired = models.BooleanField(default=False)  # Missing, and not expected back.
     # The cluster's id for the work that held it at the last reading.
     application = models.CharField(max_length=100, blank=True)
+    sharers = models.JSONField(default=list, db_default=[])  # The ids of other work that did too.
+
+    # Only where its scheduler knows it by its place in the node's list, and by a type of its own.
+    slot = models.PositiveIntegerField(null=True)
+    slot_type = models.CharField(max_length=200, blank=True, default="", db_default="")
+    # Empty while `uuid` is a stand-in. With several, the card is in one of them, maybe not `slot`.
+    possible_slots = models.JSONField(default=list, db_default=[])
+    # On a cluster with a scheduler, when a source of readings last listed it.
+    sourced_at = models.DateTimeField(null=True)
 
     read_at = models.DateTimeField(null=True)
     utilization = models.FloatField(null=True)
@@ -151,11 +165,26 @@ class Device(Drainable):
         return f"Slice of {name}" if self.parent_id else name
 
     @property
+    def charged_model(self) -> str:
+        """A scheduler's own records know only its type, and the ledger needs one name for both."""
+        return self.slot_type or self.model
+
+    @property
+    def is_unnamed(self) -> bool:
+        """It is a slot, and nothing has told which card is in it."""
+        return self.slot is not None and not self.possible_slots
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """It is a slot that nothing reads, which is no fault."""
+        return self.slot is not None and not self.read_at
+
+    @property
     def is_stale(self) -> bool:
         return self.is_stale_at(timezone.now())
 
     def is_stale_at(self, now: datetime) -> bool:
-        return not self.read_at or now - self.read_at > STALE_AFTER
+        return now - self.read_at > STALE_AFTER if self.read_at else self.slot is None
 
     @property
     def reading(self) -> Reading:

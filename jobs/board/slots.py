@@ -37,6 +37,9 @@ class Holder:
     application: str = ""  # Only for one that was not started here.
 
 
+HIDDEN = Holder("(not told)", "", None)  # The scheduler says that the slot is held, and no more.
+
+
 @dataclass(slots=True)
 class Slot:
     device: Device
@@ -67,12 +70,13 @@ def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
     """A slice whose card is among `devices` comes back inside that card's slot."""
     by_id = {device.pk: device for device in devices}
     ours = _holders(viewer, by_id if len(by_id) <= FEW else None)
-    others = _outsiders({device.application for device in by_id.values()} - {"", UNNAMED})
-    doubts = _doubts([device for device in by_id.values() if device.application == UNNAMED])
+    held = [device for device in by_id.values() if device.application]
+    others = _outsiders(held)
+    doubts = _doubts([each for each in held if each.application == UNNAMED and each.slot is None])
     slices: dict[int, list[Slot]] = {}
     slots = []
     for device in sorted(by_id.values(), key=lambda device: device.parent_id is None):
-        holder = ours.get(device.pk) or others.get(device.application)
+        holder = ours.get(device.pk) or others.get(device.pk)
         if device.parent_id in by_id:
             device.parent = by_id[device.parent_id]
             slices.setdefault(device.parent.pk, []).append(_slot(device, holder, []))
@@ -135,15 +139,28 @@ def _doubts(devices: list[Device]) -> dict[int, str]:
     return doubts
 
 
-def _outsiders(applications: set[str]) -> dict[str, Holder]:
-    """For applications that nodes name as holders. Of our own, the ledger has the newer word."""
-    if not applications:
+def _outsiders(devices: list[Device]) -> dict[int, Holder]:
+    """By device, for work that clusters name as holders. Of ours, the ledger has the newer word."""
+    if not devices:
         return {}
-    ours = Attempt.objects.filter(application__in=applications).values_list("application")
-    holders = {
-        a: Holder(UNKNOWN_USER, "", None, None, a) for a in applications - {a for (a,) in ours}
-    }
-    known = OutsideApplication.objects.filter(application__in=list(holders))
-    for application, user, at in known.values_list("application", "user_name", "started_at"):
-        holders[application] = Holder(user, "", at, None, application)
-    return holders
+    ids = {device.application for device in devices}
+    ours = Attempt.objects.filter(application__in=ids).values_list("job__cluster", "application")
+    holders: dict[tuple[int, str], Holder | None] = dict.fromkeys(ours)
+    known = OutsideApplication.objects.filter(application__in=ids).order_by()
+    rows = known.values_list("cluster", "application", "user_name", "started_at", "ended_at")
+    for cluster, application, user, started_at, ended_at in rows:
+        # An id comes round again, so other work may have that of a job which ended long ago.
+        if not (ended_at and (cluster, application) in holders):
+            holders[cluster, application] = Holder(user, "", started_at, None, application)
+    found = {}
+    for device in devices:
+        key = device.node.cluster_id, device.application
+        if device.application == UNNAMED:
+            holder = None if device.slot is None else HIDDEN
+        elif key in holders:
+            holder = holders[key]
+        else:
+            holder = holders[key] = Holder(UNKNOWN_USER, "", None, None, device.application)
+        if holder:
+            found[device.pk] = holder
+    return found

@@ -126,7 +126,7 @@ def inventory_of(cluster: Cluster) -> Inventory | None:
         return None
     gpus = Device.objects.filter(node__cluster=cluster, resource=GPU, missing_since=None)
     models = defaultdict(set)
-    for node_id, model in gpus.order_by().values_list("node", "model").distinct():
+    for node_id, model in gpus.with_charged_model().order_by().values_list("node", "charged"):
         models[node_id].add(model)
     nodes = cluster.nodes.exclude(state=NodeState.GONE).defer("topologies").order_by("name")
     reports = [report_of(node, frozenset(models[node.pk])) for node in nodes]

@@ -20,9 +20,11 @@ from devices.models.hardware import GONE
 from devices.node_states import DOWN, NodeState
 from devices.plugins.base import Card
 from jobs.clusters.backends import backend_for, last_poll, report_of, traits_of
+from jobs.clusters.slots import record_slots
 from jobs.engines.backend import Backend
 from jobs.engines.fit import CPUS, MEMORY
 from jobs.engines.inventory import UNNAMED, NodeReading, NodeReport
+from jobs.engines.sources.config import SourcesConfig
 
 # Each look may make a node run nvidia-smi, so one is asked only this often unless its use changes.
 NODE_POLL = timedelta(seconds=30)
@@ -52,9 +54,15 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
             bulk.create(Node, new)
             bulk.update(Node, updates)
             bulk.create(Change, changes)
+        if slots := {node.name: node.slots for node in seen.nodes if node.slots is not None}:
+            record_slots(cluster, slots, has_sources=has_sources(cluster))
     vars(cluster).update(news)
     due = Q(devices_asked_at=None) | Q(devices_asked_at__lt=now - NODE_POLL)
     return list(cluster.nodes.exclude(address="").filter(due))
+
+
+def has_sources(cluster: Cluster) -> bool:
+    return any(cluster.config.get(name) for name in SourcesConfig.model_fields)
 
 
 def writing_nodes(cluster: Cluster) -> AbstractContextManager[bool]:

@@ -98,7 +98,8 @@ def _locate(
 
 
 def _only_model(devices: DeviceQuerySet, resource: str) -> str:
-    models = devices.filter(resource=resource).order_by().values_list("model", flat=True).distinct()
+    present = devices.filter(resource=resource, retired=False).with_charged_model().order_by()
+    models = present.values_list("charged", flat=True).distinct()
     return models[0] if len(models) == 1 else ""
 
 

@@ -31,17 +31,18 @@ def record_activity(look: Look, ledger: LedgerState) -> None:
     shares = dict(_application_shares(look))
     recent = lines.filter(Q(ended_at=None) | Q(ended_at__gt=look.previous - GROWN_AFTER))
     rows = recent.order_by("-started_at").values_list(
-        "pk", "key", "device", "source", "outcome", "started_at", "ended_at", "activity"
+        *("pk", "device", "source", "outcome", "started_at", "ended_at", "activity"),
+        *("cluster_name", "application"),
     )
     changed = defaultdict(list)
-    for pk, key, device_id, source, outcome, started_at, ended_at, before in rows:
+    for pk, device_id, source, outcome, started_at, ended_at, before, *work in rows:
         marks = before
         if look.follows_gap and (
             outcome == State.RUNNING or not ended_at or ended_at > look.previous
         ):
             marks = mark(marks, look.previous, UNMEASURED)
         if source == Source.APPLICATION:
-            if (share := shares.pop(key, None)) is not None:  # Only its latest line grows.
+            if (share := shares.pop(tuple(work), None)) is not None:  # Only its latest line grows.
                 at = look.now if any(share) else look.previous
                 marks = mark(marks, at, share)
         elif not ended_at or (source, outcome) == (Source.OUTSIDE, State.RUNNING):
@@ -59,8 +60,8 @@ def record_activity(look: Look, ledger: LedgerState) -> None:
 
 
 def is_measured(device: Device) -> bool:
-    """Whether its reading says how busy its holder is. For MIG cards and slices it cannot."""
-    is_whole = not (device.parent_id or device.sliced)
+    """Whether its reading says how busy its holder is. For a card in parts it cannot."""
+    is_whole = not (device.parent_id or device.sliced or device.sharers)
     return is_whole and device.utilization is not None and not device.is_stale
 
 
@@ -91,14 +92,16 @@ def mark(marks: Marks, at: datetime, parts: Sequence[float]) -> Marks:
     )
 
 
-def _application_shares(look: Look) -> Iterator[tuple[str, list[float]]]:
+def _application_shares(look: Look) -> Iterator[tuple[tuple[str, ...], list[float]]]:
     """Busy and idle shares for each outside application, from the cards that it holds now."""
     held = defaultdict(list)
     for device in look.devices:
         if device.application and is_measured(device):
-            held[device.application].append(device)
+            held[device.node.cluster.name, device.application].append(device)
     running = OutsideApplication.objects.filter(ended_at=None)
-    for key, gpus, started_at in running.values_list("application", "gpus", "started_at"):
+    rows = running.values_list("cluster__name", "application", "gpus", "started_at")
+    for cluster, application, gpus, started_at in rows:
+        key = cluster, application  # Ids repeat from one cluster to the next.
         measured = held[key]
         idle = sum(bool(idle_since(device, started_at)) for device in measured)
         whole = max(gpus or 0, len(measured), 1)

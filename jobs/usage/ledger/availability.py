@@ -83,13 +83,14 @@ def _places(look: Look) -> Iterator[tuple[str, Seen, datetime | None]]:
         if device.parent_id:
             continue
         cluster, found = device.node.cluster, trouble(device)
+        is_slot = device.slot is not None  # Its scheduler tells of it, with readings or without.
         if found and found[0] != DeviceState.OUTSIDE:
             state = State.UNAVAILABLE
         else:
-            state = State.UNOBSERVED if device.is_stale else State.USABLE
+            state = State.UNOBSERVED if device.is_stale and not is_slot else State.USABLE
         state = State.UNOBSERVED if cluster.is_stale else state
-        seen = Seen(cluster.name, device.model, 1, device.simulated, state)
-        yield card_place(device.pk), seen, device.read_at
+        seen = Seen(cluster.name, device.charged_model, 1, device.simulated, state)
+        yield card_place(device.pk), seen, cluster.polled_at if is_slot else device.read_at
     listed = {device.node_id for device in look.devices}
     for node in look.nodes:
         if node.pk not in listed and (count := node.total.get(GPU)):

@@ -44,7 +44,7 @@ def new_allocation(job: Job, task: Task, resource: str, at: datetime) -> Allocat
 
 def on_device(allocation: Allocation, device: Device) -> Allocation:
     allocation.device = device
-    allocation.model = device.model
+    allocation.model = device.charged_model
     allocation.count = device.share
     allocation.simulated = device.simulated
     return allocation

@@ -93,7 +93,7 @@ class _Stamps:
         """Those of the GPUs that each application holds, and under "" those of all."""
         gpus = Device.objects.filter(node__cluster=self.cluster, resource=GPU).order_by()
         models: dict[str, set[str]] = defaultdict(set)
-        for application, model in gpus.values_list("application", "model").distinct():
+        for application, model in gpus.with_charged_model().values_list("application", "charged"):
             models[application].add(model)
             models[""].add(model)
         return models
