@@ -21,6 +21,7 @@ from jobs.engines.registry import UnknownKind, kind_named, kinds
 from jobs.localization.cache import Cache
 from jobs.machine.isolation import Machine
 from jobs.models import Job
+from jobs.people import secrets
 
 _in_service = precompiled(lambda: Cluster.objects.in_service())
 
@@ -44,6 +45,9 @@ class _Site:
     @property
     def last_poll(self) -> Inventory | None:
         return last_poll(self.cluster)
+
+    def decrypt(self, encrypted: str) -> str | None:
+        return secrets.decrypt(encrypted)
 
     def is_node(self, address: str) -> bool:
         return self.cluster.nodes.filter(address=address).exists()

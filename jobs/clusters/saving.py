@@ -15,7 +15,7 @@ from jobs.engines.base import Handle
 from jobs.engines.config import BadSetting
 from jobs.engines.registry import UnknownKind, kind_named
 from jobs.models import Attempt
-from jobs.people import audit
+from jobs.people import audit, secrets
 
 # What an admin sets on a cluster of any kind, besides its name.
 COLUMNS = {"is_default": "is default", "has_simulated_devices": "its devices are stand-ins"}
@@ -84,7 +84,7 @@ def _check_row(cluster: Cluster) -> None:
 
 def _configure(cluster: Cluster, stored: Cluster, changes: Mapping[str, Any]) -> None:
     old = backend_for(stored)
-    cluster.config = old.config.changed(changes).model_dump()
+    cluster.config = old.config.changed(changes).sealed(old.config, secrets.encrypt).model_dump()
     new = backend_for(cluster)
     for other in Cluster.objects.filter(engine=cluster.engine).exclude(pk=cluster.pk):
         if set(new.addresses) & set(backend_for(other).addresses):
@@ -116,7 +116,10 @@ def _describe(stored: Cluster, cluster: Cluster) -> Iterator[str]:
     configs = [backend_for(each).config for each in (stored, cluster)]
     fields = [(name, field.title, configs) for name, field, _ in configs[0].options()]
     fields += [(name, title, [stored, cluster]) for name, title in COLUMNS.items()]
+    hidden = {name for name, _, option in configs[0].options() if option.secret_for}
     for name, title, owners in fields:
         before, after = (getattr(owner, name) for owner in owners)
-        if before != after:
+        if before != after and name in hidden:
+            yield f"{title}: {'given' if after else 'removed'}"
+        elif before != after:
             yield f"{title}: {in_words(before)} → {in_words(after)}"

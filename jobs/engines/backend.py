@@ -125,6 +125,9 @@ class Site(Protocol):
     def last_poll(self) -> Inventory | None:
         """Less its nodes. None if the cluster has never answered."""
 
+    def decrypt(self, encrypted: str) -> str | None:
+        """For `Config.secret`."""
+
     def is_node(self, address: str) -> bool:
         """Whether the scheduler itself has listed it. An address from a job's files may lie."""
 

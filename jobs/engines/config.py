@@ -1,13 +1,15 @@
 """A kind of cluster declares its settings once. The form and the command are made from that."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
+
+from devices.errors import Refused
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Option:
     section: str = ""  # The form folds it away under this heading.
     is_file: bool = False  # On the portal's machine.
     is_list: bool = False  # People paste it as lines.
+    # For a secret, the field with the address that it is sent to. The command reads it from a file.
+    secret_for: str = ""
 
 
 class BadSetting(Exception):
@@ -31,8 +35,9 @@ class BadSetting(Exception):
 class Config(BaseModel, frozen=True, str_strip_whitespace=True, validate_default=True):
     """Fields are text, whole numbers or yes and no, each with a default, a title and an `Option`.
 
-    The first field says where the cluster is. None may be a secret, since the audit log shows
-    them. A field with `exclude=True` is only an option of the command, for `completed` to read.
+    The first field says where the cluster is. A secret holds only its encrypted form, which
+    `secret` opens. A field with `exclude=True` is only an option of the command, for `completed`
+    to read.
     """
 
     @classmethod
@@ -56,6 +61,28 @@ class Config(BaseModel, frozen=True, str_strip_whitespace=True, validate_default
         except ValidationError as error:
             problems = error.errors()
         raise BadSetting({str(p["loc"][0]) if p["loc"] else None: _in_words(p) for p in problems})
+
+    def sealed(self, before: Self, encrypt: Callable[[str], str]) -> Self:
+        """With its new secrets encrypted, and without those whose address has changed."""
+        secrets = {}
+        for name, _, option in self.options():
+            if option.secret_for and (value := getattr(self, name)):
+                address = getattr(self, option.secret_for)
+                if value != getattr(before, name):
+                    secrets[name] = encrypt(f"{address}\n{value}")
+                elif address != getattr(before, option.secret_for):
+                    secrets[name] = ""
+        return self.model_copy(update=secrets)
+
+    def secret(self, name: str, decrypt: Callable[[str], str | None]) -> str:
+        """Raises `Refused` unless it was given for the present address, under this site's key."""
+        if not (sealed := getattr(self, name)):
+            return ""
+        field, option = next(each[1:] for each in self.options() if each[0] == name)
+        address, _, value = (decrypt(sealed) or "").partition("\n")
+        if not value or address != getattr(self, option.secret_for):
+            raise Refused(f"The {field.title} is for another address or site key. Give it again.")
+        return value
 
 
 def _in_words(problem: ErrorDetails) -> str:

@@ -18,6 +18,7 @@ FIELDS: dict[object, type[forms.Field]] = {
     int: forms.IntegerField,
     bool: forms.BooleanField,
 }
+FORGET = "forget_"
 
 
 class ClusterForm(forms.Form):
@@ -31,7 +32,9 @@ class ClusterForm(forms.Form):
         super().__init__(data, initial=initial)
         self.section_of = {"name": ""}
         for name, field, option in config.options():
-            if not field.exclude:
+            if option.secret_for:
+                self._add_secret(name, field.title or name, option.section)
+            elif not field.exclude:
                 self.section_of[name] = option.section
                 self.fields[name] = FIELDS[field.annotation](
                     label=capfirst(field.title),
@@ -54,6 +57,21 @@ class ClusterForm(forms.Form):
         for name, shown in self.fields.items():
             shown.show_hidden_initial = self.add_initial_prefix(name) in self.data
 
+    def _add_secret(self, name: str, title: str, section: str) -> None:
+        """The page is told only whether there is one. Left empty, it stays as it is."""
+        self.section_of[name] = section
+        self.fields[name] = forms.CharField(
+            label=capfirst(title),
+            required=False,
+            widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        )
+        if self.initial.pop(name):
+            self.fields[name].help_text = "One is stored. It is forgotten if the address changes."
+            self.section_of[FORGET + name] = section
+            self.fields[FORGET + name] = forms.BooleanField(
+                label=f"Forget the {title}", required=False
+            )
+
     def sections(self) -> list[tuple[str, list[forms.BoundField], bool]]:
         """Each with whether it starts open. The first has no heading."""
         fields = defaultdict(list)
@@ -68,7 +86,11 @@ class ClusterForm(forms.Form):
         return [field.as_hidden(only_initial=True) for field in self]
 
     def changes(self) -> dict[str, Any]:
-        return {name: self.cleaned_data[name] for name in self.changed_data}
+        changes = {name: self.cleaned_data[name] for name in self.changed_data}
+        for name in [name for name in changes if name.startswith(FORGET)]:
+            if changes.pop(name):
+                changes.setdefault(name.removeprefix(FORGET), "")
+        return changes
 
 
 class AccountForm(forms.Form):

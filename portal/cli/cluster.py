@@ -1,6 +1,7 @@
 """Commands that connect clusters."""
 
 import os
+import sys
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,18 @@ if TYPE_CHECKING:
 def _absolute(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
     """An empty one takes the setting away."""
     return path and os.path.abspath(path)
+
+
+def _secret(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
+    """Never an argument itself, which the shell's history and `ps` would show."""
+    if path == "-" and sys.stdin.isatty():
+        what = option.opts[0].strip("-").removesuffix("-file").replace("-", " ").capitalize()
+        return str(click.prompt(what, hide_input=True))
+    try:
+        with click.open_file(path or os.devnull, encoding="utf-8-sig") as file:
+            return path and str(file.read(2**16))
+    except (OSError, UnicodeError):  # Without the path, in case that is the secret.
+        raise click.BadParameter("Give a text file that holds it, or - to type it.") from None
 
 
 @click.group()
@@ -56,12 +69,14 @@ class _WithSettings(click.Command):
 def _option(field: "FieldInfo", option: "Option") -> click.Option:
     title = f"{field.title[0].upper()}{field.title[1:]}." if field.title else ""
     default = f" [default: {field.default}]" if field.default else ""
+    if option.secret_for:
+        default = "With -, it is asked for, or read from standard input."
     return click.Option(
         [option.flag, _parameter(option.flag)],
         type=None if field.annotation is bool else field.annotation,
         default=None,
         metavar=option.metavar,
-        callback=_absolute if option.is_file else None,
+        callback=_secret if option.secret_for else _absolute if option.is_file else None,
         help=" ".join(filter(None, [title, field.description, default])),
     )
 

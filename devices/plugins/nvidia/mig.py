@@ -17,7 +17,8 @@ from devices.plugins.tools import Run, ToolFailed, run_tool
 MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
 CARD_LINE = re.compile(r"GPU \d+: .*\(UUID: (\S+)\)")
-SLICE_LINE = re.compile(r"MIG ((?:(\d+)c\.)?(\d+)g\.\S+)\s+Device\s+(\d+): \(UUID: (\S+)\)")
+PROFILE = r"(?:(\d\d?)c\.)?([1-9]\d?)g\.\S+"
+SLICE_LINE = re.compile(rf"MIG ({PROFILE})\s+Device\s+(\d+): \(UUID: (\S+)\)")
 # How many compute units, the `g` of a profile, make a whole card. Other models have seven.
 UNITS = {r"\bA30\b": 4, r"\bRTX PRO 6000\b": 4, r"\bRTX PRO (5000|4500)\b": 2}
 NO_SLICES = "MIG mode is on, but it has no slices. Make some, or turn MIG off."
@@ -60,8 +61,7 @@ def parse_list(text: str) -> dict[str, list[Slice]]:
 def family(card: Card, gpu: Element, listed: Sequence[Slice]) -> list[Card]:
     """The card, then its slices."""
     devices = {whole(device.findtext("index")): device for device in gpu.iter("mig_device")}
-    known = next((n for model, n in UNITS.items() if re.search(model, card.model)), 7)
-    units = max(known, sum(each.units for each in listed))
+    units = units_of(card, listed)
     slices = [
         _slice(card, gpu, each, devices[each.number], units)
         for each in listed
@@ -70,6 +70,11 @@ def family(card: Card, gpu: Element, listed: Sequence[Slice]) -> list[Card]:
     return (
         [card, *slices] if slices else [replace(card, unusable=UNLISTED if devices else NO_SLICES)]
     )
+
+
+def units_of(card: Card, listed: Sequence[Slice]) -> int:
+    known = next((n for model, n in UNITS.items() if re.search(model, card.model)), 7)
+    return max(known, sum(each.units for each in listed))
 
 
 def _slice(card: Card, gpu: Element, listed: Slice, device: Element, card_units: int) -> Card:

@@ -2,12 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from jobs.engines.config import Config, Option, matching
+from jobs.engines.config import AbsolutePath, Config, Option, matching
+from jobs.engines.sources import urls
 from jobs.engines.ssh import USER, tidy_hosts
 
 SECTION = "Readings of its cards"
+PROMETHEUS = "More about Prometheus"
+MATCHERS = r'(\w+ *(=|!=|=~|!~) *"([^"\\\n]|\\.)*" *(, *|$))*'
+Line = Annotated[str, matching(r"[^\x00-\x1f\x7f]{0,20000}", "Give one line of text.")]
 
 
 class SourcesConfig(Config, frozen=True):
@@ -27,9 +31,50 @@ class SourcesConfig(Config, frozen=True):
         title="account on those hosts",
         description="For hosts that name none. Any ordinary account will do.",
     )
-    exporters: Annotated[str, Option("--exporters", "URL[,URL]", SECTION)] = Field(
-        "", title="exporters"
+    exporters: Annotated[str, Option("--exporters", "URL[,URL]", SECTION, is_list=True)] = Field(
+        "",
+        title="exporters",
+        description="dcgm-exporter or nvidia_gpu_exporter, such as `gpu[01-12]:9400`.",
     )
     prometheus: Annotated[str, Option("--prometheus", "URL", SECTION)] = Field(
-        "", title="Prometheus"
+        "", title="Prometheus", description="One that scrapes those exporters."
     )
+    prometheus_labels: Annotated[
+        str,
+        Option("--prometheus-labels", "MATCHERS", PROMETHEUS),
+        matching(MATCHERS, 'Write it as in PromQL, such as cluster="east",node=~"gpu.*".'),
+    ] = Field("", title="labels of this cluster's series", description='Such as cluster="east".')
+    prometheus_token: Annotated[
+        Line, Option("--prometheus-token-file", "FILE", PROMETHEUS, secret_for="prometheus")
+    ] = Field("", title="token for Prometheus")
+    prometheus_user: Annotated[Line, Option("--prometheus-user", "USER", PROMETHEUS)] = Field(
+        "", title="user for Prometheus"
+    )
+    prometheus_password: Annotated[
+        Line, Option("--prometheus-password-file", "FILE", PROMETHEUS, secret_for="prometheus")
+    ] = Field("", title="password for Prometheus")
+    metrics_ca_file: Annotated[
+        AbsolutePath, Option("--metrics-ca-file", "FILE", PROMETHEUS, is_file=True)
+    ] = Field(
+        "",
+        title="certificate of a private authority",
+        description="A PEM file on the portal's machine, for Prometheus and exporters.",
+    )
+
+    @field_validator("exporters")
+    @classmethod
+    def _check_exporters(cls, typed: str) -> str:
+        urls.of_exporters(typed)
+        return " ".join(typed.split())
+
+    @field_validator("prometheus")
+    @classmethod
+    def _spell_prometheus(cls, typed: str) -> str:
+        return typed and str(urls.of_prometheus(typed))
+
+    @field_validator("prometheus_password")
+    @classmethod
+    def _check_login(cls, password: str, info: ValidationInfo) -> str:
+        if password and not info.data.get("prometheus_user"):
+            raise ValueError("Give the user that this password is for.")
+        return password

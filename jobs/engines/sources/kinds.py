@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from jobs.engines.backend import Backend, Finding, Site
-from jobs.engines.sources import ssh
+from jobs.engines.sources import exporter, prometheus, ssh
 from jobs.engines.sources.base import Answer, Source
 from jobs.engines.sources.config import SourcesConfig
 
@@ -24,7 +24,7 @@ class Kind(Protocol):
 
 
 # By the subject of their findings. Where two tell of one card, the earlier is believed.
-KINDS: dict[str, Kind] = {"ssh": ssh}
+KINDS: dict[str, Kind] = {"ssh": ssh, "Exporters": exporter, "Prometheus": prometheus}
 
 
 def sources_of(backend: Backend[Any]) -> dict[str, Source]:

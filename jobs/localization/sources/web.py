@@ -124,7 +124,7 @@ def _exchange(
             "An admin can allow it in GPUYARD_DOWNLOAD_HOSTS."
         )
     connection = _connect(addresses, url, proxy, rules, stack)
-    stack.enter_context(_hanging_up_after(seconds_left(rules, url), connection.sock))
+    stack.enter_context(hanging_up_after(seconds_left(rules, url), connection.sock))
 
     target, headers = url.target, {"User-Agent": "gpuyard", "Accept": "*/*", **more}
     headers["Host"] = url.authority
@@ -189,7 +189,7 @@ def _connect(
 
 
 @contextmanager
-def _hanging_up_after(seconds: float, sock: socket.socket) -> Iterator[None]:
+def hanging_up_after(seconds: float, sock: socket.socket) -> Iterator[None]:
     """A socket's timeout starts again with each byte, so it would never stop a drip."""
     # A twin, as a TLS socket must not be shut down while another thread reads it.
     with socket.fromfd(sock.fileno(), sock.family, sock.type) as twin:
