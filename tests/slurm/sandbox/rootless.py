@@ -35,6 +35,7 @@ def rootless_slurm(folder: Path) -> Iterator[Path]:
         _write_files(folder, run, host, ports)
         variables = {
             "PATH": files.PATH,
+            "USER": getpass.getuser(),  # mariadb-install-db gives this account every right.
             "SLURM_CONF": str(folder / "slurm.conf"),
             "MYSQL_UNIX_PORT": str(run / "mysqld.sock"),
         }
