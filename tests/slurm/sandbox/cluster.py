@@ -84,7 +84,7 @@ class Sandbox(Machine):
             self.port = int(stack.enter_context(claim)["ssh"].partition(":")[2])
             self.confined = bool(cgroups := own_cgroups())
             write_files(self.folder, confined=self.confined)
-            stack.enter_context(self._booted(cgroups))
+            stack.enter_context(self.booted(cgroups))
             self._start_daemons()
             facts = {name: getattr(self, name) for name in ("pid", "port", "confined")}
             running.write_text(json.dumps(facts))
@@ -93,7 +93,7 @@ class Sandbox(Machine):
 
     def __exit__(self, *exception: object) -> None:
         with self._cleanup:
-            self._end(self._processes_of("slurmctld"), gently=True)  # So that it saves its state.
+            self.stop_daemon("slurmctld")  # So that it saves its state.
 
     @property
     def address(self) -> str:
@@ -144,10 +144,8 @@ class Sandbox(Machine):
 
     def stop_daemon(self, name: str, *, jobs: bool = False) -> None:
         """sshd takes its connections along. With `jobs`, a node's whole machine crashes."""
-        if jobs:
-            self._end(self.processes(name))
-        else:
-            self._end(self._processes_of(name), gently=name != "sshd")
+        while found := self.processes(name) if jobs else self._processes_of(name):  # They fork.
+            self._end(found, gently=not jobs and name != "sshd")
 
     @contextlib.contextmanager
     def stopped(self, name: str, *, jobs: bool = False) -> Iterator[None]:

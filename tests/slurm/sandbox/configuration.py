@@ -98,8 +98,9 @@ def gres_conf() -> str:
 
 
 def cgroup_conf() -> str:
-    """For version 2 slurmd needs systemd, even when it confines nothing."""
-    return with_settings(template("cgroup.conf"), {"CgroupPlugin": "cgroup/v1"})
+    # The nodes' cores are made up. For version 2 slurmd needs systemd, even to confine nothing.
+    settings = {"ConstrainCores": None, "CgroupPlugin": "cgroup/v1"}
+    return with_settings(template("cgroup.conf"), settings)
 
 
 def slurmdbd_conf(settings: Settings) -> str:

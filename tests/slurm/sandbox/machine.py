@@ -124,7 +124,7 @@ class Machine:
         return self.folder / f"log/{name}.log"
 
     @contextlib.contextmanager
-    def _booted(self, parents: list[Path]) -> Iterator[None]:
+    def booted(self, parents: list[Path]) -> Iterator[None]:
         name = f"gpuyard-slurm-{uuid.uuid4().hex[:8]}"
         command = [sys.executable, "-IS", HERE / "keeper.py", self.folder]
         with self.log("boot").open("wb") as log:
