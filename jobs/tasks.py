@@ -10,7 +10,7 @@ from jobs.messages import with_sequels
 from jobs.results.metrics.reading import follow_metrics
 from jobs.scheduling import budgets, gates, idle_policy, placement
 from jobs.usage.importing import uploaded
-from jobs.usage.ledger import outside, periodic
+from jobs.usage.ledger import metering, periodic
 
 shared_task(name="jobs.prepare")(with_sequels(steps.prepare))
 shared_task(name="jobs.open_gates")(gates.open_gates)
@@ -24,7 +24,7 @@ shared_task(name="jobs.follow_clusters")(following.follow_clusters)
 shared_task(name="jobs.follow")(following.follow)
 shared_task(name="jobs.follow_metrics")(follow_metrics)
 shared_task(name="jobs.meter_clusters")(reconciling.meter_clusters)
-shared_task(name="jobs.meter")(outside.meter_cluster)
+shared_task(name="jobs.meter")(metering.meter_cluster)
 shared_task(name="jobs.trim_cache")(trim_local_cache)
 shared_task(name="jobs.expire_uploads")(discard_expired)
 shared_task(name="jobs.update_ledger")(periodic.update_ledger)

@@ -66,6 +66,19 @@ def sees_outsiders(viewer: User) -> bool:
     return manages_any(viewer)
 
 
+def names_shown(viewer: User, work: Iterable[OutsideApplication]) -> set[int]:
+    """The ids of those whose names the viewer may see. Work that has a team is that team's."""
+    if not (work := list(work)):
+        return set()
+    teams: set[int | None] = set(viewer.memberships.values_list("team", flat=True))
+    teams |= {None} if sees_outsiders(viewer) else set()
+    return {
+        each.pk
+        for each in work
+        if viewer.is_superuser or each.user_id == viewer.pk or each.team_id in teams
+    }
+
+
 def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
     """A slice whose card is among `devices` comes back inside that card's slot."""
     by_id = {device.pk: device for device in devices}
@@ -147,11 +160,12 @@ def _outsiders(devices: list[Device]) -> dict[int, Holder]:
     ours = Attempt.objects.filter(application__in=ids).values_list("job__cluster", "application")
     holders: dict[tuple[int, str], Holder | None] = dict.fromkeys(ours)
     known = OutsideApplication.objects.filter(application__in=ids).order_by()
-    rows = known.values_list("cluster", "application", "user_name", "started_at", "ended_at")
-    for cluster, application, user, started_at, ended_at in rows:
+    for cluster, application, user, team, started_at, ended_at in known.values_list(
+        "cluster", "application", "user_name", "team__name", "started_at", "ended_at"
+    ):
         # An id comes round again, so other work may have that of a job which ended long ago.
         if not (ended_at and (cluster, application) in holders):
-            holders[cluster, application] = Holder(user, "", started_at, None, application)
+            holders[cluster, application] = Holder(user, team or "", started_at, None, application)
     found = {}
     for device in devices:
         key = device.node.cluster_id, device.application

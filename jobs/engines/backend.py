@@ -17,6 +17,7 @@ from jobs.engines.base import Engine, Handle, Observation
 from jobs.engines.config import Config
 from jobs.engines.fit import Resources
 from jobs.engines.inventory import Inventory, NodeReading, NodeReport, OutsideWork
+from jobs.engines.runs import Export, History, Run
 from jobs.localization.cache import Cache
 from jobs.localization.sources.base import Found, Rules
 from jobs.machine.isolation import Machine
@@ -31,6 +32,7 @@ class Traits:
     scheduler: str  # Such as "YARN".
     work: str = "job"  # Its scheduler's word for what it runs.
     account: str = ""  # Its word for whom a job runs as. Empty if jobs run as nobody in particular.
+    group: str = ""  # Its word for what it books work to, which an admin can map to a team.
     spec_keys: frozenset[str] = frozenset()  # Those of `OPTIONAL_KEYS` that it honours.
     # The portal makes its one cluster and keeps its inventory. No admin connects it.
     built_in: bool = False
@@ -143,6 +145,7 @@ class Backend(Generic[C]):
 
     Config: ClassVar[type[Config]] = Config  # Makes the settings form and the command's options.
     traits: ClassVar[Traits]
+    export: ClassVar[Export | None] = None
 
     def __init__(self, name: str, config: C, site: Site) -> None:
         self.name, self.config, self.site = name, config, site
@@ -179,9 +182,32 @@ class Backend(Generic[C]):
         """Called from many threads at once, when a node's use changes and twice a minute."""
         return NodeReading()
 
+    # Usage. Ours may be among the work that these report.
+
+    def running_work(self, seen: Inventory) -> Sequence[Run] | None:
+        """All that holds GPUs now, to be charged for as long as it is listed.
+
+        None for a scheduler that adds up GPU-seconds itself, and has `outside_work` instead.
+        """
+        return None
+
+    def history(self, seen: Inventory) -> History | None:
+        """Its records replace what `running_work` charged. Without them, that is an estimate."""
+        return None
+
     def outside_work(self, since: datetime) -> list[OutsideWork]:
-        """All that has not ended, and what ended after `since`. Ours may be among it."""
+        """All that has not ended, and what ended after `since`."""
         return []
+
+    @property
+    def why_usage_is_partial(self) -> str:
+        """A sentence, if the cluster hides some of its work."""
+        return ""
+
+    @property
+    def own_name(self) -> str:
+        """What the cluster calls itself, as in the files that `export` reads."""
+        return ""
 
     # Admitting jobs
 

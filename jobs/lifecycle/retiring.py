@@ -10,7 +10,7 @@ from devices.models import Cluster
 from devices.models.hardware import GONE
 from jobs.clusters.polling import writing_nodes
 from jobs.clusters.saving import WAY_OUT, record
-from jobs.usage.ledger.outside import record_applications
+from jobs.usage.ledger.metering import stop_metering
 
 
 def retire_cluster(cluster: Cluster, *, by: str) -> None:
@@ -25,8 +25,7 @@ def retire_cluster(cluster: Cluster, *, by: str) -> None:
         # That takes them off the board and out of capacity, until a poll lists them again.
         cluster.nodes.update(**GONE | {"devices_problem": ""})
         cluster.refresh_from_db()
-        if cluster.applications_read_at:
-            record_applications(cluster, [], cluster.applications_read_at)
+        stop_metering(cluster)
         record(cluster, "in use → retired", by=by)
 
 
@@ -38,6 +37,7 @@ def restore_cluster(cluster: Cluster, *, by: str) -> None:
 
 @transaction.atomic
 def remove_cluster(cluster: Cluster, *, by: str) -> None:
+    stop_metering(cluster)
     try:
         cluster.delete()
     except ProtectedError:

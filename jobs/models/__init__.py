@@ -3,7 +3,7 @@
 from jobs.models.aliases import Alias
 from jobs.models.audit import AuditEntry
 from jobs.models.capacity import Availability, CapacityDay
-from jobs.models.clusters import ClusterAccount, OutsideApplication
+from jobs.models.clusters import ClusterAccount, ClusterGroup, HistoryCursor, OutsideApplication
 from jobs.models.diagnosis import Diagnosis, DiagnosisRule
 from jobs.models.files import Fetch, JobFile, ServerFolder, SourceLogin
 from jobs.models.imports import HistoryImport
@@ -27,12 +27,14 @@ __all__ = [
     "Availability",
     "CapacityDay",
     "ClusterAccount",
+    "ClusterGroup",
     "Curve",
     "Diagnosis",
     "DiagnosisRule",
     "Environment",
     "Event",
     "Fetch",
+    "HistoryCursor",
     "HistoryImport",
     "IdlePolicy",
     "Job",

@@ -38,6 +38,8 @@ class Stamped(models.Model):
     source = models.CharField(max_length=20, choices=Source, default=Source.JOB)
     estimated = models.BooleanField(default=False)
     simulated = models.BooleanField(default=False)
+    # What its cluster books it to, such as a Slurm account, in small letters.
+    group_name = models.CharField(max_length=200, blank=True, default="", db_default="")
 
     class Meta:
         abstract = True
@@ -88,6 +90,13 @@ class Allocation(Stamped):
     grant = models.CharField(max_length=100, blank=True)
     # Only for work on a cluster that was not started here.
     application = models.CharField(max_length=100, blank=True)
+    # Only for a `Run`: its ids, each with its user, by which its lines are found again.
+    run_id = models.CharField(max_length=100, null=True)  # noqa: DJ001
+    run_label = models.CharField(max_length=100, null=True)  # noqa: DJ001
+    # And its wait for a turn, in Unix time. Our own jobs have timelines instead.
+    wait_began = models.BigIntegerField(null=True)
+    wait_ended = models.BigIntegerField(null=True)
+    asked_model = models.CharField(max_length=200, null=True)  # noqa: DJ001
     history_import = models.ForeignKey(
         HistoryImport,
         models.DO_NOTHING,
@@ -120,6 +129,14 @@ class Allocation(Stamped):
                 fields=["history_import"],
                 condition=models.Q(history_import__isnull=False),
                 name="lines_of_an_import",
+            ),
+            *(
+                models.Index(
+                    fields=[field],
+                    condition=models.Q((f"{field}__isnull", False)),
+                    name=f"lines_by_{field}",
+                )
+                for field in ("run_id", "run_label", "wait_ended")
             ),
             # Partial, so that SQLite cannot prefer it when looking for what is not rolled up.
             models.Index(

@@ -12,6 +12,7 @@ from django.utils.text import capfirst
 from devices.models import Cluster
 from jobs.clusters.accounts import check_account
 from jobs.clusters.backends import backend_for, traits_of
+from jobs.models import Team
 
 FIELDS: dict[object, type[forms.Field]] = {
     str: forms.CharField,
@@ -101,3 +102,12 @@ class AccountForm(forms.Form):
         super().__init__(data)
         self.fields["account"].label = capfirst(traits_of(cluster).account)
         self.fields["account"].validators.append(lambda name: check_account(cluster, name))
+
+
+class GroupForm(forms.Form):
+    group = forms.CharField(max_length=200, widget=forms.TextInput({"list": "unmapped"}))
+    team = forms.ModelChoiceField(Team.objects)
+
+    def __init__(self, data: QueryDict | None, cluster: Cluster) -> None:
+        super().__init__(data)
+        self.fields["group"].label = capfirst(traits_of(cluster).group)

@@ -16,7 +16,9 @@ from jobs.engines.registry import connectable
 from jobs.lifecycle import lost
 from jobs.lifecycle.retiring import remove_cluster, restore_cluster, retire_cluster
 from jobs.people.access import signed_in_admin, visible_job
-from jobs.views.cluster_forms import AccountForm, ClusterForm
+from jobs.templatetags.display import hours
+from jobs.usage.ledger import groups
+from jobs.views.cluster_forms import AccountForm, ClusterForm, GroupForm
 
 
 def _connected(request: HttpRequest, cluster_id: int) -> Cluster:
@@ -40,12 +42,18 @@ def cluster_page(request: HttpRequest, cluster_id: int | None = None) -> HttpRes
         ClusterForm(request.POST if "save" in request.POST else None, cluster) if backend else None
     )
     mapping = AccountForm(request.POST if "map" in request.POST else None, cluster)
+    grouping = GroupForm(request.POST if "map-group" in request.POST else None, cluster)
     try:
         if form and form.is_valid():
             return redirect("cluster", save_cluster(cluster, form.changes(), by=by).pk)
         if saved and mapping.is_valid():
             person, name = mapping.cleaned_data["person"], mapping.cleaned_data["account"]
             map_user(saved, person, name, by=by)
+            return redirect("cluster", saved.pk)
+        if saved and grouping.is_valid():
+            name, team = grouping.cleaned_data["group"], grouping.cleaned_data["team"]
+            if moved := groups.map_group(saved, name, team, by=by):
+                messages.success(request, f"{hours(moved)} past GPU-hours went to {team}.")
             return redirect("cluster", saved.pk)
         if saved and "remove" in request.POST:
             remove_cluster(saved, by=by)
@@ -64,10 +72,13 @@ def cluster_page(request: HttpRequest, cluster_id: int | None = None) -> HttpRes
         "traits": traits_of(cluster),
         "mapping": mapping,
         "accounts": saved.accounts.select_related("user") if saved else [],
+        "grouping": grouping,
+        "groups": saved.groups.select_related("team") if saved else [],
+        "unmapped": lambda: groups.unmapped_groups(cluster),
         "has_had_jobs": saved and saved.jobs.exists(),
         "out_of_sight": len(lost.jobs_out_of_sight(saved)) if saved else 0,
     }
-    status = 400 if (form and form.errors) or mapping.errors else 200
+    status = 400 if (form and form.errors) or mapping.errors or grouping.errors else 200
     return render(request, "jobs/cluster.html", context, status=status)
 
 
@@ -76,6 +87,9 @@ def _act(request: HttpRequest, cluster: Cluster, by: str) -> bool:
     if (row := request.POST.get("unmap", "")).isdecimal():
         if mapped := cluster.accounts.filter(pk=row[:18]).first():
             unmap_user(cluster, mapped.user, by=by)
+    elif (row := request.POST.get("unmap-group", "")).isdecimal():
+        if group := cluster.groups.filter(pk=row[:18]).first():
+            groups.unmap_group(group, by=by)
     elif "mark-lost" in request.POST:
         if count := lost.mark_all_lost(cluster, by=by):
             messages.success(request, f"Marked {count} job{pluralize(count)} lost.")

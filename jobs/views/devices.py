@@ -14,7 +14,7 @@ from jobs.board import board
 from jobs.board.export import as_csv
 from jobs.board.filters import FilterForm
 from jobs.board.fleet import by_cluster
-from jobs.board.slots import sees_outsiders
+from jobs.board.slots import names_shown
 from jobs.clusters.backends import last_poll
 from jobs.models import Attempt, Job
 from jobs.people.access import signed_in
@@ -32,6 +32,7 @@ def devices(request: HttpRequest) -> HttpResponse:
     page = Paginator(matching.nodes, NODES_A_PAGE).get_page(request.GET.get("page"))
     clusters = list(Cluster.objects.in_service())
     chosen = [c for c in clusters if filters.cluster in ("", c.name.casefold())]
+    sections = by_cluster(in_any_state, list(page), chosen)
     context = {
         "form": form,
         "filters": filters,
@@ -44,11 +45,11 @@ def devices(request: HttpRequest) -> HttpResponse:
         "in_any_state": in_any_state,
         "matching": matching,
         "page": page,
-        "clusters": by_cluster(in_any_state, list(page), chosen),
+        "clusters": sections,
         "in_detail": max(matching.everything.total, len(matching.nodes)) <= MOST_IN_DETAIL,
         "is_large": whole.everything.total > MOST_IN_DETAIL,
         "reserved_for": _jobs_with_reservations(viewer, chosen),
-        "sees_outsiders": sees_outsiders(viewer),
+        "names_shown": names_shown(viewer, (work for each in sections for work in each.outside)),
     }
     return render(request, "jobs/devices.html", context)
 

@@ -139,6 +139,33 @@ def map_person(name: str, person: str, account: str) -> None:
         click.echo(f"On {name}, {found} is now {account}.")
 
 
+@cluster.command("team")
+@click.argument("name")
+@click.argument("group")
+@click.argument("team", required=False)
+@click.option("--remove", is_flag=True, help="End the mapping. Past hours stay where they are.")
+def map_team(name: str, group: str, team: str | None, remove: bool) -> None:
+    """Count the work of GROUP, a Slurm account or a namespace, towards TEAM. Past work too."""
+    if bool(team) == remove:
+        raise click.UsageError("Give either TEAM or --remove.")
+    with site():
+        from jobs.models import Team
+        from jobs.people.audit import COMMAND_LINE
+        from jobs.usage.ledger.groups import map_group, unmap_group
+
+        row = _named(name)
+        if remove:
+            if not (mapped := row.groups.filter(name=group.lower()).first()):
+                raise click.ClickException(f"On {row}, {group} is not mapped to a team.")
+            unmap_group(mapped, by=COMMAND_LINE)
+            click.echo(f"On {row}, {group} is no longer mapped. Past hours stay where they are.")
+        elif found := Team.objects.filter(name__iexact=team).first():
+            moved = map_group(row, group, found, by=COMMAND_LINE)
+            click.echo(f"On {row}, {group} counts as {found}. {moved:,.2f} past GPU-hours moved.")
+        else:
+            raise click.ClickException(f"No team is named {team}.")
+
+
 @cluster.command()
 @click.argument("name")
 def remove(name: str) -> None:

@@ -24,7 +24,7 @@ from django.utils import timezone
 from devices.models import Cluster, Device, Node
 from jobs.clusters import rounds
 from jobs.clusters.polling import NODE_POLL, poll_cluster
-from jobs.usage.ledger.outside import meter
+from jobs.usage.ledger.metering import meter
 from tests.benchmarks.yarn_replay import GPUS_A_NODE, HANGING_EVERY, replay
 from tests.benchmarks.yarn_writes import rows_written
 from tests.clusters import yarn_cluster

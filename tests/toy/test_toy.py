@@ -23,7 +23,7 @@ from jobs.models import Allocation, Job
 from jobs.spec import parse_spec
 from jobs.submission.actions import submit_job
 from jobs.submission.outlook import outlook_of
-from jobs.usage.ledger.outside import meter
+from jobs.usage.ledger.metering import meter
 from portal.cli.cluster import add
 from tests.clusters import read_devices
 from tests.jobs.clusters.test_saving import fields_of

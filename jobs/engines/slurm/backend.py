@@ -11,6 +11,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         "Slurm",
         "Slurm",
         account="Unix account",
+        group="Slurm account",
         spec_keys=frozenset({"queue", "node_label", "account", "qos"}),
     )
 

@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from django.db import connection
 from django.db.models import Exists, OuterRef
 from pydantic import BaseModel
 
@@ -17,11 +16,9 @@ from jobs.usage.importing.reading import jobs_in
 from jobs.usage.importing.table import Unreadable
 from jobs.usage.importing.times import DateOrder
 from jobs.usage.ledger import charging
-from jobs.usage.ledger.charging import HistoryRow
+from jobs.usage.ledger.charging import BATCH, HistoryRow
 from jobs.usage.ledger.directory import Directory
 
-# SQLite has one writer at a time, and a job's launch must not wait long for its turn.
-BATCH = 500 if connection.vendor == "sqlite" else 2000
 PROBLEMS_SHOWN = 20
 MOST_PROBLEMS = 1000  # Then the cause is the file's, not a row's, and reading on tells nothing.
 SAMPLE_ROWS = 5

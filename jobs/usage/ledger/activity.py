@@ -32,17 +32,19 @@ def record_activity(look: Look, ledger: LedgerState) -> None:
     recent = lines.filter(Q(ended_at=None) | Q(ended_at__gt=look.previous - GROWN_AFTER))
     rows = recent.order_by("-started_at").values_list(
         *("pk", "device", "source", "outcome", "started_at", "ended_at", "activity"),
-        *("cluster_name", "application"),
+        *("cluster_name", "application", "run_id"),
     )
     changed = defaultdict(list)
-    for pk, device_id, source, outcome, started_at, ended_at, before, *work in rows:
+    for pk, device_id, source, outcome, started_at, ended_at, before, *work, run_id in rows:
         marks = before
         if look.follows_gap and (
             outcome == State.RUNNING or not ended_at or ended_at > look.previous
         ):
             marks = mark(marks, look.previous, UNMEASURED)
         if source == Source.APPLICATION:
-            if (share := shares.pop(tuple(work), None)) is not None:  # Only its latest line grows.
+            # All of a run's lines grow, and only the latest of other work.
+            find = shares.get if run_id else shares.pop
+            if outcome == State.RUNNING and (share := find(tuple(work), None)) is not None:
                 at = look.now if any(share) else look.previous
                 marks = mark(marks, at, share)
         elif not ended_at or (source, outcome) == (Source.OUTSIDE, State.RUNNING):

@@ -19,15 +19,20 @@ from jobs.usage.reports.report import tally
 from jobs.usage.reports.scope import Scope
 
 UNCLAIMED_HISTORY = AS_WRITTEN["user_name"]
-UNCLAIMED_WORK = Q(source__in=[Source.APPLICATION, Source.OUTSIDE], user=None, team=None)
+# Work that has a team through its group may still be nobody's.
+UNCLAIMED_WORK = Q(source__in=[Source.APPLICATION, Source.OUTSIDE], user=None) & (
+    Q(team=None) | ~Q(group_name="")
+)
 
 
-def charged_to(name: str, cluster: Cluster | None = None) -> dict[str, Any]:
-    """The fields of a line, for a Unix user or, given its cluster, an account there."""
+def charged_to(name: str, cluster: Cluster | None = None, group: str = "") -> dict[str, Any]:
+    """The fields of a line, for a Unix user or, given its cluster, an account and group there."""
+    mapped = cluster.groups.filter(name=group.lower()).first() if cluster and group else None
+    team = mapped.team if mapped else None
     if alias := Alias.objects.filter(name=name).select_related("user", "team").first():
-        return _names(name, alias.user, alias.team)
+        return _names(name, alias.user, team or alias.team)
     person = person_behind(name, cluster) if cluster else User.objects.filter(username=name).first()
-    return _names(name, person, None)
+    return _names(name, person, team)
 
 
 def _names(name: str, person: User | None, team: Team | None) -> dict[str, Any]:

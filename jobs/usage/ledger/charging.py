@@ -1,19 +1,20 @@
 """Opens, closes and amends lines of the ledger, and adds imported history."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F, Value
 from django.db.models.functions import Greatest
 
 from devices.bulk import as_stored, insert
 from devices.models import Device
 from jobs.clusters.backends import backend_for
-from jobs.models import Allocation, Job, LedgerState, Source, Task
-from jobs.models.ledger import AllocationQuerySet
+from jobs.models import Allocation, Job, LedgerState, Source, State, Task
+from jobs.models.ledger import UNKNOWN_MAGNITUDE, AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage.ledger import rollups
 from jobs.usage.ledger.database import present
@@ -21,6 +22,8 @@ from jobs.usage.ledger.directory import Directory
 from jobs.usage.ledger.lines import LedgerLine, Names
 
 UNKNOWN_OUTCOME = "unknown"
+# SQLite has one writer at a time, and a job's launch must not wait long for its turn.
+BATCH = 500 if connection.vendor == "sqlite" else 2000
 
 
 def new_allocation(job: Job, task: Task, resource: str, at: datetime) -> Allocation:
@@ -62,6 +65,49 @@ def amend(allocations: AllocationQuerySet, **fields: Any) -> int:
     return allocations.update(**fields)
 
 
+RUN_COLUMNS = ("application", "run_id", "run_label", "wait_began", "wait_ended", "asked_model")
+_COLUMNS = (
+    *Names._fields,
+    *RUN_COLUMNS,
+    *("key", "job_name", "count", "started_at", "ended_at", "activity", "edition", "held_seconds"),
+    *("busy_seconds", "idle_seconds", "magnitude", "resource", "grant", "history_import_id"),
+)
+
+
+class NewLine(NamedTuple):
+    """One of many for work that was not started here."""
+
+    line: LedgerLine
+    key: str
+    job_name: str
+    run: tuple[Any, ...] = ("", None, None, None, None, None)  # The values of `RUN_COLUMNS`.
+    times: float = 1  # How many times its size the lines of its key have together.
+
+
+def add_lines(ledger: LedgerState, lines: Iterable[NewLine], import_id: int | None = None) -> None:
+    """With the ledger locked. Those that cannot change any more go straight into the rollups."""
+    sums, rows = rollups.Sums(ledger), []
+    for line, key, name, run, times in lines:
+        assert line.ended_at
+        if line.activity or line.names.outcome == State.RUNNING:
+            totals = (json.dumps(line.activity), 0, 0.0, 0.0, 0.0, UNKNOWN_MAGNITUDE)
+        else:
+            seconds = sums.add(line)
+            totals = ("[]", ledger.edition, *seconds, rollups.magnitude_of(seconds[0] * times))
+        span = (as_stored(line.started_at), as_stored(line.ended_at))
+        rows.append(
+            (*line.names, *run, key, name[:200], line.gpus, *span, *totals, GPU, "", import_id)
+        )
+    insert(Allocation, _COLUMNS, rows)
+    sums.write()
+
+
+@transaction.atomic
+def remove_lines(lines: AllocationQuerySet) -> int:
+    rollups.take_back(lines)
+    return lines.delete()[0]
+
+
 class HistoryRow(NamedTuple):
     """A validated row of imported history: a job that ran elsewhere."""
 
@@ -89,14 +135,6 @@ def already_imported(keys: Iterable[str]) -> set[str]:
     return present(Allocation, "key", keys)
 
 
-_HISTORY_COLUMNS = (
-    *Names._fields,
-    *("key", "job_name", "count", "started_at", "ended_at", "edition", "held_seconds"),
-    *("busy_seconds", "idle_seconds", "magnitude", "resource", "grant", "application"),
-    "history_import_id",
-)
-
-
 def add_history(
     rows: Iterable[HistoryRow], directory: Directory | None = None, import_id: int | None = None
 ) -> int:
@@ -104,28 +142,18 @@ def add_history(
     by_key = {row.key: row for row in rows}
     lines = list(_as_lines(by_key.values(), directory or Directory()))
     with transaction.atomic():
-        ledger = LedgerState.lock()
-        sums, known = rollups.Sums(ledger), already_imported(by_key)
+        ledger, known = LedgerState.lock(), already_imported(by_key)
         new = [
-            (
-                *line.names,
-                *(key, row.job, row.gpus, as_stored(row.start), as_stored(row.end)),
-                *(ledger.edition, *(seconds := sums.add(line)), rollups.magnitude_of(seconds[0])),
-                *(GPU, "", "", import_id),
-            )
+            NewLine(line, key, row.job)
             for (key, row), line in zip(by_key.items(), lines, strict=True)
             if key not in known
         ]
-        insert(Allocation, _HISTORY_COLUMNS, new)
-        sums.write()
+        add_lines(ledger, new, import_id)
     return len(new)
 
 
-@transaction.atomic
 def remove_history(lines: AllocationQuerySet) -> int:
-    imported = lines.filter(source=Source.IMPORTED)
-    rollups.take_back(imported)
-    return imported.delete()[0]
+    return remove_lines(lines.filter(source=Source.IMPORTED))
 
 
 def _as_lines(rows: Iterable[HistoryRow], directory: Directory) -> Iterator[LedgerLine]:

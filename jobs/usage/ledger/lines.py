@@ -24,6 +24,7 @@ class Names(NamedTuple):
     source: str
     estimated: bool
     simulated: bool
+    group_name: str = ""
 
 
 class LedgerLine(NamedTuple):

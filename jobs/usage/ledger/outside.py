@@ -1,19 +1,14 @@
-"""Charges a cluster's work that was not started here, from the growth of its GPU-seconds."""
+"""Charges work that was not started here from the growth of its GPU-seconds, as YARN tells it."""
 
-import logging
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cache, cached_property, partial
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
 from devices import bulk
-from devices.errors import Refused, Unreachable
-from devices.locks import lock
 from devices.models import Cluster, Device
-from jobs.clusters.backends import backend_for
 from jobs.engines.inventory import OutsideWork
 from jobs.models import Allocation, Attempt, OutsideApplication, Source
 from jobs.spec import GPU
@@ -22,30 +17,7 @@ from jobs.usage.ledger.aliases import charged_to
 
 # One line of the ledger grows for this long before the next begins.
 LINE_LENGTH = timedelta(hours=1)
-# The cluster's clock is not ours.
-OVERLAP = timedelta(minutes=10)
 BATCH = 500
-
-log = logging.getLogger(__name__)
-
-
-def meter_cluster(cluster_id: int) -> None:
-    with lock(f"meter-{cluster_id}", wait=False) as held:
-        if held and (cluster := Cluster.objects.in_service().filter(pk=cluster_id).first()):
-            meter(cluster)
-
-
-def meter(cluster: Cluster) -> None:
-    """The first time, this takes in all that the cluster remembers."""
-    now, last = timezone.now(), cluster.applications_read_at
-    since = last - OVERLAP if last else datetime.fromtimestamp(0, UTC)
-    try:
-        applications = backend_for(cluster).outside_work(since)
-    except (Unreachable, Refused) as error:
-        log.warning("Cluster %s: %s", cluster, error)
-        return
-    record_applications(cluster, applications, now)
-    cluster.outside_applications.filter(ended_at__lt=since - timedelta(days=7)).delete()
 
 
 def record_applications(cluster: Cluster, applications: list[OutsideWork], now: datetime) -> None:
@@ -169,6 +141,8 @@ def _charge(
         if row.pk:
             writes.rows.append((row.pk, changed))
         else:
+            whose = stamps.charged_to(row.user_name)
+            row.user_id, row.team_id = whose["user_id"], whose["team_id"]
             writes.new_rows.append(row)
         if application.outcome:
             writes.outcomes[application.outcome].append(application.id)

@@ -44,10 +44,12 @@ def _stamps_of(names: Names) -> tuple[tuple[int, Names], tuple[int, Names]]:
     """The stamps for the per-user and the per-team rollups, each with its id."""
 
     def with_id(names: Names) -> tuple[int, Names]:
-        digest = hashlib.blake2b(repr(list(map(str, names))).encode(), digest_size=8).digest()
+        named = names if names.group_name else names[:-1]  # Stored ids must keep their meaning.
+        digest = hashlib.blake2b(repr(list(map(str, named))).encode(), digest_size=8).digest()
         return int.from_bytes(digest, signed=True), names
 
-    return with_id(names), with_id(names._replace(user_id=None, user_name="", queue="", outcome=""))
+    teams = names._replace(user_id=None, user_name="", queue="", outcome="", group_name="")
+    return with_id(names), with_id(teams)
 
 
 class Sums:
@@ -129,7 +131,7 @@ def roll_up() -> bool:
     """Roll up one batch of lines. Return whether there may be more."""
     ledger = LedgerState.lock()
     over = ~Q(outcome=State.RUNNING) | Q(
-        source=Source.APPLICATION, ended_at__lt=timezone.now() - GROWN_AFTER
+        source=Source.APPLICATION, run_id=None, ended_at__lt=timezone.now() - GROWN_AFTER
     )
     # Until then, how much of it was measured may still change.
     observed = Q(activity=[]) | Q(ended_at__lte=ledger.observed_until or timezone.now())

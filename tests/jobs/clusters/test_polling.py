@@ -17,7 +17,7 @@ from jobs.engines.yarn import watching
 from jobs.engines.yarn.hadoop import ResourceManager
 from jobs.models import Allocation, OutsideApplication
 from jobs.spec import parse_spec
-from jobs.usage.ledger.outside import meter
+from jobs.usage.ledger.metering import meter
 from tests.benchmarks.yarn_replay import GPUS_A_NODE, HANGING_EVERY, WAITING, host_of, replay
 from tests.benchmarks.yarn_writes import rows_written
 from tests.clusters import yarn_cluster

@@ -14,7 +14,7 @@ from jobs.models import Availability, OutsideApplication
 from jobs.spec import parse_spec
 from jobs.submission.actions import submit_job
 from jobs.usage.ledger import periodic
-from jobs.usage.ledger.outside import meter
+from jobs.usage.ledger.metering import meter
 from tests.benchmarks.yarn_replay import GPUS_A_NODE, host_of, replay
 from tests.clusters import read_devices, yarn_cluster
 from tests.jobs.clusters.conftest import waiting
