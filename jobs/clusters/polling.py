@@ -19,6 +19,7 @@ from devices.models import Change, Cluster, Device, Node, Sample
 from devices.models.hardware import GONE
 from devices.node_states import DOWN, NodeState
 from devices.plugins.base import Card
+from jobs.clusters import work_lists
 from jobs.clusters.backends import backend_for, last_poll, report_of, traits_of
 from jobs.clusters.slots import record_slots
 from jobs.engines.backend import Backend
@@ -41,7 +42,8 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
         row.exclude(problem=str(error)).update(problem=str(error))
         return []
     now, reported = timezone.now(), {node.name: node for node in seen.nodes}
-    news = bulk.differing(cluster, {"facts": seen.model_dump(mode="json", exclude={"nodes"})})
+    facts = seen.model_dump(mode="json", exclude={"nodes", "running", "waiting"})
+    news = bulk.differing(cluster, {"facts": facts})
     with writing_nodes(cluster):
         known = {node.name: node for node in cluster.nodes.order_by()}
         new, updates, changes = _compare_nodes(cluster, known, reported)
@@ -54,6 +56,7 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
             bulk.create(Node, new)
             bulk.update(Node, updates)
             bulk.create(Change, changes)
+        work_lists.store(cluster, seen)
         if slots := {node.name: node.slots for node in seen.nodes if node.slots is not None}:
             record_slots(cluster, slots, has_sources=has_sources(cluster))
     vars(cluster).update(news)

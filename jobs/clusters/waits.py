@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from devices.models import Cluster
+from jobs.clusters import work_lists
 from jobs.clusters.backends import backend_for, inventory_of
 from jobs.engines.backend import Explanation, Running, Waiting
 from jobs.engines.base import Handle, Observation
@@ -30,6 +31,7 @@ def _ask(
 ) -> dict[int, Explanation]:
     backend = backend_for(cluster)
     if seen := inventory_of(cluster):
+        seen = work_lists.added_to(seen, cluster)
         return backend.waits(seen, sorted(waiting, key=lambda job: -job.spec.priority), running)
     unknown = f"Waiting for {backend.traits.scheduler}."
     return {

@@ -31,6 +31,7 @@ class Traits:
     title: str  # Such as "Hadoop YARN".
     scheduler: str  # Such as "YARN".
     work: str = "job"  # Its scheduler's word for what it runs.
+    queue: str = "queue"  # And for where that waits.
     account: str = ""  # Its word for whom a job runs as. Empty if jobs run as nobody in particular.
     group: str = ""  # Its word for what it books work to, which an admin can map to a team.
     spec_keys: frozenset[str] = frozenset()  # Those of `OPTIONAL_KEYS` that it honours.
@@ -125,7 +126,7 @@ class Site(Protocol):
 
     @property
     def last_poll(self) -> Inventory | None:
-        """Less its nodes. None if the cluster has never answered."""
+        """Less its nodes and its work. None if the cluster has never answered."""
 
     def decrypt(self, encrypted: str) -> str | None:
         """For `Config.secret`."""
@@ -175,7 +176,7 @@ class Backend(Generic[C]):
     # Watching
 
     def poll(self, earlier: Inventory | None) -> Inventory:
-        """Called every few seconds. `earlier` is the last answer, less its nodes."""
+        """Called every few seconds. `earlier` is the last answer, less its nodes and work."""
         return Inventory()
 
     def read_devices(self, node: NodeReport) -> NodeReading:
@@ -242,7 +243,7 @@ class Backend(Generic[C]):
         return None
 
     def size_of(self, task: TaskSpec) -> tuple[int, int]:
-        """CPUs and MiB of memory, with the cluster's defaults."""
+        """CPUs and MiB of memory, with the cluster's defaults. 0 MiB where it gives out none."""
         return task.resources.cpus or 1, task.resources.memory or 2048
 
     def needs_of(self, spec: JobSpec) -> list[Resources]:

@@ -25,7 +25,7 @@ def spec_key(resource: str) -> str:
 
 def need_of(cpus: float, memory_mib: int, device_counts: Resources) -> Resources:
     """Devices come first: they are what people ask about."""
-    return {**device_counts, CPUS: int(cpus), MEMORY: memory_mib}
+    return {**device_counts, CPUS: int(cpus), **({MEMORY: memory_mib} if memory_mib else {})}
 
 
 def task_misfit(need: Resources, nodes: Sequence[Resources]) -> Misfit | None:

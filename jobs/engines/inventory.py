@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -64,9 +64,37 @@ class Queue:
     closed: str = ""  # The scheduler's word for its state, unless it takes jobs.
     guaranteed_percent: float | None = None
     most_percent: float | None = None
-    jobs: int = 0
-    gpus_held: int = 0
-    gpus_wanted: int = 0
+    # None where the scheduler hides others' work.
+    jobs: int | None = 0
+    gpus_held: int | None = 0
+    gpus_wanted: int | None = 0
+    # Where a queue is a set of nodes, and not a share of them all.
+    nodes: int | None = None
+    gpus: int = 0
+    time_limit_seconds: int | None = None
+    is_default: bool = False
+
+
+class ListedWork(NamedTuple):
+    """Work that runs or waits now, whoever started it. Times are Unix seconds.
+
+    There may be tens of thousands, which are stored as lists. So a new field goes last.
+    """
+
+    id: str  # As in `Slot.holders` and `Handle.application`.
+    user: str
+    account: str  # The scheduler's, to charge.
+    name: str
+    queue: str
+    gpus: int
+    since: int | None  # When it started or, while it waits, was submitted.
+    # The rest is only for work that waits.
+    label: str = ""  # What its scheduler's users know it by, such as `17_[0-5]`.
+    jobs: int = 1  # More for an array, in which each asks for `gpus`.
+    time_limit_seconds: int | None = None
+    why: str = ""
+    estimated_start: int | None = None
+    position: int | None = None  # From 1, in its queue. None if it is not waiting for a turn.
 
 
 @dataclass(frozen=True)
@@ -88,6 +116,10 @@ class Inventory(BaseModel, frozen=True):
     nodes: list[NodeReport] = []
     queues: list[Queue] = []
     reservations: list[Reservation] = []
+    partial: str = ""  # What the scheduler hides from the portal, in sentences.
+    # Where the poll itself lists everyone's work. `waiting` is in the order of their turns.
+    running: Sequence[ListedWork] | None = None
+    waiting: Sequence[ListedWork] | None = None
     # The backend's own JSON. It is stored when it changes, and handed back.
     notes: dict[str, Any] = {}
 

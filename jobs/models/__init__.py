@@ -3,7 +3,13 @@
 from jobs.models.aliases import Alias
 from jobs.models.audit import AuditEntry
 from jobs.models.capacity import Availability, CapacityDay
-from jobs.models.clusters import ClusterAccount, ClusterGroup, HistoryCursor, OutsideApplication
+from jobs.models.clusters import (
+    ClusterAccount,
+    ClusterGroup,
+    HistoryCursor,
+    OutsideApplication,
+    WorkList,
+)
 from jobs.models.diagnosis import Diagnosis, DiagnosisRule
 from jobs.models.files import Fetch, JobFile, ServerFolder, SourceLogin
 from jobs.models.imports import HistoryImport
@@ -64,4 +70,5 @@ __all__ = [
     "Template",
     "Upload",
     "Variable",
+    "WorkList",
 ]

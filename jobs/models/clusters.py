@@ -83,3 +83,14 @@ class OutsideApplication(models.Model):
 
     def __str__(self) -> str:
         return self.application
+
+
+class WorkList(models.Model):
+    """Everyone's work at a cluster's last poll, as `jobs.clusters.work_lists` packs it."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, related_name="+")
+    running = models.BinaryField()
+    waiting = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"The work on {self.cluster}"

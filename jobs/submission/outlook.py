@@ -102,4 +102,5 @@ def outlook_of(owner: User, spec: JobSpec) -> Outlook:
 
 
 def _share(cpus: float, memory_mib: int) -> str:
-    return f"Each worker gets {round(cpus, 2):g} CPU, {in_gib(memory_mib)}."
+    memory = f", {in_gib(memory_mib)}" if memory_mib else ""
+    return f"Each worker gets {round(cpus, 2):g} CPU{memory}."

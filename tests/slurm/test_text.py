@@ -65,7 +65,8 @@ def test_typed_and_untyped_gpus_count_once():
     ("written", "entries"),
     [
         ("(null)", []),
-        ("gpu:a100:2(S:2,7),vis:no_consume:1", [Gres("gpu", "a100", 2), Gres("vis", "", 1)]),
+        ("gpu:a100:2(S:2,7),vis", [Gres("gpu", "a100", 2), Gres("vis", "", 1)]),
+        ("gpfs:ess:no_consume:1", [Gres("gpfs", "ess", 1, is_consumed=False)]),
         ("gpu:1g.10gb:3(IDX:0-1,3)", [Gres("gpu", "1g.10gb", 3, (0, 1, 3))]),
         ("gpu:(null):0(IDX:N/A)", [Gres("gpu", "", 0)]),
         ("gpu:2080:2,mps:1K", [Gres("gpu", "2080", 2), Gres("mps", "", 1024)]),

@@ -19,6 +19,7 @@ _DURATION = re.compile(
     r"(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?(?:\.[0-9]+)?"
 )
 _GRES = re.compile(r"([^,()]+)(?:\(([^()]*)\))?")
+_COMMENTS = re.compile(" (?:Comment|Extra|InstanceId|InstanceType|ReservationName)=")
 _LAST_MOMENT = 1 << 33
 
 
@@ -36,6 +37,17 @@ def rows(text: str, separator: str, columns: int) -> Iterator[list[str]]:
         row = fields[start : start + columns]
         row[0] = row[0].lstrip("\r\n")
         yield row
+
+
+def records(text: str, key: str) -> Iterator[dict[str, str]]:
+    """Of `scontrol -o`, where each starts with `key`. Of a value it gives only the first word.
+
+    `Reason` is whole. It comes last but for comments, so nothing in it passes for a setting.
+    """
+    for record in re.split(f"(?m)^(?={key}=)", text.replace("\0", "\ufffd"))[1:]:
+        settings, _, reason = _COMMENTS.split(record, maxsplit=1)[0].partition(" Reason=")
+        pairs = (word.partition("=")[::2] for word in reversed(settings.split()))
+        yield {**dict(pairs), "Reason": " ".join(reason.split())}
 
 
 def value(text: str) -> str:
@@ -119,6 +131,7 @@ class Gres:
     count: int
     indexes: tuple[int, ...] = ()  # Places in the node's list of cards.
     shares: tuple[int, ...] = ()  # How many shards of each card in turn, as in `(1/2,0/2)`.
+    is_consumed: bool = True  # Otherwise any number of jobs may ask for it.
 
 
 @lru_cache(maxsize=4096)
@@ -136,5 +149,6 @@ def gres(text: str) -> tuple[Gres, ...]:
         elif detail[:1].isdecimal() and "/" in detail:
             shares = [amount(share.partition("/")[0]) for share in detail.split(",")]
 
-        found.append(Gres(name, ":".join(rest), count, tuple(indexes), tuple(shares)))
+        is_consumed = "no_consume" not in words
+        found.append(Gres(name, ":".join(rest), count, tuple(indexes), tuple(shares), is_consumed))
     return tuple(found)
