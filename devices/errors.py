@@ -11,3 +11,11 @@ class Refused(Exception):
 
 class NotFound(Refused):
     """The other side does not know the thing asked for."""
+
+
+class Denied(Refused):
+    """The other side does not let the portal act as this person."""
+
+
+class Postponed(Unreachable):
+    """The answer was "not now". All is well, and the message says what there is to wait for."""

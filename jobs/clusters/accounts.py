@@ -23,13 +23,13 @@ def account_of(person: User, cluster: Cluster) -> str:
     try:
         if why := backend.why_mapped_only:
             raise Refused(why)
-        backend.check_account(person.username)
-        if cluster.accounts.filter(name=person.username).exists():
+        backend.check_account(name := backend.account_named(person.username))
+        if name == person.username and cluster.accounts.filter(name=name).exists():
             raise Refused(f"The {word} {person.username} is someone else's.")
     except Refused as why_not:
         advice = f"Ask an admin to give you a {word} on {cluster}."
         raise Invalid.of("cluster", f"{why_not} {advice}") from None
-    return person.username
+    return name
 
 
 def person_behind(name: str, cluster: Cluster) -> User | None:
@@ -44,7 +44,7 @@ def check_account(cluster: Cluster, name: str) -> None:
     if not traits_of(cluster).account:
         raise ValidationError(f"Jobs on {cluster} do not run as anyone's account.")
     try:
-        backend_for(cluster).check_account(name)
+        backend_for(cluster).try_account(name)
     except Refused as why_not:
         raise ValidationError(str(why_not)) from None
     ClusterAccount(name=name).clean_fields(exclude=["cluster", "user"])

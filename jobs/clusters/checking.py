@@ -41,8 +41,9 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
             store_settings(cluster, finding.learned)
         trial &= finding.level != "failure"
         yield finding
-    if trial and backend.takes_jobs:
-        yield try_a_job(backend)
+    account = backend.trial_account(checkup.accounts)
+    if trial and backend.takes_jobs and account is not None:
+        yield try_a_job(backend, account)
 
 
 def _read_some_nodes(cluster: Cluster) -> dict[str, NodeReading]:

@@ -41,6 +41,8 @@ class Traits:
     portal_places: bool = False
     # Its tasks see the portal's disks, and calls to its engine never wait for a network.
     on_this_machine: bool = False
+    # Its nodes share a file system, where a job uses paths in place with its account's rights.
+    shares_files: bool = False
 
 
 OPTIONAL_KEYS = ("image", "queue", "node_label", "account", "qos")
@@ -110,6 +112,13 @@ class Storage(Protocol):
 
     def find(self, account: str, path: str, rules: Rules) -> tuple[Found, Path | None]:
         """The file or folder, and the path at which this cluster's jobs need no copy, if any."""
+
+
+@dataclass(frozen=True)
+class SharedPath:
+    is_folder: bool
+    size: int
+    version: str  # Differs whenever a file does. Its SHA-256, where that was asked for.
 
 
 class Site(Protocol):
@@ -227,7 +236,7 @@ class Backend(Generic[C]):
 
     @property
     def own_account(self) -> str:
-        """The account that the portal itself has there. The trial job runs as it."""
+        """The account that the portal itself has there."""
         return ""
 
     @property
@@ -237,6 +246,18 @@ class Backend(Generic[C]):
         Empty if everyone else runs as the account that has their name.
         """
         return ""
+
+    def account_named(self, username: str) -> str:
+        """The account of someone who is not mapped, where they have one."""
+        return username
+
+    def try_account(self, account: str) -> None:
+        """As `check_account`, when an admin maps someone to it. It may ask the cluster."""
+        self.check_account(account)
+
+    def trial_account(self, people: Sequence[str]) -> str | None:
+        """Whom the trial job runs as, given a few people's accounts. None for no trial."""
+        return self.own_account
 
     def check_account(self, account: str) -> None:
         """Raise `Refused` if no job may run as this account."""
@@ -311,6 +332,10 @@ class Backend(Generic[C]):
 
     def storage(self, scheme: str) -> Storage | None:
         """Its file system for sources that start with `scheme`://, if it has one."""
+        return None
+
+    def look_at(self, account: str, path: str, *, hashing: bool) -> SharedPath | None:
+        """Where it `shares_files`. None if there is no such path."""
         return None
 
     def trim_cache(

@@ -41,6 +41,7 @@ class TaskLaunch:
 class Resume:
     folder: Path  # What `Engine.export` gave for the earlier job.
     skip: list[str] = field(default_factory=list)  # Paths that are not restored.
+    is_there: bool = False  # Then `folder` is the earlier attempt's, as the engine knows it.
 
 
 class Unprepared(Exception):

@@ -1,27 +1,14 @@
 """Reads an attempt's folder, wherever it is kept."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from devices.errors import NotFound
 from jobs.engines.untrusted import load_untrusted
 from jobs.runner import layout
+from jobs.runner.store import Item
 
 MAX_DOCUMENT_BYTES = 1 << 20
-
-
-class Item(NamedTuple):
-    path: str
-    size: int
-    is_folder: bool = False
-    modified_at: float = 0
-    is_program: bool = False
-    inode: int = 0  # Where the store has hard links.
-
-    @property
-    def printable(self) -> str:
-        """The path, with each byte that is not UTF-8 written as \\xff is."""
-        return self.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class Store(Protocol):

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from devices.errors import NotFound
-from jobs.engines.folder import AttemptFolder, Item, Store
+from jobs.engines.folder import AttemptFolder, Store
 from jobs.runner import layout
+from jobs.runner.store import Item
 from jobs.runner.work import MAX_NOTES
 
 MOST_KINDS = 10  # Of notes. On YARN, the job's own user can write them.

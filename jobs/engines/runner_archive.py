@@ -5,6 +5,7 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
+import devices.errors
 import jobs.runner
 
 
@@ -16,7 +17,12 @@ def runner_sources() -> dict[str, str]:
         f"jobs/{source.relative_to(package.parent)}": source.read_text("utf-8")
         for source in sorted(package.rglob("*.py"))
     }
-    return {"jobs/__init__.py": "", **sources}
+    errors = Path(devices.errors.__file__).read_text("utf-8")
+    return {
+        "jobs/__init__.py": "",
+        "devices/__init__.py": "",
+        "devices/errors.py": errors,
+    } | sources
 
 
 @cache

@@ -9,22 +9,25 @@ from devices.errors import Refused, Unreachable
 from jobs.engines.backend import Backend, Finding
 from jobs.engines.base import Engine, Handle, Launch, TaskLaunch
 from jobs.runner.files.unpacking import Limits
+from jobs.spec.model import JobSpec, Resources
 
 SUBJECT = "Trial job"
 WAIT_SECONDS = 90
 
 
-def try_a_job(backend: Backend[Any]) -> Finding:
-    engine = backend.engine(backend.own_account)
+def try_a_job(backend: Backend[Any], account: str) -> Finding:
+    engine = backend.engine(account)
+    spec = JobSpec(command="python --version", resources=Resources(cpus=1, memory=256))
     launch = Launch(
         folder=f"checks/{secrets.token_hex(4)}",
         job_id=0,
         attempt=1,
         name="gpuyard check",
-        user=backend.own_account,
+        user=account,
         user_id=0,
-        tasks=[TaskLaunch("worker", 0, "python --version", cpus=1, memory_mib=256)],
+        tasks=[TaskLaunch("worker", 0, spec.command, *backend.size_of(spec.tasks()[0]))],
         limits=Limits(0, 0),
+        time_limit_seconds=WAIT_SECONDS,
         queue=backend.default_queue,
     )
     handle = None

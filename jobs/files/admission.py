@@ -52,15 +52,14 @@ def _check_source(
             if entry.sha256 and entry.sha256 != upload.sha256:
                 raise wrong_hash(entry, upload.name, upload.sha256)
             return [upload]
+        case "server" if traits_of(cluster).shares_files:  # Only the cluster can tell more.
+            row.name, row.in_place = origins.shared_path(source).name, True
         case "server":
             found = origins.server_path(source, reader)
             row.name, row.is_folder = found.path.name, found.path.is_dir()
             is_own_copy = entry.writable and not found.team_may_write
             if entry.writable and found.team_may_write and not traits_of(cluster).on_this_machine:
-                raise LocalizationError(
-                    f"{source} is on the portal's machine, where a job on {cluster} cannot write. "
-                    "Add `:ro` for a copy."
-                )
+                raise cannot_write_here(source, cluster)
             needs_reading = entry.sha256 or (entry.unpack and is_archive(row.name))
             row.in_place = traits_of(cluster).on_this_machine and not is_own_copy
             row.in_place &= row.is_folder or not needs_reading
@@ -79,6 +78,13 @@ def _check_source(
     if entry.sha256 and row.is_folder:
         raise no_hash_for_folder(row.source)
     return []
+
+
+def cannot_write_here(source: str, cluster: Cluster) -> LocalizationError:
+    return LocalizationError(
+        f"{source} is on the portal's machine, where a job on {cluster} cannot write. "
+        "Add `:ro` for a copy."
+    )
 
 
 def wrong_hash(entry: FileEntry, name: str, digest: str) -> LocalizationError:

@@ -8,10 +8,10 @@ from typing import Any
 from django.conf import settings
 
 from devices.errors import Refused
-from jobs.clusters.backends import traits_of
+from jobs.clusters.backends import backend_for, traits_of
 from jobs.clusters.this_machine import file_cache
 from jobs.files import origins
-from jobs.files.admission import no_hash_for_folder, wrong_hash
+from jobs.files.admission import cannot_write_here, no_hash_for_folder, wrong_hash
 from jobs.files.finding import Finding, find
 from jobs.files.logins import revealed
 from jobs.files.places import Reader
@@ -60,6 +60,9 @@ def _fetch(job: Job, row: JobFile, wanted: FileEntry) -> Entry:
         if not (upload := job.uploads.at(wanted.source)):
             raise LocalizationError(f"The upload {row.name} has been deleted.")
         return _entry(row, wanted, upload.path)
+    is_shared = kind == "server" and traits_of(job.cluster).shares_files
+    if is_shared and (entry := _on_cluster(job, row, wanted)):
+        return entry
     if kind == "server" and row.in_place:
         origins.check_still_open(wanted.source, row, reader := Reader(job.owner, job.team))
         place = origins.server_path(wanted.source, reader)
@@ -79,8 +82,32 @@ def _fetch(job: Job, row: JobFile, wanted: FileEntry) -> Entry:
             _save(row, in_place=True)
             form: Form = "folder" if found.is_folder else _form(row, wanted)
             place_in_hdfs = (finding.hdfs_path, row.name, row.target, row.writable)
-            return Entry(row.index, form, *place_in_hdfs, found.version or "", in_hdfs=True)
+            return Entry(row.index, form, *place_in_hdfs, found.version or "", on_cluster=True)
         return _entry(row, wanted, _bring(job, row, wanted, finding, rules))
+
+
+def _on_cluster(job: Job, row: JobFile, wanted: FileEntry) -> Entry | None:
+    """None for a path that only the portal's machine has, in a folder that is open to the job."""
+    path = origins.shared_path(wanted.source)
+    found = backend_for(job.cluster).look_at(job.run_as, str(path), hashing=bool(wanted.sha256))
+    if not found:
+        try:
+            here = origins.server_path(wanted.source, Reader(job.owner, job.team))
+        except LocalizationError:
+            raise LocalizationError(f"There is no {path} on {job.cluster}.") from None
+        if row.writable and here.team_may_write:
+            raise cannot_write_here(wanted.source, job.cluster)
+        _save(row, in_place=False, digest="" if row.in_place else row.digest)
+        return None
+    if wanted.sha256 and found.is_folder:
+        raise no_hash_for_folder(row.name)
+    if wanted.sha256 not in (None, found.version):
+        raise wrong_hash(wanted, row.name, found.version)
+    _save(row, in_place=True, is_folder=found.is_folder, size=found.size, digest=found.version)
+    form: Form = "folder" if found.is_folder else _form(row, wanted)
+    # The work folder is the job's own disk, so what is to be that folder is copied.
+    form = "shared" if form != "archive" and row.target != "." else form
+    return Entry(row.index, form, path, row.name, row.target, row.writable, row.digest, True)
 
 
 def _bring(job: Job, row: JobFile, wanted: FileEntry, finding: Finding, rules: Rules) -> Path:

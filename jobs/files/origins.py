@@ -78,6 +78,14 @@ def server_path(source: str, reader: Reader) -> ServerPath:
     return ServerPath(path, groups, may_write)
 
 
+def shared_path(source: str) -> Path:
+    """On a cluster whose nodes share a file system."""
+    path = Path(_typed_path(source).removeprefix("localhost"))
+    if not (path.is_absolute() and path.name) or "\0" in str(path):
+        raise LocalizationError(f"{source} is not the path of a file or a folder.")
+    return path
+
+
 def _typed_path(source: str) -> str:
     return source if source.startswith("/") else unquote(source.partition("://")[2])
 

@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef
 
 from devices.locks import lock
 from devices.statements import write
-from jobs.clusters.backends import engine_for
+from jobs.clusters.backends import engine_for, traits_of
 from jobs.clusters.this_machine import file_cache
 from jobs.engines.base import Resume
 from jobs.files.origins import earlier_job
@@ -49,8 +49,17 @@ def carry_on(job: Job, attempt: Attempt) -> Resume | None:
         return None
     earlier, _ = earlier_job(f"job://{job.parsed_spec.resume}", Reader(job.owner, job.team))
     remember_secrets(job, [earlier])
+    # A sweep's jobs skip logs. With inherited metrics, they would all rank by the same best value.
+    is_beside = (earlier.cluster, earlier.run_as) == (job.cluster, job.run_as)
+    if (
+        is_beside
+        and traits_of(job.cluster).shares_files
+        and not words_hidden_from(job.owner, earlier)
+    ):
+        kept = finish_keeping(earlier).folder
+        logs = (item.path for item in outputs_of(earlier).outputs()) if job.sweep_id else ()
+        return Resume(Path(kept), skip=sorted(filter(is_log, logs)), is_there=True)
     folder = _outputs_for(job.owner, earlier)
-    # With the metrics that they inherit, a sweep's jobs would all rank by the same best value.
     names = (layout.OUTPUTS, *layout.work_folders(str(folder))) if job.sweep_id else ()
     paths = {path for name in names for path, _ in trees.walk(str(folder / name))}
     return Resume(folder, skip=sorted(filter(is_log, paths)))

@@ -7,6 +7,7 @@ from django.conf import settings
 
 from devices.errors import Refused
 from devices.statements import precompiled
+from jobs.clusters.backends import traits_of
 from jobs.errors import Invalid
 from jobs.files import origins
 from jobs.files.places import Places, Reader
@@ -59,7 +60,8 @@ def check_rights(job: Job) -> None:
         if spec.resume:
             origins.job_open_to(reader, spec.resume)
         for row in job.files.all() if spec.files else ():
-            origins.check_still_open(spec.files[row.index].source, row, reader)
+            if not (row.in_place and traits_of(job.cluster).shares_files):
+                origins.check_still_open(spec.files[row.index].source, row, reader)
     except LocalizationError as error:
         raise Withdrawn(str(error)) from None
 

@@ -101,7 +101,8 @@ def end_attempt(
     elif job.cancelled_by:
         outcome, failure = State.CANCELLED, cancellation(job)
     else:
-        outcome = State.CANCELLED if failure.reason == Reason.DEPENDENCY else State.FAILED
+        is_called_off = failure.reason in (Reason.DEPENDENCY, Reason.CANCELLED)
+        outcome = State.CANCELLED if is_called_off else State.FAILED
         # A worker whose peer has just had TERM may well fail before it gets its own.
         is_echo = job.state == State.STOPPING and failure.reason != Reason.TIME_LIMIT
         if is_echo and not is_last and job.reason in (Reason.PREEMPTED, Reason.IDLE):

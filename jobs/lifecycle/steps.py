@@ -10,7 +10,7 @@ from typing import cast
 from django.db import DatabaseError
 from django.utils import timezone
 
-from devices.errors import Refused, Unreachable
+from devices.errors import Denied, Postponed, Refused, Unreachable
 from devices.locks import discard_lock, lock
 from devices.statements import precompiled, write
 from jobs.clusters.backends import backend_for, engine_for, takes_jobs, traits_of
@@ -97,7 +97,7 @@ def _prepare(job_id: int, attempt: Attempt) -> None:
         return
     except Unreachable as error:
         return mark_stale(Job.objects.filter(pk=job_id), error)
-    except (MissingSecret, Withdrawn) as error:
+    except (Denied, MissingSecret, Withdrawn) as error:
         failure = Failure(Reason.LAUNCH, str(error))
     except (LocalizationError, Refused, OSError) as error:
         failure = Failure(Reason.LOCALIZATION, str(error))
@@ -143,6 +143,10 @@ def advance(job_id: int, seen: Mapping[Handle, Observation | Exception] | None =
         if held and attempt.launched_at and not attempt.ended_at:
             try:
                 _advance(job, attempt, engine_for(job), seen or {})
+            except Postponed as why:
+                if job.waiting != str(why) or job.stale_since:
+                    waiting = Job.objects.unfinished().filter(pk=job_id)
+                    waiting.update(waiting=str(why), stale_since=None, details="")
             except (Unreachable, Refused) as error:
                 mark_stale(Job.objects.filter(pk=job_id), error)
 

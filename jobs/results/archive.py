@@ -10,8 +10,8 @@ from itertools import chain, count
 from typing import Any
 
 from devices.errors import NotFound
-from jobs.engines.folder import Item
 from jobs.engines.outputs import Outputs
+from jobs.runner.store import Item
 
 # Larger files are mostly weights, which do not shrink and would only be slowed down.
 COMPRESSED_BYTES = 8 << 20

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from django.contrib.auth.models import User
 
-from jobs.engines.folder import Item, Store
+from jobs.engines.folder import Store
 from jobs.models import Job
 from jobs.people.secrets import decrypt
 from jobs.runner import layout, trees
 from jobs.runner.masking import words_of
 from jobs.runner.restoring import DiskSource, Incoming
+from jobs.runner.store import Item
 
 
 def remember_secrets(job: Job, earlier: Iterable[Job] = ()) -> None:

@@ -4,8 +4,8 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from jobs.engines.folder import Item
 from jobs.engines.outputs import Outputs
+from jobs.runner.store import Item
 
 PART_BYTES = 32 << 10
 MAX_IMAGE_BYTES = 20 << 20

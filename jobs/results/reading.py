@@ -12,10 +12,11 @@ from django.utils import timezone
 
 from devices.errors import NotFound
 from jobs.clusters.backends import engine_for, traits_of
-from jobs.engines.folder import AttemptFolder, Item
+from jobs.engines.folder import AttemptFolder
 from jobs.engines.outputs import Outputs
 from jobs.models import Job
 from jobs.results.masking import MaskedStore, words_hidden_from
+from jobs.runner.store import Item
 
 MAX_MATCHES = 200
 SEARCH_BYTES = 256 << 20

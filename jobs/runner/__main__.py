@@ -1,6 +1,6 @@
-"""`python -I -S __main__.py local FOLDER TASK LOCK`, `yarn LOG_FOLDER` or `supervise CONTROL`.
+"""`python -I -S __main__.py local FOLDER TASK LOCK`, `yarn LOG_FOLDER` or `slurm FOLDER`.
 
-`serve` forks a `local` runner for each request on its standard input.
+`supervise CONTROL` is the parent of a task's shell. `serve` forks a `local` runner for each request on its standard input.
 """
 
 import os
@@ -21,6 +21,11 @@ def main(mode: str, *arguments: str) -> int:
         from jobs.runner.yarn.host import YarnHost
 
         return run_task(YarnHost(log_folder=arguments[0]))
+
+    if mode == "slurm":
+        from jobs.runner.slurm.host import run_seat
+
+        return run_seat(arguments[0])
 
     # Leave the worker that started us: restarting the portal must not touch a job.
     if os.fork():

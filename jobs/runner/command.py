@@ -72,7 +72,7 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             if link and rules["uid"] is not None:
                 os.lchown(link, rules["uid"], rules["uid"])  # For the supervisor to remove.
 
-    home = f"{scratch}/home"
+    home = launch.get("home") or f"{scratch}/home"
     variables = {
         **launch.get("inherited", {}),
         "HOME": home,
@@ -104,6 +104,17 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
     variables["PATH"] = f"{environment}/bin:{home}/.local/bin:{variables['PATH']}"
     shell = ["/bin/bash", "-e", "-o", "pipefail", f"{scratch}/{SCRIPT}"]
     return Command(supervisor, shell, variables, rules, work, identities, link, environment)
+
+
+def offer_own_python(scratch: str) -> str:
+    """An environment for a job that names none. Many nodes have `python3` but no `python`."""
+    import shlex
+
+    os.makedirs(f"{scratch}/environment/bin")
+    for name, arguments in {"python": "", "python3": "", "pip": "-m pip"}.items():
+        script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n'
+        _write(f"{scratch}/environment/bin/{name}", script, 0o755)
+    return f"{scratch}/environment"
 
 
 def _short_link_to(folder: str) -> str | None:
@@ -170,7 +181,7 @@ def _task_mounts(host: Host) -> list[tuple[str, str, bool]]:
     ]
 
 
-def _write(path: str, text: str) -> None:
+def _write(path: str, text: str, mode: int = 0o644) -> None:
     with open(path, "w", encoding="utf-8") as file:
-        os.fchmod(file.fileno(), 0o644)
+        os.fchmod(file.fileno(), mode)
         file.write(text)

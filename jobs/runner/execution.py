@@ -53,7 +53,7 @@ class Execution:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"},
+                env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **_library_path(host)},
                 pass_fds=(control.fileno(), *host.held_descriptors),
                 start_new_session=True,
                 preexec_fn=entrance,
@@ -135,3 +135,9 @@ class Execution:
                 if os.waitpid(-1, os.WNOHANG)[0] == 0:
                     processes.signal_descendants(os.getpid(), signal.SIGKILL)
                     time.sleep(0.01)
+
+
+def _library_path(host: Host) -> dict[str, str]:
+    """On a cluster, the runner's own Python may be from a module, and not start without it."""
+    path = host.launch.get("inherited", {}).get("LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": path} if path else {}

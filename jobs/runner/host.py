@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 
 class LaunchError(Exception):
@@ -11,6 +11,12 @@ class LaunchError(Exception):
     def __init__(self, message: str, reason: str = "launch") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class Ending(NamedTuple):
+    reason: str
+    message: str
+    grace_seconds: float = 0
 
 
 class Host(Protocol):
@@ -25,6 +31,7 @@ class Host(Protocol):
     scratch: str  # Holds `home`, and is thrown away afterwards.
     work: str  # What the command writes here, or in `outputs`, is kept.
     outputs: str
+    waits_for_room: bool  # For the end of its log, on a full disk.
     held_descriptors: tuple[int, ...]  # Kept open for as long as any of the task's processes live.
 
     def prepare(self) -> dict[str, list[str] | None]:
@@ -39,8 +46,8 @@ class Host(Protocol):
     def stop_request(self) -> float | None:
         """The grace period in seconds, once this task should stop. Called all the time."""
 
-    def fills_disk(self) -> str:
-        """What to tell the user, once the task has to be stopped for it. Called all the time."""
+    def must_end(self, exit_code: int | None) -> Ending | None:
+        """Why this place cannot let the task go on, if so. Called all the time."""
 
     def report_failure(self) -> None:
         """Have the attempt's other tasks stopped."""

@@ -29,7 +29,7 @@ MACHINE_OUT_OF_MEMORY = (
 
 
 class Isolation:
-    """Does nothing on YARN, where all of this is the NodeManager's business."""
+    """Does nothing on a cluster, where all of this is its scheduler's business."""
 
     def __init__(self, host: Host) -> None:
         self.layers = [host.isolation] if host.confinement else []

@@ -1,4 +1,4 @@
-"""The runner on the portal's own machine, where tasks talk through the attempt's folder."""
+"""The runner on the portal's own machine."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import Any
 from jobs.runner import documents, layout, trees
 from jobs.runner.clock import Clock
 from jobs.runner.disk_watch import DiskWatch
-from jobs.runner.host import LaunchError
+from jobs.runner.folder_host import FolderHost
+from jobs.runner.host import Ending, LaunchError
 from jobs.runner.isolation import BUBBLEWRAP, UNCONFINED
 from jobs.runner.log import MIB, free_bytes
-from jobs.runner.restoring import DiskSource, Incoming, copy_tree, hand_over
+from jobs.runner.restoring import copy_tree, hand_over
 
 HEARTBEAT_SECONDS = 5
 ROOM_TO_RECORD_BYTES = 16 * MIB
@@ -21,27 +22,20 @@ RESERVE_BYTES = 4 * MIB
 DID_NOT_FIT = "Its files did not fit on the portal's disk when it was due to start."
 
 
-class LocalHost:
+class LocalHost(FolderHost):
     address = "127.0.0.1"
+    waits_for_room = True
 
     def __init__(self, folder: str, index: int, lock: int) -> None:
-        self.folder = folder
-        self.index = index
-        self.launch = documents.read(os.path.join(folder, layout.LAUNCH)) or {}
-        self.secrets, self.masks = documents.read_secrets(folder)
+        super().__init__(folder, index)
         self.confinement: dict[str, Any] | None = self.launch["confinement"]
         self.isolation = self.confinement["layer"] if self.confinement else UNCONFINED
-        self.log = self._task_file(index, layout.LOG)
-        self.scratch = self._task_file(index, layout.SCRATCH)
-        self.work = os.path.join(folder, layout.work_folder(index))
-        self.outputs = os.path.join(folder, layout.OUTPUTS)
         self.held_descriptors: tuple[int, ...] = (lock,)
         self._shm: str | None = self.launch["isolation"]["shm"]
         self._lock = lock
         self._clock = Clock()
         self._next_heartbeat = 0.0
-        self._owner: int | None = self.confinement["uid"] if self.confinement else None
-        self._incoming: list[Incoming] = []
+        self._owner = self.confinement["uid"] if self.confinement else None
 
     def prepare(self) -> dict[str, list[str] | None]:
         try:
@@ -77,58 +71,15 @@ class LocalHost:
                 hand_over(f"{self.scratch}/{name}", self._owner)
         if files["work"]:
             copy_tree(files["work"], f"{self.scratch}/incoming-work", room)
-        work = Incoming(self.work, f"{self.scratch}/incoming-work", room, files["mounted"])
-        self._incoming = [work]
-
-        earlier, skip = files["resume"] or self.folder, set(files["skip"])
-        folders = [f"{earlier}/{name}" for name in layout.work_folders(earlier)]
-        own = [path for path in folders if self._owner_of(path) == self.index]
-        for path in own if files["resume"] else ():
-            work.restore(DiskSource(path), is_own=True, skip=skip)
-        for path in (path for path in folders if path not in own):
-            work.restore(DiskSource(path), is_own=False, skip=skip)
-        if self.work in own:
-            work.separate_from([self.outputs, *folders[: folders.index(self.work)]])
-
-        if self.index == 0:
-            outputs = Incoming(self.outputs, f"{self.scratch}/incoming-outputs", room)
-            self._incoming.append(outputs)
-            if files["resume"]:
-                outputs.restore(DiskSource(f"{earlier}/{layout.OUTPUTS}"), is_own=True, skip=skip)
-            if files["lends"]:
-                outputs.borrow(map(DiskSource, folders), skip)
-
-    def _owner_of(self, work_folder: str) -> int:
-        """A job that is resumed with fewer tasks gives the others' files to the first."""
-        index = int(os.path.basename(work_folder))
-        return index if index < len(self.launch["tasks"]) else 0
-
-    def _give_up_if_stopped(self) -> None:
-        if self.stop_request() is not None:
-            raise LaunchError("", "stopped")
+        self._restore(files, room)
 
     def move_in(self) -> None:
-        for incoming in self._incoming:
-            incoming.move_in(self.launch["exclude"], self._owner)
-        self._incoming.clear()
+        super().move_in()
         folders, margin_mib = (
             [self.scratch, self.work, self.outputs],
             self.launch["files"]["margin_mib"],
         )
         self._disk_watch = DiskWatch(folders, self.launch["cache"], margin_mib)
-
-    def meet(self, address: str) -> list[str] | None:
-        documents.write_once(self._task_file(self.index, layout.READY), {"address": address})
-        addresses: list[str] = []
-        while self.stop_request() is None:
-            if len(addresses) == len(self.launch["tasks"]):
-                return addresses
-            ready = documents.read(self._task_file(len(addresses), layout.READY))
-            if ready:
-                addresses.append(ready["address"])
-            else:
-                time.sleep(0.01)
-        return None
 
     def stop_request(self) -> float | None:
         if time.monotonic() >= self._next_heartbeat:
@@ -136,23 +87,11 @@ class LocalHost:
             with contextlib.suppress(OSError):  # Where files are copied on write, this takes room.
                 os.utime(self._lock, (self._clock.now(),) * 2)
             self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-        if (
-            grace := documents.requested_grace(self.folder, self.launch["grace_seconds"])
-        ) is not None:
-            return grace
-        if self.launch["tasks"][self.index]["background"] and self._foreground_has_ended():
-            return float(self.launch["grace_seconds"])
-        return None
+        return super().stop_request()
 
-    def fills_disk(self) -> str:
-        return self._disk_watch.verdict()
-
-    def report_failure(self) -> None:
-        with contextlib.suppress(OSError):  # This task must still end; the portal stops the others.
-            documents.request_stop(self.folder, self.launch["grace_seconds"])
-
-    def report_start(self, document: dict[str, Any]) -> None:
-        documents.write_once(self._task_file(self.index, layout.STARTED), document)
+    def must_end(self, exit_code: int | None) -> Ending | None:
+        message = self._disk_watch.verdict() if exit_code != 0 else ""
+        return Ending("disk_full", message) if message else None
 
     def report_result(self, document: dict[str, Any]) -> None:
         # The portal would remove it only after recording the end, for which it needs room.
@@ -174,15 +113,6 @@ class LocalHost:
                 raise
             return False
         return True
-
-    def _foreground_has_ended(self) -> bool:
-        return all(
-            task["background"] or os.path.exists(self._task_file(index, layout.RESULT))
-            for index, task in enumerate(self.launch["tasks"])
-        )
-
-    def _task_file(self, index: int, name: str) -> str:
-        return os.path.join(self.folder, layout.task_file(index, name))
 
 
 def _remove(folder: str) -> None:

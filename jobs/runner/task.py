@@ -36,8 +36,8 @@ def run_task(host: Host) -> int:
         host.report_failure()
     log.finish()
     host.report_result(result)
-    # The result may have taken the last of the room. On YARN, the log has been copied by now.
-    while host.isolation != "yarn" and not log.finish():
+    # The result may have taken the last of the room.
+    while host.waits_for_room and not log.finish():
         time.sleep(1)
     return int(failed)
 
@@ -86,8 +86,9 @@ def _watch(execution: Execution, host: Host, isolation: Isolation, clock: Clock)
             if message := isolation.out_of_memory(started=execution.started):
                 # It would go on growing through a grace period, at the other jobs' cost.
                 ending, grace = {"reason": "out_of_memory", "message": message}, 0
-            elif execution.exit_code != 0 and (message := host.fills_disk()):
-                ending, grace = {"reason": "disk_full", "message": message}, 0
+            elif forced := host.must_end(execution.exit_code):
+                ending = {"reason": forced.reason, "message": forced.message}
+                grace = forced.grace_seconds
             # A shutdown signals the command too, and how that takes it is not its outcome.
             elif execution.exit_code is not None and not terminated:
                 ending = {"reason": "exit_code" if execution.exit_code else None}

@@ -88,7 +88,7 @@ def copy_file(source: str, target: str, room: Room) -> None:
         try:
             fcntl.ioctl(new, FICLONE, old.fileno())
         except OSError:
-            for offset, size in _data_in(old.fileno(), info.st_size):
+            for offset, size in data_in(old.fileno(), info.st_size):
                 room.take(size)
                 end = new.seek(offset) + size
                 while offset < end:
@@ -113,7 +113,7 @@ def set_times(root: str, folders: dict[str, int]) -> None:
                 os.utime(f"{root}/{path}", ns=(modified_ns,) * 2, follow_symlinks=False)
 
 
-def _data_in(file: int, size: int) -> Iterator[tuple[int, int]]:
+def data_in(file: int, size: int) -> Iterator[tuple[int, int]]:
     """The offset and length of each piece that is not a hole."""
     offset = 0
     while offset < size:

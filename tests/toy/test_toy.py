@@ -133,7 +133,7 @@ def test_its_cards_and_work_are_on_the_board_and_in_the_ledger(
 
 
 def test_a_key_that_it_does_not_honour_is_refused(toybox, owner):
-    with pytest.raises(Invalid, match="`queue` applies only on a YARN cluster"):
+    with pytest.raises(Invalid, match="`queue` applies only on a Slurm or YARN cluster"):
         submit_job(owner=owner, spec=parse_spec({"command": "true", "queue": "night"}))
 
 

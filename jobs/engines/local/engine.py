@@ -25,17 +25,17 @@ from jobs.engines.base import (
     read_report,
 )
 from jobs.engines.folder import AttemptFolder
-from jobs.engines.local import keeping, sharing
-from jobs.engines.local.disk import DiskStore
+from jobs.engines.local import sharing
 from jobs.engines.local.mounts import WORK, Mount, Placer
 from jobs.engines.local.spawning import spawn_runner
 from jobs.machine import environments
 from jobs.machine.cgroups import new_name
 from jobs.machine.isolation import Machine
-from jobs.runner import documents, layout
+from jobs.runner import documents, keeping, layout
 from jobs.runner.files.workspace import remove_tree
 from jobs.runner.isolation import remove_cgroups
 from jobs.runner.restoring import DiskSource, lends_work
+from jobs.runner.store import DiskStore
 
 LOST = "The task ended without leaving a result: its runner was killed, or the machine went down."
 
@@ -76,10 +76,7 @@ class LocalEngine(Machine):
         return tasks * size + restored
 
     def carry_over(self, previous: str, folder: str) -> None:
-        self._root(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in layout.KEPT:
-            with suppress(FileNotFoundError):
-                (self._root(previous) / name).rename(self._root(folder) / name)
+        keeping.carry_over(self._root(previous), self._root(folder))
 
     def export(self, folder: str, key: str, margin_mib: int) -> Path:
         return self._root(folder)

@@ -40,7 +40,7 @@ class Staged:
             "name": entry.name,
             "target": entry.target,
             "writable": entry.writable,
-            "in_hdfs": entry.in_hdfs,
+            "on_cluster": entry.on_cluster,
             "origin": self.origin._asdict(),
         }
 
@@ -48,7 +48,7 @@ class Staged:
 def stage_entry(connection: Connection, entry: Entry, launch: Launch, cache: Cache) -> Staged:
     with blaming(entry):
         form = entry.form
-        if entry.in_hdfs:
+        if entry.on_cluster:
             file = connection.hdfs.status(str(entry.path))
             if problem := encryption_problem(connection, file):
                 raise LocalizationError(problem)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import cached_property
 
 from devices.errors import NotFound, Refused, Unreachable
-from jobs.engines.folder import Item
 from jobs.engines.yarn.appmaster.status import STATUS_NAME, Status, parse_status
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.hadoop import FileStatus, NodeManager
 from jobs.runner import layout
+from jobs.runner.store import Item
 from jobs.runner.yarn.stored import LINK_SUFFIX, real_path, stored_path
 
 LOG_PATH = re.compile(rf"tasks/(\d+)/{layout.LOG}")

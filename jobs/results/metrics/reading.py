@@ -12,7 +12,6 @@ from django.db import DatabaseError, transaction
 from devices.errors import NotFound, Refused, Unreachable
 from devices.locks import lock
 from devices.statements import precompiled
-from jobs.engines.folder import Item
 from jobs.engines.outputs import Outputs
 from jobs.models import Curve, Job, MetricFile, State
 from jobs.results.metrics import points, records
@@ -23,6 +22,7 @@ from jobs.results.metrics.joining import INHERITED
 from jobs.results.metrics.points import Sample, Series
 from jobs.results.metrics.search import find_files
 from jobs.results.reading import answers_promptly, outputs_of
+from jobs.runner.store import Item
 
 PIECE_BYTES = 1 << 20
 FINGERPRINT_BYTES = 1024

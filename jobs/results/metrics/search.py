@@ -15,10 +15,10 @@ from django.utils import timezone
 
 from devices.errors import NotFound
 from devices.statements import precompiled
-from jobs.engines.folder import Item
 from jobs.engines.outputs import Outputs
 from jobs.models import Job, MetricSearch
 from jobs.results.metrics.formats import Format, format_of, source_of
+from jobs.runner.store import Item
 
 # Costs are in entries listed, each of which takes some microseconds.
 FOLDER_COST = 20

@@ -26,7 +26,7 @@ class Entry:
     target: str
     writable: bool
     digest: str = ""  # Of the file at `path`.
-    in_hdfs: bool = False  # Then `path` is on the job's own cluster.
+    on_cluster: bool = False  # Then `path` is on the job's own cluster.
 
     @property
     def destination(self) -> str:

@@ -1,4 +1,4 @@
-"""Builds a task's work folder from the job's entries. It runs in the portal and on YARN's nodes."""
+"""Builds a task's work folder from the job's entries. It runs in the portal and on clusters' nodes."""
 
 from __future__ import annotations
 

@@ -8,14 +8,12 @@ import shutil
 import subprocess
 from functools import lru_cache
 
+from devices.errors import Unreachable
+
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # Slurm gives up on a silent controller by itself, after MessageTimeout and some tries.
 SECONDS = 40
 PLAIN = {"TZ": "UTC", "LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-
-
-class Silent(Exception):
-    """No answer came. Whatever was asked for may still happen."""
 
 
 class Commands:
@@ -41,10 +39,10 @@ class Commands:
                 argv, input=script, capture_output=True, env=variables, timeout=seconds
             )
         except subprocess.TimeoutExpired:
-            raise Silent(f"{argv[0]} did not answer within {seconds:g} s.") from None
+            raise Unreachable(f"{argv[0]} did not answer within {seconds:g} s.") from None
         except FileNotFoundError:
             problem = f"{argv[0]} is not on the PATH of {self.variables['USER']}."
-            raise Silent(f"{problem} Install Slurm's client on the login node.") from None
+            raise Unreachable(f"{problem} Install Slurm's client on the login node.") from None
 
 
 @lru_cache

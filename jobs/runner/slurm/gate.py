@@ -9,8 +9,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Iterator
 
+from devices.errors import Refused, Unreachable
 from jobs.runner.slurm import frames
-from jobs.runner.slurm.commands import Commands, Silent
+from jobs.runner.slurm.accounts import refusal_of
+from jobs.runner.slurm.commands import Commands
 
 
 class Request:
@@ -46,9 +48,13 @@ def _answer(request: Request, operation: str, arguments: dict[str, Any]) -> dict
         if operation == "run":
             return {"result": run(request, **arguments)}
 
-        return {"error": "refused", "message": f"A gate cannot {operation}."}
-    except Silent as error:
-        return {"error": "unreachable", "message": str(error)}
+        if operation == "account":
+            return {"result": refusal_of(**arguments)}
+        from jobs.runner.slurm import acting  # A cluster that is only watched needs none of it.
+
+        return {"result": acting.perform(request, operation, arguments)}
+    except (Refused, Unreachable) as error:
+        return {"error": type(error).__name__, "message": str(error)}
 
 
 def run(request: Request, commands: list[list[str]], seconds: float) -> list[list[Any]]:

@@ -6,7 +6,6 @@ import contextlib
 import io
 import json
 import os
-import shlex
 import sys
 import threading
 import time
@@ -15,14 +14,17 @@ from pathlib import Path
 from typing import IO, Any, Callable, TypeVar
 
 from jobs.runner import documents, layout, trees
-from jobs.runner.host import LaunchError
+from jobs.runner.command import offer_own_python
+from jobs.runner.files.entries import Entry, blaming
+from jobs.runner.files.placing import place_files
+from jobs.runner.files.unpacking import check_links, links_in
+from jobs.runner.host import Ending, LaunchError
 from jobs.runner.restoring import Incoming, lends_work
 from jobs.runner.yarn.assigned import GPU, assigned_devices, relayed_devices, visible_devices
-from jobs.runner.yarn.files import place_files
 from jobs.runner.yarn.hdfs import Hdfs
 from jobs.runner.yarn.heartbeat import Heartbeat
 from jobs.runner.yarn.mirrors import LogMirror, OutputMirror
-from jobs.runner.yarn.originals import Originals
+from jobs.runner.yarn.originals import Origin, Originals
 from jobs.runner.yarn.stored import sources_among
 from jobs.runner.yarn.tokens import Token, hdfs_token_in, saving_seconds
 from jobs.runner.yarn.web import trust
@@ -42,6 +44,7 @@ TOKEN_ENDS = (
 
 class YarnHost:
     isolation = "yarn"
+    waits_for_room = False  # The log has been copied by then.
     confinement: dict[str, Any] | None = None
     held_descriptors: tuple[int, ...] = ()
 
@@ -89,9 +92,11 @@ class YarnHost:
         everything, work = self._hdfs.from_the_root(), Path(self.scratch, "incoming-work")
         download = partial(_download, everything)
         originals = Originals(everything, download, Path(self.scratch, "originals"))
-        place_files(self._yarn["files"], self._yarn["limits"], work, originals)
+        # An absolute target is Docker's part.
+        files = [file for file in self._yarn["files"] if not file["target"].startswith("/")]
+        place_files((_checked(originals, **file) for file in files), self._yarn["limits"], work)
         if not self.launch["environment"]:
-            self.launch["environment"] = self._offer_own_python()
+            self.launch["environment"] = offer_own_python(self.scratch)
         try:
             self._restore()
         except trees.NoRoom:
@@ -144,8 +149,8 @@ class YarnHost:
     def stop_request(self) -> float | None:
         return self._heartbeat.grace_seconds
 
-    def fills_disk(self) -> str:
-        return ""  # A NodeManager looks after its own disks.
+    def must_end(self, exit_code: int | None) -> Ending | None:
+        return None  # A NodeManager looks after its own disks.
 
     def report_failure(self) -> None:
         self._heartbeat.fail()
@@ -201,16 +206,6 @@ class YarnHost:
             task["device_variables"] = {}
         return devices
 
-    def _offer_own_python(self) -> str:
-        """Many nodes have `python3` but no `python`."""
-        environment = f"{self.scratch}/environment"
-        os.makedirs(f"{environment}/bin")
-        for name, arguments in {"python": "", "python3": "", "pip": "-m pip"}.items():
-            with open(f"{environment}/bin/{name}", "w", encoding="utf-8") as script:
-                os.fchmod(script.fileno(), 0o755)
-                script.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
-        return environment
-
     def _keep_doing(self, sync: Callable[[], float | None], seconds: float) -> None:
         """`sync` may return how long it looked for changes, which is kept to 2% of the time."""
 
@@ -230,6 +225,15 @@ class YarnHost:
 
     def _file(self, name: str) -> str:
         return layout.task_file(self.index, name)
+
+
+def _checked(originals: Originals, path: str, origin: dict[str, Any], **fields: Any) -> Entry:
+    entry = Entry(path=Path(path).resolve(), **fields)
+    with blaming(entry):
+        entry = originals.of(entry, Origin(**origin))
+        if entry.on_cluster and entry.form == "folder":  # The portal has not looked inside.
+            check_links(links_in(entry.path), entry.path, entry.name)
+    return entry
 
 
 def _download(hdfs: Hdfs, path: str, target: IO[bytes]) -> None:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from jobs.engines.local import keeping
-from jobs.engines.local.disk import DiskStore
 from jobs.engines.outputs import Outputs
-from jobs.runner import trees
+from jobs.runner import keeping, trees
 from jobs.runner.restoring import DiskSource, Incoming, hand_over
+from jobs.runner.store import DiskStore
 from jobs.runner.work import EXCLUDED, MAX_NOTES, REMADE, UNLOCKED, Record
 
 NOBODY = 65534

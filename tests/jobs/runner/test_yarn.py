@@ -6,6 +6,7 @@ import sys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobs.runner.files.placing import place_files
 from jobs.runner.yarn import heartbeat
 from jobs.runner.yarn.assigned import (
     assigned_devices,
@@ -13,7 +14,6 @@ from jobs.runner.yarn.assigned import (
     uuids_by_minor,
     visible_devices,
 )
-from jobs.runner.yarn.files import place_files
 from jobs.runner.yarn.originals import Originals
 from jobs.runner.yarn.stored import real_path, stored_path
 from tests.support import free_port

@@ -15,7 +15,7 @@ from tests.jobs.lifecycle.stepping import fresh, prepared, run_to_its_end
 RESOURCES = {"cpus": 2, "memory": "1.5G", "gpus": 1, "gpu_model": "T4", "devices": {"a/npu": 1}}
 EVERY_KEY = {
     **dict.fromkeys(["name", "team", "cluster", "command", "environment", "notes"], "text"),
-    **dict.fromkeys(["queue", "node_label", "image", "tags", "secrets"], "Text"),
+    **dict.fromkeys(["queue", "node_label", "image", "account", "qos", "tags", "secrets"], "Text"),
     **dict.fromkeys(["workers", "after", "resume", "retries", "priority"], 2),
     "time_limit": "90m",
     "grace_period": "1m",

@@ -7,9 +7,12 @@ import json
 import shlex
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-from devices.errors import NotFound, Refused, Unreachable
+from pydantic import TypeAdapter, ValidationError
+
+from devices.errors import Denied, NotFound, Postponed, Refused, Unreachable
 from jobs.engines import ssh
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.gate import loader
@@ -18,14 +21,15 @@ from jobs.runner.slurm import commands, frames
 
 MAX_OUTPUT_BYTES = 512 << 20
 SECONDS = commands.SECONDS + 20
-ERRORS = {"not found": NotFound, "unreachable": Unreachable}
+SLOW_SECONDS = 3600  # For what goes through all of a folder.
+ERRORS = {kind.__name__: kind for kind in (NotFound, Postponed, Unreachable)}
 SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
 
+ASK_ADMIN = "Ask an admin to run `gpuyard doctor`."
+
+NOT_A_GATE = "The login node's answer is not a gate's."
+
 _pool = Pool()
-
-
-class Denied(Unreachable):
-    """The login node does not let the portal in as this account. That can be put right."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Gate:
     config: SlurmConfig
     client: ssh.Client
     account: str = ""  # Empty for the portal's own.
+
+    def acting_as(self, account: str) -> "Gate":
+        return replace(self, account="" if self.config.run_as == "self" else account)
 
     def run(self, *commands: Sequence[str], seconds: float = commands.SECONDS) -> list[Output]:
         """Runs Slurm's commands side by side, in UTC and with times as Unix seconds."""
@@ -95,6 +102,10 @@ class Gate:
         return _result(frame[1])
 
     @property
+    def authorized_key(self) -> str:
+        return f"restrict {self.client.public_key()}"
+
+    @property
     def _address(self) -> ssh.Address | None:
         address = self.config.address
         if self.account and self.config.run_as == "key":
@@ -113,18 +124,35 @@ class Gate:
         except OSError as error:
             raise Unreachable(f"The portal cannot run {argv[0]}: {error.strerror}.") from None
 
-    def _explain(self, broken: Broken) -> Unreachable:
+    def _explain(self, broken: Broken) -> Unreachable | Denied:
         errors, address = str(broken).strip(), self._address
         last = errors.rpartition("\n")[2].rstrip(".")
         if address and broken.exit_code == SSH_FAILED:
-            kind = Denied if "Permission denied (" in errors else Unreachable
-            return kind(self.client.explain(address, errors))
+            problem = self.client.explain(address, errors)
+            if "Permission denied (" not in errors:
+                return Unreachable(problem)
+            cure = f"Add this line to that account's ~/.ssh/authorized_keys:\n{self.authorized_key}"
+            # Only a person's own refusal ends their job. The portal's is the cluster's silence.
+            return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
         if said := [line for line in errors.splitlines() if line.startswith(("sudo:", "Sorry,"))]:
-            return Denied(f"The portal may not act as {self.account}. {said[0].rstrip('.')}.")
+            return Denied(
+                f"The portal may not act as {self.account}. {said[0].rstrip('.')}. {ASK_ADMIN}"
+            )
         if broken.exit_code == NO_SUCH_PROGRAM or "older than" in last:
             cure = "Name a Python 3.8 or later with --python."
             return Unreachable(f"The login node cannot run {self.config.python}: {last}. {cure}")
         return Unreachable(f"The login node broke off. {last or 'It gave no reason'}.")
+
+
+def checked(kind: Any, result: object) -> Any:
+    """A gate's result, if it is of that type."""
+    try:
+        return _adapter(kind).validate_python(result)
+    except ValidationError:
+        raise Unreachable(NOT_A_GATE) from None
+
+
+_adapter = cache(TypeAdapter)
 
 
 def _gather(asking: Generator[bytes, None, Any], content: bytearray) -> Any:
@@ -145,4 +173,4 @@ def _result(content: bytes) -> Any:
         kind, message = ERRORS.get(answer["error"], Refused), answer["message"][:2000]
         raise kind(message.encode(errors="replace").decode().replace("\0", ""))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise Unreachable("The login node's answer is not a gate's.") from None
+        raise Unreachable(NOT_A_GATE) from None

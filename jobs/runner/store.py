@@ -1,16 +1,17 @@
 """An attempt's folder on disk. Tasks write in parts of it, so nothing there is taken on trust."""
 
+from __future__ import annotations
+
 import os
 import re
 import stat
-from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
+from typing import Iterator, NamedTuple
 
 from devices.errors import NotFound
-from jobs.engines.folder import Item
 from jobs.runner import layout, trees
 from jobs.runner.files.workspace import remove_tree
 from jobs.runner.work import Record
@@ -19,6 +20,20 @@ CHUNK_BYTES = 256 * 1024
 OF_A_TASK = re.compile(rf"({layout.OUTPUTS}|{layout.WORK}/\d+)(?:/(.*))?", re.DOTALL)
 # A folder of the job's own files is listed once it holds an output, or is too large to tell.
 MOST_SEARCHED = 20_000
+
+
+class Item(NamedTuple):
+    path: str
+    size: int
+    is_folder: bool = False
+    modified_at: float = 0
+    is_program: bool = False
+    inode: int = 0  # Where the store has hard links.
+
+    @property
+    def printable(self) -> str:
+        """The path, with each byte that is not UTF-8 written as \\xff is."""
+        return self.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class DiskStore:
@@ -90,7 +105,7 @@ class DiskStore:
             return tuple(filter(None, path.split("/")))
         real = Path(os.path.realpath(self._root / path))
         for top in (self._root / match[1], Path(layout.CONFINED_ROOT, path.partition("/")[0])):
-            if real.is_relative_to(top):
+            if top in (real, *real.parents):
                 return (*match[1].split("/"), *real.relative_to(top).parts)
         raise NotFound(f"{path} is a link that leaves its folder.")
 

@@ -4,12 +4,14 @@ Outputs stay where they were written. Keeping them only ever deletes, so it work
 and can be repeated from wherever it was cut short.
 """
 
+from __future__ import annotations
+
 import filecmp
 import os
 import stat
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Collection
 
 from jobs.runner import documents, layout, trees
 from jobs.runner.files.workspace import remove_tree
@@ -27,6 +29,13 @@ def keep_outputs(attempt: Path) -> None:
     filled = [root for root in roots if os.path.isdir(root) and _reduce(Record.of(root))]
     if len(filled) > 1:
         _store_equals_once(filled)
+
+
+def carry_over(previous: Path, attempt: Path) -> None:
+    attempt.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in layout.KEPT:
+        with suppress(FileNotFoundError):
+            (previous / name).rename(attempt / name)
 
 
 def adopt_work_folders(attempt: Path) -> None:
@@ -136,7 +145,7 @@ def bytes_to_restore(
     total = (tasks + lends) * sum(everything.values())
     if not in_place:
         return total + sum(copy_sizes(outputs).values())
-    for index, (root, own) in enumerate(zip(works, sizes, strict=True)):
+    for index, (root, own) in enumerate(zip(works, sizes)):
         others = [outputs, *works[:index]]
         shared = {p for p in own if is_shared_with(others, p, os.lstat(f"{root}/{p}"))}
         total -= sum(everything[path] for path in own.keys() - shared)

@@ -1,0 +1,83 @@
+"""Runs attempts on Slurm, as one person."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from devices.errors import Denied, Unreachable
+from jobs.engines.base import Handle, Launch, Observation, Unprepared
+from jobs.engines.folder import AttemptFolder
+from jobs.engines.slurm import following, sbatch, staging
+from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
+from jobs.engines.slurm.store import GateStore
+from jobs.localization.cache import Cache
+
+_JobId = Annotated[str, Field(pattern=r"^[0-9]{1,12}$")]
+
+
+@dataclass(frozen=True)
+class SlurmEngine:
+    gate: Gate
+    cache: Cache
+    scheduler: sbatch.Scheduler
+
+    def prepare(self, launch: Launch) -> int:
+        staging.stage(self.gate, launch, self.cache)
+        return 0
+
+    def carry_over(self, previous: str, folder: str) -> None:
+        self.gate.call("carry_over", previous=previous, folder=folder)
+
+    def export(self, folder: str, key: str, margin_mib: int) -> Path:
+        return staging.download_outputs(self.gate, folder, self.cache, key, margin_mib)
+
+    def start(self, launch: Launch) -> Handle:
+        config = self.gate.config
+        seats = [seat for group in sbatch.groups_of(launch.tasks) for seat in group.seats]
+        try:
+            job = self.gate.call(
+                "submit",
+                **_named(launch.folder),
+                launch=launch.for_runner() | {"seats": seats},
+                secrets=launch.private(),
+                options=sbatch.options_for(launch, config, self.scheduler),
+                script=sbatch.script_for(launch, config),
+            )
+        except Denied as error:  # An earlier try may have got through.
+            raise Unreachable(str(error)) from None
+        if job is None:
+            raise Unprepared
+        return self._handle(launch.folder, len(launch.tasks), job)
+
+    def find(self, folder: str, tasks: int) -> Handle | None:
+        job = self.gate.call("find", **_named(folder))
+        return self._handle(folder, tasks, job) if job else None
+
+    def observe(self, handle: Handle) -> Observation:
+        ((_, seen),) = following.observe(self.gate, [handle])
+        if isinstance(seen, Exception):
+            raise seen
+        return seen
+
+    def stop(self, handle: Handle, grace_seconds: int | None) -> None:
+        """With no grace period at all, Slurm ends it."""
+        asked = {"job": handle.application, "grace_seconds": grace_seconds}
+        self.gate.call("stop", **_named(handle.folder), **asked)
+
+    def tidy(self, folder: str) -> None:
+        self.gate.call("tidy", seconds=SLOW_SECONDS, folder=folder)
+
+    def remove(self, path: str) -> None:
+        self.gate.call("remove", seconds=SLOW_SECONDS, folder=path)
+
+    def folder(self, folder: str) -> AttemptFolder:
+        return AttemptFolder(GateStore(self.gate, folder))
+
+    def _handle(self, folder: str, tasks: int, job: object) -> Handle:
+        return Handle(folder, tasks, checked(_JobId, job), self.gate.account)
+
+
+def _named(folder: str) -> dict[str, str]:
+    return {"folder": folder, "name": sbatch.job_name(folder)}

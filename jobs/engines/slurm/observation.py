@@ -1,0 +1,190 @@
+"""What became of an attempt, from Slurm's word on its job and from what its runners wrote.
+
+Its owner can rewrite the latter, so what is charged comes from Slurm alone.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from jobs.engines.base import (
+    Failure,
+    Grant,
+    Metered,
+    Observation,
+    TaskReport,
+    first_failure,
+    report_from,
+)
+from jobs.engines.fit import GPU
+from jobs.engines.folder import document_in
+from jobs.runner import layout
+from jobs.runner.slurm.submitting import CANCELLED
+
+PEEKED = (layout.PLACE, layout.STARTED, layout.RESULT)
+WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+# The first of these that any part of a job has is the job's.
+ENDINGS = {
+    "NODE_FAIL": Failure("lost", "One of its nodes failed."),
+    "BOOT_FAIL": Failure("lost", "One of its nodes did not boot."),
+    "PREEMPTED": Failure("preempted", "Slurm preempted it."),
+    "OUT_OF_MEMORY": Failure("out_of_memory", "It used more than its memory, and Slurm ended it."),
+    "TIMEOUT": Failure("time_limit", "It reached its time limit in Slurm."),
+    "DEADLINE": Failure("time_limit", "Slurm could not start it before its deadline."),
+    "CANCELLED": Failure("cancelled", "It was cancelled in Slurm, as with scancel."),
+    "FAILED": None,
+    "COMPLETED": None,
+}
+KILLED_FOR_MEMORY = re.compile(r"oom[-_]kill event|exceeded memory limit", re.IGNORECASE)
+FORGOTTEN = Failure("lost", "Slurm no longer knows of it, and it left no result.")
+REQUEUED = Failure("lost", "Slurm put it back in the queue.")
+NO_TRACE = (
+    "Slurm could not start it, and wrote nothing in its folder. Ask an admin whether every node "
+    "shares the folder for jobs (--jobs-folder)."
+)
+
+
+@dataclass(frozen=True)
+class SlurmJob:
+    state: str
+    start: float | None  # While it waits, these two are estimates.
+    end: float | None
+    nodes: list[str]
+    gpus: int
+    reason: str = ""
+    is_preempted: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDINGS
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in WAITING
+
+    def joined(self, other: Self) -> Self:
+        order = [self.state] * (not self.has_ended) + [other.state] * (not other.has_ended)
+        return replace(
+            self,
+            state=min(self.state, other.state, key=[*order, *ENDINGS].index),
+            end=max(self.end or 0, other.end or 0) or None,
+            nodes=sorted({*self.nodes, *other.nodes}),
+            gpus=self.gpus + other.gpus,
+            is_preempted=self.is_preempted or other.is_preempted,
+        )
+
+
+@dataclass(frozen=True)
+class Folder:
+    files: dict[str, str]
+    count: int
+
+    @cached_property
+    def tasks(self) -> list[TaskReport]:
+        documents = (self._documents(layout.RESULT), self._documents(layout.STARTED))
+        return list(map(report_from, *documents))
+
+    @cached_property
+    def nodes(self) -> dict[int, str]:
+        places = enumerate(self._documents(layout.PLACE))
+        return {index: str(place.get("node")) for index, place in places if place}
+
+    @property
+    def log(self) -> str:
+        return self.files.get(layout.SLURM_LOG, "").replace("\0", "").strip()
+
+    @property
+    def is_complete(self) -> bool:
+        return all(task.result for task in self.tasks)
+
+    @property
+    def tells_how_it_ended(self) -> bool:
+        results = [task.result for task in self.tasks]
+        return all(result and result.reason != "lost" for result in results)
+
+    def agrees_with(self, job: SlurmJob) -> bool:
+        """Whether Slurm may well still say this of it."""
+        is_ending = self.is_complete or CANCELLED in self.files
+        return job.has_ended or not (is_ending or (self.nodes and job.is_waiting))
+
+    def _documents(self, name: str) -> list[dict[str, Any] | None]:
+        texts = (self.files.get(layout.task_file(n, name)) for n in range(self.count))
+        return [document_in(text) if text else None for text in texts]
+
+
+def observation_of(job: SlurmJob | None, folder: Folder) -> Observation:
+    tasks, failure = folder.tasks, first_failure(folder.tasks)
+    if job is None:
+        is_explained = failure or folder.is_complete or CANCELLED in folder.files
+        return Observation("ended", tasks, _unrecorded(folder), failure if is_explained else FORGOTTEN)
+    if job.is_waiting and folder.nodes:
+        again = ENDINGS["PREEMPTED"] if job.is_preempted else REQUEUED
+        return Observation("ended", tasks, _unrecorded(folder), again)
+    if job.is_waiting:
+        return Observation("scheduled", tasks, waiting=job.reason)
+    grants = _grants(job, folder)
+    if job.has_ended:
+        return Observation("ended", tasks, grants, _ending(job, folder), metered=_metered(job))
+    phase: Literal["scheduled", "running", "stopping"] = "scheduled"
+    if failure or (layout.STOP in folder.files):
+        phase = "stopping"
+    elif all(task.started_at for task in tasks):
+        phase = "running"
+    if failure and failure.reason == "lost":  # Slurm will say what the runner could not know.
+        failure = ENDINGS["PREEMPTED"] if job.is_preempted else None
+    return Observation(phase, tasks, grants, failure)
+
+
+def _ending(job: SlurmJob, folder: Folder) -> Failure | None:
+    own, slurms = first_failure(folder.tasks), ENDINGS[job.state]
+    if job.is_preempted:  # 22.05 does not call it so if it ends within GraceTime.
+        slurms = ENDINGS["PREEMPTED"]
+    elif job.state == "CANCELLED" and CANCELLED in folder.files:
+        return own if own and own.reason != "lost" else None
+    elif not slurms and KILLED_FOR_MEMORY.search(folder.log):
+        slurms = ENDINGS["OUT_OF_MEMORY"]
+    # A worker fails soon after its peer's node has, or its peer has had TERM.
+    is_echo = own and own.reason == "exit_code" and not folder.tells_how_it_ended
+    if own and own.reason != "lost" and not (is_echo and slurms):
+        return own
+    if not own and folder.is_complete:
+        return None
+    if slurms or own:
+        return replace(slurms or own or FORGOTTEN, details=folder.log)
+    if folder.nodes:
+        return Failure("lost", "It ended without leaving a result.", folder.log)
+    if layout.SLURM_LOG not in folder.files:
+        return Failure("launch", NO_TRACE)
+    return Failure("launch", "Its runner did not start on the node.", folder.log)
+
+
+def _grants(job: SlurmJob, folder: Folder) -> list[Grant]:
+    """Slurm holds all of a job's GPUs until the last of its tasks has ended."""
+    if not (job.start and job.nodes):
+        return []
+    end = max(job.start, job.end or 0) if job.has_ended else None
+    grants = []
+    for index in range(folder.count):
+        node = folder.nodes.get(index, "")
+        if node not in job.nodes and (job.has_ended or len(job.nodes) == 1):
+            node = job.nodes[index % len(job.nodes)]
+        if node in job.nodes:
+            grants.append(Grant(str(index), index, node, job.start, end))
+    return grants
+
+
+def _unrecorded(folder: Folder) -> list[Grant]:
+    """Where Slurm has kept no record, the runners' own times are all that there is."""
+    return [
+        Grant(str(n), n, node, task.started_at, task.result and task.result.ended_at, estimated=True)
+        for n, node in folder.nodes.items()
+        if (task := folder.tasks[n]).started_at
+    ]
+
+
+def _metered(job: SlurmJob) -> Metered | None:
+    """A partition may give out whole nodes, with more GPUs than were asked for."""
+    if not (job.nodes and job.start and job.end and job.end > job.start):
+        return None
+    return Metered(job.start, job.end, {GPU: job.gpus * (job.end - job.start)}, slack_seconds=0.5)

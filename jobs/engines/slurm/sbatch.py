@@ -1,0 +1,141 @@
+"""What Slurm is asked for. Of all that a user wrote, it is given only numbers and checked names."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from devices.errors import Refused
+from jobs.engines.base import Launch, TaskLaunch
+from jobs.engines.fit import GPU
+from jobs.engines.slurm.config import NAME, SlurmConfig
+from jobs.runner import layout
+from jobs.runner.slurm.acting import RUNNER
+
+# For the first commands and the job's files, before its own time limit starts to count.
+STARTING_SECONDS = 300
+
+_SCRIPT = """\
+#!/bin/bash
+ln -s "$SLURM_JOB_ID" {claim} 2>/dev/null
+[ "$(readlink {claim})" = "$SLURM_JOB_ID" ] && [ -z "$SLURM_RESTART_COUNT" ] || exit 0
+gpuyard_folder=$PWD gpuyard_srun=$(command -v srun)
+{prelude}
+# The runners get their own TERM, and need `srun` to outlive their grace period.
+trap '' TERM
+"$gpuyard_srun" {steps} && [ ! -e "$gpuyard_folder/{failed}" ]
+"""
+_PRELUDE = """\
+. /etc/profile
+trap 'echo "gpuyard: this failed, of the commands that run first: $BASH_COMMAND"; exit 1' ERR
+{commands}
+trap - ERR
+"""
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """What a request depends on of the cluster."""
+
+    gpu_type: Callable[[str], str | None] = lambda model: model
+    has_gpus_per_task: bool = True  # Only select/cons_tres has.
+
+
+@dataclass(frozen=True)
+class Group:
+    """Like seats, each of which is one of Slurm's tasks. It holds the job's that are listed."""
+
+    seats: list[list[int]]
+    like: TaskLaunch
+    cpus: int
+    memory_mib: int
+
+
+def job_name(folder: str) -> str:
+    return "gpuyard-" + folder.replace("/", ".")
+
+
+def groups_of(tasks: Sequence[TaskLaunch]) -> list[Group]:
+    """Several make a heterogeneous job, which waits longer and needs a node for each group.
+
+    So tasks without devices get no group, but ride along with the largest.
+    """
+    alike: dict[object, list[int]] = {}
+    for index, task in enumerate(tasks):
+        shape = str(sorted(task.device_counts.items())), task.gpu_model, task.cpus, task.memory_mib
+        alike.setdefault(shape, []).append(index)
+    by_size = sorted(alike.values(), key=lambda own: -len(own) * tasks[own[0]].cpus)
+    seated = [own for own in by_size if tasks[own[0]].device_counts] or by_size[:1]
+    riders = [index for own in by_size if own not in seated for index in own]
+    groups = []
+    for own in seated:
+        seats = [[index, *riders[n :: len(own)]] for n, index in enumerate(own)]
+        cpus = max(sum(tasks[index].cpus for index in seat) for seat in seats)
+        memory_mib = max(sum(tasks[index].memory_mib for index in seat) for seat in seats)
+        groups.append(Group(seats, tasks[own[0]], math.ceil(cpus), memory_mib))
+        riders = []
+    return groups
+
+
+def options_for(launch: Launch, config: SlurmConfig, scheduler: Scheduler) -> list[str]:
+    common = [f"--job-name={job_name(launch.folder)}", "--no-requeue", *_terms(launch, config)]
+    options = [f"--output={layout.SLURM_LOG}", "--open-mode=append"]
+    for number, group in enumerate(groups_of(launch.tasks)):
+        options += [":"] * bool(number) + common + _size(group, scheduler)
+    return options
+
+
+def script_for(launch: Launch, config: SlurmConfig) -> str:
+    runner = f'"$gpuyard_folder/{RUNNER}/jobs/runner/__main__.py" slurm "$gpuyard_folder"'
+    # Since 22.05 a step does not inherit its CPUs.
+    steps = " : ".join(
+        f"--ntasks={len(group.seats)} --cpus-per-task={group.cpus} --gpu-bind=none "
+        f"{config.python} -I -S {runner}"
+        for group in groups_of(launch.tasks)
+    )
+    return _SCRIPT.format(
+        claim=layout.CLAIM,
+        failed=layout.FAILED,
+        prelude=config.prelude and _PRELUDE.format(commands=config.prelude),
+        steps=f"--export=ALL --mpi=none --kill-on-bad-exit=1 --wait=0 {steps}",
+    )
+
+
+def _terms(launch: Launch, config: SlurmConfig) -> list[str]:
+    partition, qos = launch.queue, launch.qos
+    if launch.opportunistic:
+        partition = config.opportunistic_partition or partition
+        qos = config.opportunistic_qos or qos
+    names = {"partition": partition, "account": launch.account, "qos": qos}
+    names["constraint"] = launch.node_label
+    terms = [f"--{option}={_name(name)}" for option, name in names.items() if name]
+    if limit := launch.time_limit_seconds:
+        # Where the partition allows less than is asked for, Slurm may cut it to the least.
+        wanted = limit + launch.grace_seconds + STARTING_SECONDS
+        terms += [f"--time={math.ceil(wanted / 60)}", f"--time-min={math.ceil(limit / 60)}"]
+    return terms
+
+
+def _size(group: Group, scheduler: Scheduler) -> list[str]:
+    count, devices = len(group.seats), dict(group.like.device_counts)
+    gpus = [str(devices.pop(GPU))] if GPU in devices else []
+    if model := group.like.gpu_model:
+        gpus.insert(0, _name(scheduler.gpu_type(model) or model))
+    size = [f"--ntasks={count}", f"--cpus-per-task={group.cpus}"]
+    if count > 1 and not devices and (scheduler.has_gpus_per_task or not gpus):
+        # A node for each if there are that many free, and fewer rather than wait.
+        size += [f"--nodes=1-{count}", *([f"--gpus-per-task={':'.join(gpus)}"] if gpus else [])]
+        memory = f"--mem-per-cpu={math.ceil(group.memory_mib / group.cpus)}M"
+    else:
+        gres = [":".join([GPU, *gpus])] if gpus else []
+        gres += [f"{_name(name.rpartition('/')[2])}:{n}" for name, n in devices.items()]
+        size += [f"--nodes={count}", "--ntasks-per-node=1"]
+        size += [f"--gres={','.join(gres)}"] if gres else []
+        memory = f"--mem={group.memory_mib}M"
+    return [*size, memory] if group.memory_mib else size  # To Slurm, 0 is all of a node's.
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise Refused(f"{text[:80]} cannot be a name in Slurm.")
+    return text

@@ -1,0 +1,105 @@
+"""Moves a job's files to its owner's folder on the cluster, and outputs back."""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from devices.errors import Refused
+from jobs.engines.base import Launch
+from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
+from jobs.localization.cache import Cache
+from jobs.localization.sources.base import version_of
+from jobs.runner import layout
+from jobs.runner.files.archives import LocalizationError
+from jobs.runner.files.entries import Entry, blaming, materialize
+from jobs.runner.slurm import transfer
+from jobs.runner.slurm.cache import CONTENT
+from jobs.runner.trees import Room
+
+# A link in place of one of these folders, or of a record, would be followed on this machine.
+WITHIN_OUTPUTS = re.compile(rf"({layout.OUTPUTS}|{layout.WORK}/\d+)/.+", re.DOTALL)
+
+
+def stage(gate: Gate, launch: Launch, cache: Cache) -> None:
+    cached = [entry for entry in launch.files if entry.form == "archive" or not entry.on_cluster]
+    lacking = cached and gate.call("lacking", seconds=SLOW_SECONDS, keys=[e.key for e in cached])
+    for entry in cached:
+        if entry.key in checked(list[str], lacking):
+            _add_to_cache(gate, entry, launch, cache)
+        else:
+            launch.progress(entry.index, "cached")
+    resume = launch.resume
+    sent = resume.folder if resume and not resume.is_there else None
+    files = {
+        "entries": [_on_nodes(entry, is_cached=entry in cached) for entry in launch.files],
+        "limits": _limits(launch),
+        "resume": str(resume.folder) if resume and resume.is_there else None,
+        "skip": resume.skip if resume else [],
+    }
+    data = transfer.pack(str(sent), layout.KEPT) if sent else ()
+    asked = {"folder": launch.folder, "files": files, "sends_resume": bool(sent)}
+    gate.call("prepare", data, SLOW_SECONDS, **asked)
+
+
+def _add_to_cache(gate: Gate, entry: Entry, launch: Launch, cache: Cache) -> None:
+    with blaming(entry), cache.lock(f"{entry.digest}.staging"):
+        try:
+            if not gate.call("lacking", seconds=SLOW_SECONDS, keys=[entry.key]):
+                return launch.progress(entry.index, "cached")  # By another job, meanwhile.
+            launch.progress(entry.index, "unpacking")
+            if entry.on_cluster:
+                asked = {"entry": _fields(entry), "limits": _limits(launch)}
+                gate.call("unpack", seconds=SLOW_SECONDS, **asked)
+                return
+            # Unpacked and checked here, exactly as for a local job.
+            with cache.draft() as draft:
+                materialize(entry, draft / CONTENT, launch.limits, writable=False)
+                launch.progress(entry.index, "staging")
+                gate.call("receive", transfer.pack(str(draft), [CONTENT]), key=entry.key)
+        except Refused as error:
+            raise LocalizationError(str(error)) from None
+
+
+def _on_nodes(entry: Entry, *, is_cached: bool) -> dict[str, Any]:
+    if not is_cached:
+        return _fields(entry) | {"key": ""}
+    return _fields(entry) | {"key": entry.key, "form": "file" if entry.form == "file" else "folder"}
+
+
+def _fields(entry: Entry) -> dict[str, Any]:
+    return asdict(entry) | {"path": str(entry.path)}
+
+
+def _limits(launch: Launch) -> dict[str, int]:
+    return asdict(launch.limits) | {"margin_mib": 0}  # That is for the portal's own disk.
+
+
+def download_outputs(gate: Gate, folder: str, cache: Cache, key: str, margin_mib: int) -> Path:
+    def build(target: Path) -> None:
+        target.mkdir()
+        messages = gate.ask("export", {"folder": folder})
+        may_be_link = WITHIN_OUTPUTS.fullmatch
+        try:
+            transfer.unpack(messages, str(target), Room(str(target), margin_mib), may_be_link)
+        except (ValueError, TypeError, AttributeError, OverflowError, struct.error) as error:
+            raise Refused(f"The outputs on the cluster cannot be copied: {error}.") from None
+
+    version = gate.call("version", seconds=SLOW_SECONDS, folder=folder)
+    return cache.ensure(f"{key}.{version_of([folder, version])}", build)
+
+
+def trim(gate: Gate, cap_bytes: int, last_use: Callable[[str], float | None]) -> None:
+    """`last_use` takes a digest, and gives None for one that a job still needs."""
+    sizes: dict[str, int] = checked(dict[str, int], gate.call("cache_sizes"))
+    excess, doomed = sum(sizes.values()) - cap_bytes, []
+    uses = {key: last_use(key.partition(".")[0]) for key in sizes} if excess > 0 else {}
+    for _, key in sorted((at, key) for key, at in uses.items() if at is not None):
+        if excess > 0:
+            doomed.append(key)
+            excess -= sizes[key]
+    if doomed:
+        gate.call("evict", seconds=SLOW_SECONDS, keys=doomed)

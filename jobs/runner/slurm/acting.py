@@ -1,0 +1,255 @@
+"""What a gate does for one person, in their folder for jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import pwd
+import stat
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from devices.errors import Denied, Refused, Unreachable
+from jobs.runner import documents, keeping, layout, trees
+from jobs.runner.files.archives import LocalizationError
+from jobs.runner.files.entries import Entry, blaming, materialize
+from jobs.runner.files.unpacking import Limits
+from jobs.runner.files.workspace import remove_tree
+from jobs.runner.slurm import transfer
+from jobs.runner.slurm.accounts import refusal_of
+from jobs.runner.slurm.cache import Cache
+from jobs.runner.slurm.submitting import CANCELLED, Submission
+from jobs.runner.store import DiskStore
+
+if TYPE_CHECKING:
+    from jobs.runner.slurm.gate import Request
+
+RESUME, RUNNER = f"{layout.STAGED}/resume", f"{layout.STAGED}/runner"
+PASSING = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN)
+MAX_DOCUMENT_BYTES = 64 << 10
+LOG_TAIL_BYTES = 4000
+
+
+def perform(request: Request, operation: str, arguments: dict[str, Any]) -> Any:
+    account = pwd.getpwuid(os.getuid())
+    if why := _refusal_of(account.pw_name):
+        raise Denied(why)
+    root = request.settings["jobs_folder"].replace("{account}", account.pw_name)
+    root = account.pw_dir + root[1:] if root.startswith("~") else root
+    try:
+        return getattr(Actions(request, root), operation)(**arguments)
+    except LocalizationError as error:
+        raise Refused(str(error)) from None
+    except trees.NoRoom:
+        raise Refused(f"The file system of {root} is full.") from None
+    except OSError as error:
+        kind = Unreachable if error.errno in PASSING else Refused
+        raise kind(
+            f"On the cluster, {error.filename or root}: {error.strerror or error}."
+        ) from None
+
+
+_refusal_of = lru_cache(refusal_of)
+
+
+class Actions:
+    """Each public method is an operation. A `folder` is an attempt's, as the portal names it."""
+
+    def __init__(self, request: Request, root: str) -> None:
+        self._request, self._root = request, root
+        self._cache = Cache(f"{root}/cache")
+
+    # A job's files
+
+    def look_at(self, path: str, hashing: bool) -> list[Any] | None:
+        try:
+            info = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not (stat.S_ISDIR(info.st_mode) or stat.S_ISREG(info.st_mode)):
+            raise Refused("It is neither a file nor a folder.")
+        if not os.access(path, os.R_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+        digest = hashlib.sha256(ascii([path, info.st_size, info.st_mtime_ns]).encode())
+        if hashing and stat.S_ISREG(info.st_mode):
+            digest = hashlib.sha256()
+            with open(path, "rb") as file:
+                for block in iter(partial(file.read, 1 << 20), b""):
+                    digest.update(block)
+        return [stat.S_ISDIR(info.st_mode), info.st_size, digest.hexdigest()]
+
+    def lacking(self, keys: list[str]) -> list[str]:
+        self._make_root()
+        return [key for key in keys if not self._cache.has(key)]
+
+    def receive(self, key: str) -> None:
+        self._cache.add(key, lambda content: self._unpack(str(content.parent)))
+
+    def unpack(self, entry: dict[str, Any], limits: dict[str, int]) -> None:
+        """An archive that is on the cluster already."""
+        own = Entry(**{**entry, "path": Path(entry["path"])})
+        with blaming(own):
+            self._cache.add(
+                own.key, lambda to: materialize(own, to, Limits(**limits), writable=False)
+            )
+
+    def cache_sizes(self) -> dict[str, int]:
+        return self._cache.sizes()
+
+    def evict(self, keys: list[str]) -> None:
+        for key in keys:
+            self._cache.remove(key)
+
+    def prepare(self, folder: str, files: dict[str, Any], sends_resume: bool) -> None:
+        root = self._path(folder)
+        self._make_root()
+        if os.path.lexists(f"{root}/{layout.CLAIM}"):  # A backup can be older than the cluster.
+            return
+        for name in (layout.STAGED, *(layout.KEPT if sends_resume or files["resume"] else ())):
+            remove_tree(Path(root, name))
+        for name in (layout.STAGED, layout.OUTPUTS):
+            os.makedirs(f"{root}/{name}", exist_ok=True)
+        files["resume"] = files["resume"] and self._path(files["resume"])
+        if sends_resume:
+            os.mkdir(f"{root}/{RESUME}")
+            self._unpack(f"{root}/{RESUME}")
+            files["resume"] = f"{root}/{RESUME}"
+        for entry in files["entries"]:
+            entry["path"] = self._cache.path(key) if (key := entry.pop("key")) else entry["path"]
+        os.symlink(self._runner(), f"{root}/{RUNNER}")
+        documents.replace(f"{root}/{layout.FILES}", files)
+
+    def _runner(self) -> str:
+        """A folder, so that Python can keep its bytecode."""
+        sources, runners = self._request.sources, Cache(f"{self._root}/runners")
+        key = hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:16]
+
+        def write(content: Path) -> None:
+            for name, text in sources.items():
+                (content / name).parent.mkdir(parents=True, exist_ok=True)
+                (content / name).write_text(text, "utf-8")
+            import compileall
+
+            compileall.compile_dir(content, quiet=2)
+
+        if not runners.has(key):
+            runners.add(key, write)
+        return runners.path(key)
+
+    def _unpack(self, root: str) -> None:
+        transfer.unpack(self._request.data, root, trees.Room(root, 0))
+
+    # Its life in Slurm
+
+    def submit(
+        self,
+        folder: str,
+        name: str,
+        launch: dict[str, Any],
+        secrets: dict[str, Any] | None,
+        options: list[str],
+        script: str,
+    ) -> str | None:
+        """None if it has not been prepared."""
+        root = self._path(folder)
+        if not os.path.lexists(f"{root}/{layout.CLAIM}"):
+            if not os.path.isdir(f"{root}/{RUNNER}"):
+                return None
+            if secrets:
+                documents.write_once(f"{root}/{layout.SECRETS}", secrets, 0o600)
+            documents.write_once(f"{root}/{layout.LAUNCH}", launch)
+        try:
+            return self._submission(folder, name).submit(options, script)
+        except OSError as error:  # Slurm may have it, so this must not pass for a refusal.
+            raise Unreachable(f"On the cluster, {root}: {error.strerror}.") from None
+
+    def find(self, folder: str, name: str) -> str | None:
+        return self._submission(folder, name).find()
+
+    def stop(self, folder: str, name: str, job: str, grace_seconds: int | None) -> None:
+        if grace_seconds is None:
+            self._submission(folder, name).cancel(job)
+        else:
+            self._submission(folder, name).stop(job, grace_seconds)
+
+    def peek(self, attempts: list[list[Any]], names: list[str]) -> list[dict[str, str]]:
+        """For each folder and number of tasks, those of its small files that exist."""
+        found = []
+        for folder, tasks in attempts:
+            root, files = self._path(folder), {}
+            for within, wanted in [("", [layout.STOP, CANCELLED])] + [
+                (layout.task_file(index, ""), names) for index in range(tasks)
+            ]:
+                # Listing a folder makes NFS forget that a file in it was absent.
+                with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+                    for name in set(os.listdir(f"{root}/{within}")).intersection(wanted):
+                        files[within + name] = _text(f"{root}/{within}{name}")
+            with contextlib.suppress(OSError):
+                files[layout.SLURM_LOG] = _text(f"{root}/{layout.SLURM_LOG}", LOG_TAIL_BYTES)
+            found.append(files)
+        return found
+
+    def _submission(self, folder: str, name: str) -> Submission:
+        return Submission(self._request.slurm, self._path(folder), name)
+
+    # Its results
+
+    def store(self, folder: str, method: str, arguments: list[Any]) -> Any:
+        result = getattr(DiskStore(Path(self._path(folder))), method)(*arguments)
+        if method != "read":
+            return result
+        for chunk in result:
+            self._request.send(chunk)
+        return None
+
+    def tidy(self, folder: str) -> None:
+        root = Path(self._path(folder))
+        for path in (root / layout.SECRETS, root / layout.STAGED):
+            remove_tree(path)
+        for scratch in root.glob(f"tasks/*/{layout.SCRATCH}"):
+            remove_tree(scratch)
+        keeping.keep_outputs(root)
+
+    def carry_over(self, previous: str, folder: str) -> None:
+        self._make_root()
+        keeping.carry_over(Path(self._path(previous)), Path(self._path(folder)))
+
+    def version(self, folder: str) -> str:
+        """Of its outputs."""
+        digest = hashlib.sha256()
+        for name in (layout.OUTPUTS, layout.WORK):
+            for path, info in trees.walk(self._path(folder), within=name):
+                digest.update(ascii([path, info.st_size, info.st_mtime_ns]).encode())
+        return digest.hexdigest()
+
+    def export(self, folder: str) -> None:
+        for message in transfer.pack(self._path(folder), layout.KEPT):
+            self._request.send(message)
+
+    def remove(self, folder: str) -> None:
+        remove_tree(Path(self._path(folder)))
+
+    def _make_root(self) -> None:
+        os.makedirs(self._root, 0o700, exist_ok=True)
+        info = os.stat(self._root)
+        if info.st_uid != os.getuid():  # As under /scratch, where anyone may have made it first.
+            raise Refused(f"{self._root} belongs to another account.")
+        if info.st_mode & 0o077:
+            os.chmod(self._root, stat.S_IMODE(info.st_mode) & ~0o077)
+
+    def _path(self, folder: str) -> str:
+        return f"{self._root}/jobs/{folder}"
+
+
+def _text(path: str, most: int = MAX_DOCUMENT_BYTES) -> str:
+    """Its end. A named pipe in its place must not hang the gate."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        start = max(0, os.fstat(descriptor).st_size - most)
+        return os.pread(descriptor, most, start).decode(errors="replace")
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,122 @@
+"""Gives an attempt to Slurm exactly once, although `sbatch` may time out and still succeed.
+
+Whoever first links a job's id into the attempt's folder decides which job runs it: the gate once
+it knows an id, or a job's script as it starts. Any other job exits without running anything.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+
+from devices.errors import Postponed, Refused, Unreachable
+from jobs.runner import documents, layout
+from jobs.runner.slurm.commands import Commands
+
+NOBODY = "none"  # As a claim: no job may run it.
+TRIED = "tried.json"
+CANCELLED = "cancelled"
+NO_ANSWER = re.compile(
+    r"timed out|unable to contact|connection|communication|zero bytes|temporarily|standby|munge"
+    r"|authentication|transport endpoint|try again|bad file descriptor",
+    re.IGNORECASE,
+)
+TOO_MANY = re.compile(r"\w*MaxSubmitJob\w*")
+TOO_MANY_SECONDS = 30
+# After its grace period, for a runner to see the request, and to end.
+STOPPING_SECONDS = 30
+
+
+class Submission:
+    def __init__(self, slurm: Commands, folder: str, name: str) -> None:
+        self._slurm, self._folder, self._name = slurm, folder, name
+
+    def submit(self, options: list[str], script: str) -> str:
+        """Return the job's id."""
+        tried = documents.read(f"{self._folder}/{TRIED}") or {}
+        if not self._claimed() and tried.get("again_at", 0) > time.time():
+            raise Postponed(tried["why"])
+        job = self._claimed() or (self._earlier() if tried else None)
+        job = job or self._sbatch(options, script)
+        if job == NOBODY:
+            raise Refused(tried.get("why") or "It was called off before Slurm had it.")
+        return job
+
+    def find(self) -> str | None:
+        """If there is none, there never will be."""
+        if not self._claimed() and os.path.exists(f"{self._folder}/{TRIED}"):
+            self._earlier()
+            self._claim(NOBODY)
+        return None if self._claimed() == NOBODY else self._claimed()
+
+    def stop(self, job: str, grace_seconds: int) -> None:
+        """Slurm would give only KillWait, so it is asked last, or if nothing has begun."""
+        if os.path.isdir(self._folder):
+            documents.request_stop(self._folder, grace_seconds)
+            waited = time.time() - os.stat(f"{self._folder}/{layout.STOP}").st_mtime
+            has_begun = "tasks" in os.listdir(self._folder)
+            if has_begun and waited < grace_seconds + STOPPING_SECONDS:
+                return
+        self.cancel(job)
+
+    def cancel(self, job: str) -> None:
+        with contextlib.suppress(OSError):
+            open(f"{self._folder}/{CANCELLED}", "ab").close()
+        self._scancel(job)
+
+    def _scancel(self, job: str) -> None:
+        # Ids come round again, so the name has to match too.
+        done = self._slurm.run(["scancel", f"--name={self._name}", job])
+        if done.returncode and NO_ANSWER.search(errors := _errors(done.stderr)):
+            raise Unreachable(f"scancel failed: {errors}")
+
+    def _earlier(self) -> str | None:
+        """Of a try that seemed to fail. That there is none proves nothing."""
+        own = ["squeue", "-ah", "-tall", f"--user={os.getuid()}", f"--name={self._name}", "-o%A"]
+        if (done := self._slurm.run(own)).returncode:
+            raise Unreachable(f"squeue failed: {_errors(done.stderr)}")
+        jobs = done.stdout.decode().split()
+        return self._claim(min(jobs, key=int)) if jobs else self._claimed()
+
+    def _sbatch(self, options: list[str], script: str) -> str:
+        self._note(why="")
+        argv = ["sbatch", "--parsable", f"--chdir={self._folder}", *options]
+        done = self._slurm.run(argv, script.encode())
+        # A site's wrapper may print more than the id.
+        if not done.returncode and (ids := re.findall(rb"(?m)^(\d+)(?:;.*)?$", done.stdout)):
+            if (winner := self._claim(job := ids[-1].decode())) != job:
+                self._scancel(job)
+            return winner
+        errors = _errors(done.stderr)
+        if limit := TOO_MANY.search(errors):
+            why = f"Slurm takes no more of your jobs until some have ended ({limit[0]})."
+            self._note(why=why, again_at=time.time() + TOO_MANY_SECONDS)
+            raise Postponed(why)
+        if done.returncode < 1 or NO_ANSWER.search(errors):
+            raise Unreachable(f"sbatch failed: {errors}")
+        self._note(why=(why := f"Slurm refused it: {errors}"))
+        if (winner := self._claim(NOBODY)) == NOBODY:
+            raise Refused(why)
+        return winner
+
+    def _note(self, **facts: object) -> None:
+        documents.replace(f"{self._folder}/{TRIED}", facts)
+
+    def _claim(self, job: str) -> str:
+        with contextlib.suppress(FileExistsError):
+            os.symlink(job, f"{self._folder}/{layout.CLAIM}")
+        return os.readlink(f"{self._folder}/{layout.CLAIM}")
+
+    def _claimed(self) -> str | None:
+        try:
+            return os.readlink(f"{self._folder}/{layout.CLAIM}")
+        except FileNotFoundError:
+            return None
+
+
+def _errors(written: bytes) -> str:
+    lines = written[-1500:].decode(errors="replace").splitlines()
+    prefix = r"^\w+: (error: )?(Batch job submission failed: )?"
+    return " ".join(f"{re.sub(prefix, '', line).rstrip('. ')}." for line in lines if line.strip())
