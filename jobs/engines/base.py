@@ -187,10 +187,13 @@ _REPORTS = TypeAdapter(TaskReport)
 def read_report(folder: AttemptFolder, index: int) -> TaskReport:
     """What a task's runner has written so far."""
     # The result first: a task that has one cannot start afterwards.
-    result, started = folder.result(index), folder.started(index) or {}
+    return report_from(folder.result(index), folder.started(index))
+
+
+def report_from(result: dict[str, Any] | None, started: dict[str, Any] | None) -> TaskReport:
     try:
-        return _REPORTS.validate_python({**started, "result": result})
-    except ValidationError:  # On YARN, the job's own user can write to these files.
+        return _REPORTS.validate_python({**(started or {}), "result": result})
+    except ValidationError:  # On a cluster, the job's own user can write to these files.
         return TaskReport()
 
 

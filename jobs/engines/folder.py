@@ -29,16 +29,23 @@ class Store(Protocol):
         """A file, a link or a folder, of an attempt that has ended. It need not exist."""
 
 
+def document_in(content: bytes | str) -> dict[str, Any] | None:
+    try:
+        document = load_untrusted(content)
+    except (RecursionError, ValueError):
+        return None
+    return document if isinstance(document, dict) else None
+
+
 class AttemptFolder:
     def __init__(self, store: Store) -> None:
         self.store = store
 
     def document(self, path: str) -> dict[str, Any] | None:
         try:
-            document = load_untrusted(b"".join(self.store.read(path, 0, MAX_DOCUMENT_BYTES)))
-        except (NotFound, RecursionError, ValueError):
+            return document_in(b"".join(self.store.read(path, 0, MAX_DOCUMENT_BYTES)))
+        except NotFound:
             return None
-        return document if isinstance(document, dict) else None
 
     def started(self, task: int) -> dict[str, Any] | None:
         return self.document(layout.task_file(task, layout.STARTED))

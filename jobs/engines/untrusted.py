@@ -1,4 +1,4 @@
-"""Reads JSON from an attempt's folder, where on YARN the job's own user can write."""
+"""Reads JSON from an attempt's folder, where on a cluster the job's own user can write."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def load_untrusted(content: bytes) -> Any:
+def load_untrusted(content: bytes | str) -> Any:
     """Text that a database would refuse, and so the attempt's end with it, is mended."""
     return _mended(json.loads(content))
 

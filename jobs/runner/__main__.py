@@ -1,6 +1,7 @@
 """`python -I -S __main__.py local FOLDER TASK LOCK`, `yarn LOG_FOLDER` or `slurm FOLDER`.
 
-`supervise CONTROL` is the parent of a task's shell. `serve` forks a `local` runner for each request on its standard input.
+`supervise CONTROL` is the parent of a task's shell.
+`serve` forks a `local` runner for each request on its standard input.
 """
 
 import os

@@ -136,11 +136,15 @@ def _start_shell(
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        os.execve(arguments[0], arguments, {k.encode(): v.encode() for k, v in variables.items()})
+        os.execve(arguments[0], arguments, {_utf8(k): _utf8(v) for k, v in variables.items()})
     except OSError as error:
         os.write(2, f"gpuyard: could not start the shell: {error}\n".encode())
     finally:
         os._exit(127)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")  # What a cluster's node has set may be any bytes.
 
 
 def _tell(control: int, line: str) -> bool:

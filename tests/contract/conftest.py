@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.running_portal import Portal
+from tests.slurm.portal import connected_portal as slurm_portal
 from tests.toy.running import toy_portal
 from tests.yarn.portal import connected_portal
 from tests.yarn.sandbox.realm import missing_for_kerberos
@@ -13,6 +14,7 @@ ON_YARN = {"yarn": "sandbox", "secured": "secured_sandbox"}
 ENGINES = [
     "local",
     pytest.param("toy", marks=pytest.mark.slow),
+    pytest.param("slurm", marks=pytest.mark.slurm),
     pytest.param("secured", marks=[pytest.mark.yarn, pytest.mark.secured]),
 ]
 # There is time for both kinds of cluster only when a version or a scheduler is being tried.
@@ -32,10 +34,12 @@ def hadoop(request, kind):
 
 
 @pytest.fixture(scope="package")
-def api(kind, hadoop, tmp_path_factory):
+def api(request, kind, hadoop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     if hadoop:
         portal = connected_portal(hadoop, folder)
+    elif kind == "slurm":
+        portal = slurm_portal(request.getfixturevalue("slurm"), folder)
     elif kind == "toy":
         portal = toy_portal(folder)
     else:

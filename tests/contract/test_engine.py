@@ -10,16 +10,19 @@ from jobs.engines.outputs import Outputs
 from jobs.engines.yarn.engine import YarnEngine
 from jobs.localization.cache import Cache
 from jobs.runner.files.unpacking import Limits
+from tests.slurm.portal import engine_on
 from tests.support import wait_for
 from tests.toy.toy_backend import Queue, ToyConfig, ToyEngine
 from tests.yarn.portal import connection_to
 
 
 @pytest.fixture(scope="module")
-def engine(kind, hadoop, tmp_path_factory):
+def engine(request, kind, hadoop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
     if kind == "toy":
         return ToyEngine(Queue(ToyConfig(folder=str(folder))), LocalEngine(folder), "alice")
+    if kind == "slurm":
+        return engine_on(request.getfixturevalue("slurm"), folder)
     if not hadoop:
         return LocalEngine(folder)
     return YarnEngine(connection_to(hadoop, "alice"), Cache(folder), is_node=lambda address: True)
@@ -36,7 +39,10 @@ def await_end(engine, handle):
     )
 
 
-def test_repeating_any_step_runs_the_command_once(engine, tmp_path):
+def test_repeating_any_step_runs_the_command_once(request, kind, engine, tmp_path):
+    if kind == "slurm":
+        tmp_path.chmod(0o777)
+        request.getfixturevalue("slurm").share(tmp_path)
     launch = launch_of(f"echo ran | tee -a {tmp_path}/runs; sleep 1; exit 5")
     engine.prepare(launch)
     engine.prepare(launch)

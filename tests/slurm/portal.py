@@ -1,8 +1,14 @@
-"""A real portal whose default cluster is the sandbox."""
+"""A real portal whose default cluster is the sandbox, and the engine by itself."""
 
 import shutil
 from contextlib import contextmanager
 
+from jobs.engines import ssh
+from jobs.engines.slurm.config import SlurmConfig
+from jobs.engines.slurm.engine import SlurmEngine
+from jobs.engines.slurm.gate import Gate
+from jobs.engines.slurm.sbatch import Scheduler
+from jobs.localization.cache import Cache
 from tests.prepared import prepared_state
 from tests.running_portal import Portal
 from tests.support import require
@@ -21,3 +27,11 @@ def connected_portal(slurm, folder, *options):
     )
     with portal:
         yield portal
+
+
+def engine_on(slurm, home, account="alice", **settings):
+    """As a portal with that state folder would make it."""
+    slurm.admit(home)
+    config = SlurmConfig(**{"login": slurm.address, "run_as": "sudo", **settings})
+    gate = Gate(config, ssh.Client(home / "ssh"), account)
+    return SlurmEngine(gate, Cache(home / "cache"), Scheduler())

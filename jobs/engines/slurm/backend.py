@@ -1,15 +1,34 @@
 """Slurm, as the portal sees it."""
 
-from collections.abc import Iterator, Sequence
+import getpass
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-from jobs.engines.backend import Backend, Explanation, Running, Traits, Waiting
+from devices.errors import Refused, Unreachable
+from jobs.engines.backend import (
+    Backend,
+    Explanation,
+    Observed,
+    Running,
+    SharedPath,
+    Traits,
+    Waiting,
+)
+from jobs.engines.base import Handle
 from jobs.engines.fit import Resources, need_of
 from jobs.engines.inventory import Inventory
-from jobs.engines.slurm import polling, refusals, sizes, waits
+from jobs.engines.slurm import following, polling, refusals, sizes, staging, waits
 from jobs.engines.slurm.config import SlurmConfig
+from jobs.engines.slurm.engine import SlurmEngine
 from jobs.engines.slurm.facts import facts_of
 from jobs.engines.slurm.gate import Gate
+from jobs.engines.slurm.sbatch import Scheduler
 from jobs.spec import JobSpec, TaskSpec
+
+ACCOUNT = re.compile(r"(?![0-9]+$)\w[\w.@-]*", re.ASCII)
+# Others are known by their uids, which only the cluster can tell.
+SERVICE_ACCOUNTS = ("root", "slurm", "munge", "nobody")
 
 
 class SlurmBackend(Backend[SlurmConfig]):
@@ -21,6 +40,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         account="Unix account",
         group="Slurm account",
         spec_keys=frozenset({"queue", "node_label", "account", "qos"}),
+        shares_files=True,
     )
 
     @property
@@ -64,3 +84,63 @@ class SlurmBackend(Backend[SlurmConfig]):
         self, seen: Inventory, waiting: Sequence[Waiting], running: Sequence[Running]
     ) -> dict[int, Explanation]:
         return waits.waits(self, seen, waiting)
+
+    @property
+    def own_account(self) -> str:
+        address = self.config.address
+        return (address and address.user) or getpass.getuser()
+
+    @property
+    def why_mapped_only(self) -> str:
+        return "" if self.config.own_names else f"Jobs on {self.name} run as Unix accounts."
+
+    def account_named(self, username: str) -> str:
+        return self.own_account if self.config.run_as == "self" else username
+
+    def check_account(self, account: str) -> None:
+        if not ACCOUNT.fullmatch(account):
+            raise Refused("A Unix account's name is letters, digits and . _ - @, and no number.")
+        if account.lower() in SERVICE_ACCOUNTS:
+            raise Refused(f"{account} is a system account, so no job may run as it.")
+        if self.config.run_as == "sudo" and account == self.own_account:
+            raise Refused(f"{account} may act as anyone, so no job may run as it.")
+        if self.config.run_as == "self" and account != self.own_account:
+            raise Refused(f"All jobs on {self.name} run as {self.own_account}.")
+
+    def try_account(self, account: str) -> None:
+        self.check_account(account)
+        with suppress(Unreachable):  # A gate refuses to act as one, too.
+            if why := self._gate.call("account", seconds=10, name=account):
+                raise Refused(why)
+
+    def trial_account(self, people: Sequence[str]) -> str | None:
+        """The portal's own account need not be allowed to run jobs."""
+        return self.own_account if self.config.run_as == "self" else next(iter(people), None)
+
+    # Running jobs
+
+    def engine(self, account: str) -> SlurmEngine:
+        if not self.takes_jobs:
+            raise Refused(f"{self.name} is now only watched, so jobs' files there cannot be read.")
+        return SlurmEngine(self._gate.acting_as(account), self.site.cache, Scheduler())
+
+    def observe(self, handles: Sequence[Handle]) -> Observed:
+        return following.observe(self._gate, handles)
+
+    def kill(self, handle: Handle, why: str) -> bool:
+        engine = self.engine(handle.account)
+        if not (found := engine.find(handle.folder, handle.tasks)):
+            return False
+        if is_running := engine.observe(found).phase != "ended":
+            engine.stop(found, None)
+        return is_running
+
+    # Files
+
+    def look_at(self, account: str, path: str, *, hashing: bool) -> SharedPath | None:
+        return staging.look_at(self.engine(account).gate, path, hashing=hashing)
+
+    def trim_cache(
+        self, account: str, cap_bytes: int, last_use: Callable[[str], float | None]
+    ) -> None:
+        staging.trim(self.engine(account).gate, cap_bytes, last_use)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from devices.errors import Unreachable
 from jobs.engines.backend import Observed
-from jobs.engines.base import Handle, Observation
+from jobs.engines.base import Handle
 from jobs.engines.slurm import text
 from jobs.engines.slurm.gate import Gate, checked
 from jobs.engines.slurm.observation import PEEKED, Folder, SlurmJob, observation_of

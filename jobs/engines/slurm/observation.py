@@ -117,7 +117,8 @@ def observation_of(job: SlurmJob | None, folder: Folder) -> Observation:
     tasks, failure = folder.tasks, first_failure(folder.tasks)
     if job is None:
         is_explained = failure or folder.is_complete or CANCELLED in folder.files
-        return Observation("ended", tasks, _unrecorded(folder), failure if is_explained else FORGOTTEN)
+        failure = failure if is_explained else FORGOTTEN
+        return Observation("ended", tasks, _unrecorded(folder), failure)
     if job.is_waiting and folder.nodes:
         again = ENDINGS["PREEMPTED"] if job.is_preempted else REQUEUED
         return Observation("ended", tasks, _unrecorded(folder), again)
@@ -177,7 +178,9 @@ def _grants(job: SlurmJob, folder: Folder) -> list[Grant]:
 def _unrecorded(folder: Folder) -> list[Grant]:
     """Where Slurm has kept no record, the runners' own times are all that there is."""
     return [
-        Grant(str(n), n, node, task.started_at, task.result and task.result.ended_at, estimated=True)
+        Grant(
+            str(n), n, node, task.started_at, task.result and task.result.ended_at, estimated=True
+        )
         for n, node in folder.nodes.items()
         if (task := folder.tasks[n]).started_at
     ]

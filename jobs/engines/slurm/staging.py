@@ -4,13 +4,16 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from devices.errors import Refused
+from jobs.engines.backend import SharedPath
 from jobs.engines.base import Launch
 from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
+from jobs.engines.slurm.store import Size
 from jobs.localization.cache import Cache
 from jobs.localization.sources.base import version_of
 from jobs.runner import layout
@@ -22,6 +25,12 @@ from jobs.runner.trees import Room
 
 # A link in place of one of these folders, or of a record, would be followed on this machine.
 WITHIN_OUTPUTS = re.compile(rf"({layout.OUTPUTS}|{layout.WORK}/\d+)/.+", re.DOTALL)
+_Looked = tuple[bool, Size, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
+
+
+def look_at(gate: Gate, path: str, *, hashing: bool) -> SharedPath | None:
+    found = gate.call("look_at", seconds=SLOW_SECONDS, path=path, hashing=hashing)
+    return SharedPath(*checked(_Looked, found)) if found else None
 
 
 def stage(gate: Gate, launch: Launch, cache: Cache) -> None:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field, StrictStr
+from pydantic import Field
 
-from jobs.engines.base import Moment
 from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
 from jobs.runner.store import Item
 
-_Size = Annotated[int, Field(ge=0, lt=1 << 63)]
-_Item = tuple[Any, _Size, bool, float, bool, int]
+Size = Annotated[int, Field(ge=0, lt=1 << 63)]
+_Item = tuple[Any, Size, bool, float, bool, int]
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class GateStore:
         return list(map(_item, checked(list[_Item], self._call("children", path))))
 
     def disk_use(self, paths: list[str]) -> int:
-        return int(checked(_Size, self._call("disk_use", paths, seconds=SLOW_SECONDS)))
+        return int(checked(Size, self._call("disk_use", paths, seconds=SLOW_SECONDS)))
 
     def delete(self, path: str) -> None:
         self._call("delete", path, seconds=SLOW_SECONDS)

@@ -1,4 +1,4 @@
-"""Builds a task's work folder from the job's entries. It runs in the portal and on clusters' nodes."""
+"""Builds a task's work folder from the job's entries, in the portal or on a cluster's node."""
 
 from __future__ import annotations
 

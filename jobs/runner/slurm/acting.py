@@ -94,7 +94,7 @@ class Actions:
         own = Entry(**{**entry, "path": Path(entry["path"])})
         with blaming(own):
             self._cache.add(
-                own.key, lambda to: materialize(own, to, Limits(**limits), writable=False)
+                own.key, partial(materialize, own, limits=Limits(**limits), writable=False)
             )
 
     def cache_sizes(self) -> dict[str, int]:

@@ -95,12 +95,7 @@ class SlurmHost(FolderHost):
         self.launch["inherited"] = {
             name: value
             for name, value in os.environ.items()
-            # What cannot be encoded would keep the shell from starting.
-            if not (
-                OF_THE_STEP.fullmatch(name)
-                or name in VISIBLE
-                or re.search("[\udc80-\udcff]", value)
-            )
+            if not (OF_THE_STEP.fullmatch(name) or name in VISIBLE)
         }
         self._task = self.launch["tasks"][index]
         self._memory, self._time = MemoryLimit(), TimeLimit(self.launch["grace_seconds"])

@@ -22,10 +22,9 @@ from jobs.runner.slurm import commands, frames
 MAX_OUTPUT_BYTES = 512 << 20
 SECONDS = commands.SECONDS + 20
 SLOW_SECONDS = 3600  # For what goes through all of a folder.
-ERRORS = {kind.__name__: kind for kind in (NotFound, Postponed, Unreachable)}
+ERRORS = {kind.__name__: kind for kind in (Denied, NotFound, Postponed, Unreachable)}
 SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
 
-ASK_ADMIN = "Ask an admin to run `gpuyard doctor`."
 
 NOT_A_GATE = "The login node's answer is not a gate's."
 
@@ -135,9 +134,8 @@ class Gate:
             # Only a person's own refusal ends their job. The portal's is the cluster's silence.
             return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
         if said := [line for line in errors.splitlines() if line.startswith(("sudo:", "Sorry,"))]:
-            return Denied(
-                f"The portal may not act as {self.account}. {said[0].rstrip('.')}. {ASK_ADMIN}"
-            )
+            problem = f"The portal may not act as {self.account} ({said[0].rstrip('.')})."
+            return Denied(f"{problem} Ask an admin to run `gpuyard doctor`.")
         if broken.exit_code == NO_SUCH_PROGRAM or "older than" in last:
             cure = "Name a Python 3.8 or later with --python."
             return Unreachable(f"The login node cannot run {self.config.python}: {last}. {cure}")
