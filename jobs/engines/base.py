@@ -75,6 +75,7 @@ class Launch:
     queue: str | None = None
     priority: int = 0
     opportunistic: bool = False
+    spread: bool = False  # A node for each task.
     node_label: str | None = None
     image: str | None = None
     account: str | None = None  # The scheduler's, to charge. Whom it runs as is `user`.

@@ -52,6 +52,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         queue=spec.queue or backend.default_queue,
         priority=job.priority,
         opportunistic=job.opportunistic,
+        spread=spec.placement == "spread",
         node_label=spec.node_label,
         image=spec.image,
         account=spec.account,

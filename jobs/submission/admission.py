@@ -92,7 +92,7 @@ def _cluster_refusals(
         yield from backend.refusals(spec, seen)
     else:
         yield "cluster", f"{cluster} has never answered. {cluster.problem}".strip()
-    if spec.placement != "pack":
+    if spec.placement != "pack" and "placement" not in traits.spec_keys:
         advice = "Remove `placement` to run there."
         yield "placement", f"{traits.scheduler} chooses the GPUs itself. {advice}"
 

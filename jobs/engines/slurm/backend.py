@@ -39,7 +39,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         queue="partition",
         account="Unix account",
         group="Slurm account",
-        spec_keys=frozenset({"queue", "node_label", "account", "qos"}),
+        spec_keys=frozenset({"queue", "node_label", "account", "qos", "placement"}),
         shares_files=True,
     )
 

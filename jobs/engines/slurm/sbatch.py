@@ -21,6 +21,8 @@ ln -s "$SLURM_JOB_ID" {claim} 2>/dev/null
 [ "$(readlink {claim})" = "$SLURM_JOB_ID" ] && [ -z "$SLURM_RESTART_COUNT" ] || exit 0
 gpuyard_folder=$PWD gpuyard_srun=$(command -v srun)
 {prelude}
+# Each task is to open all of the job's GPUs on its node, and has all of its memory there to share.
+unset "${{!SLURM_GPUS_PER_TASK@}}" "${{!SLURM_TRES_@}}" "${{!SLURM_MEM_PER_@}}"
 # The runners get their own TERM, and need `srun` to outlive their grace period.
 trap '' TERM
 "$gpuyard_srun" {steps} && [ ! -e "$gpuyard_folder/{failed}" ]
@@ -81,7 +83,7 @@ def options_for(launch: Launch, config: SlurmConfig, scheduler: Scheduler) -> li
     common = [f"--job-name={job_name(launch.folder)}", "--no-requeue", *_terms(launch, config)]
     options = [f"--output={layout.SLURM_LOG}", "--open-mode=append"]
     for number, group in enumerate(groups_of(launch.tasks)):
-        options += [":"] * bool(number) + common + _size(group, scheduler)
+        options += [":"] * bool(number) + common + _size(group, scheduler, launch.spread)
     return options
 
 
@@ -89,8 +91,7 @@ def script_for(launch: Launch, config: SlurmConfig) -> str:
     runner = f'"$gpuyard_folder/{RUNNER}/jobs/runner/__main__.py" slurm "$gpuyard_folder"'
     # Since 22.05 a step does not inherit its CPUs.
     steps = " : ".join(
-        f"--ntasks={len(group.seats)} --cpus-per-task={group.cpus} --gpu-bind=none "
-        f"{config.python} -I -S {runner}"
+        f"--ntasks={len(group.seats)} --cpus-per-task={group.cpus} {config.python} -I -S {runner}"
         for group in groups_of(launch.tasks)
     )
     return _SCRIPT.format(
@@ -116,15 +117,14 @@ def _terms(launch: Launch, config: SlurmConfig) -> list[str]:
     return terms
 
 
-def _size(group: Group, scheduler: Scheduler) -> list[str]:
+def _size(group: Group, scheduler: Scheduler, spread: bool) -> list[str]:
     count, devices = len(group.seats), dict(group.like.device_counts)
     gpus = [str(devices.pop(GPU))] if GPU in devices else []
     if model := group.like.gpu_model:
         gpus.insert(0, _name(scheduler.gpu_type(model) or model))
     size = [f"--ntasks={count}", f"--cpus-per-task={group.cpus}"]
-    if count > 1 and not devices and (scheduler.has_gpus_per_task or not gpus):
-        # A node for each if there are that many free, and fewer rather than wait.
-        size += [f"--nodes=1-{count}", *([f"--gpus-per-task={':'.join(gpus)}"] if gpus else [])]
+    if count > 1 and not (spread or devices) and (scheduler.has_gpus_per_task or not gpus):
+        size += [f"--gpus-per-task={':'.join(gpus)}"] if gpus else []
         memory = f"--mem-per-cpu={math.ceil(group.memory_mib / group.cpus)}M"
     else:
         gres = [":".join([GPU, *gpus])] if gpus else []
