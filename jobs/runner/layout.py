@@ -23,6 +23,7 @@ RESULT = "result.json"
 ALIVE = "alive"
 SCRATCH = "scratch"
 PLACE = "place.json"  # On Slurm: its node.
+CARDS = "cards.json"  # On Slurm: the latest readings of its GPUs.
 
 # On a cluster.
 STAGED = "staged"  # A folder for what is deleted when the attempt ends.

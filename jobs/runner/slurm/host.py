@@ -174,9 +174,9 @@ class SlurmHost(FolderHost):
 
     def report_start(self, document: dict[str, Any]) -> None:
         super().report_start(document)
-        threading.Thread(target=self._keep_log_visible, daemon=True).start()
         if self._sampler:
             self._sampler.start()
+        threading.Thread(target=self._keep_log_visible, daemon=True).start()
 
     def report_result(self, document: dict[str, Any]) -> None:
         if self._sampler:
