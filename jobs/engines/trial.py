@@ -9,15 +9,16 @@ from devices.errors import Refused, Unreachable
 from jobs.engines.backend import Backend, Finding
 from jobs.engines.base import Engine, Handle, Launch, TaskLaunch
 from jobs.runner.files.unpacking import Limits
-from jobs.spec.model import JobSpec, Resources
+from jobs.spec.model import JobSpec
 
 SUBJECT = "Trial job"
 WAIT_SECONDS = 90
+SPEC = {"command": "python --version", "resources": {"cpus": 1, "memory": "256M"}}
 
 
 def try_a_job(backend: Backend[Any], account: str) -> Finding:
     engine = backend.engine(account)
-    spec = JobSpec(command="python --version", resources=Resources(cpus=1, memory=256))
+    spec = JobSpec.model_validate(SPEC)
     launch = Launch(
         folder=f"checks/{secrets.token_hex(4)}",
         job_id=0,

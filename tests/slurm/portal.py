@@ -33,5 +33,5 @@ def engine_on(slurm, home, account="alice", **settings):
     """As a portal with that state folder would make it."""
     slurm.admit(home)
     config = SlurmConfig(**{"login": slurm.address, "run_as": "sudo", **settings})
-    gate = Gate(config, ssh.Client(home / "ssh"), account)
+    gate = Gate(config, ssh.Client(home / "keys" / "ssh"), account)
     return SlurmEngine(gate, Cache(home / "cache"), Scheduler())

@@ -6,6 +6,7 @@ import sys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobs.runner.files.entries import Entry
 from jobs.runner.files.placing import place_files
 from jobs.runner.yarn import heartbeat
 from jobs.runner.yarn.assigned import (
@@ -14,7 +15,6 @@ from jobs.runner.yarn.assigned import (
     uuids_by_minor,
     visible_devices,
 )
-from jobs.runner.yarn.originals import Originals
 from jobs.runner.yarn.stored import real_path, stored_path
 from tests.support import free_port
 
@@ -70,10 +70,8 @@ def test_a_read_only_script_imports_the_entry_beside_it(tmp_path):
     for index, (name, text) in enumerate({"a.py": "import b", "b.py": "print('found')"}.items()):
         (tmp_path / str(index)).mkdir()  # A NodeManager keeps each file in a folder of its own.
         (path := tmp_path / str(index) / name).write_text(text)
-        place = {"path": path, "name": name, "target": name, "writable": False}
-        origin = {"path": f"/{name}", "form": "file", "marker": "/changed"}
-        files.append({"index": index, "form": "file", "origin": origin, **place})
+        files.append(Entry(index, "file", path, name, name, writable=False))
 
-    place_files(files, {"unpacked_mib": 1, "members": 10}, work, Originals(None, None, None))
+    place_files(files, {"unpacked_mib": 1, "members": 10}, work)
 
     assert subprocess.check_output([sys.executable, work / "a.py"]) == b"found\n"
