@@ -168,7 +168,7 @@ def _slices(card: Card, instances: dict[str, list[Row]]) -> Iterator[tuple[Card,
         piece = replace(
             card,
             uuid=each.uuid,
-            model=f"{card.model} MIG {each.profile}",
+            model=f"{card.model} MIG {each.profile[:40]}",
             memory_mib=total,
             sliced=False,
             parent=card.uuid,
@@ -209,7 +209,7 @@ def _sum_of_parts(row: Row) -> float:
 def _model(rows: Sequence[Row]) -> str:
     described = [row for row in rows if INFO in row.values]
     model = _label(rows, "modelName", "model_name") or _label(described, "name")
-    return model or "NVIDIA GPU"
+    return model[:150] or "NVIDIA GPU"
 
 
 def _processes(rows: Sequence[Row]) -> tuple[Process, ...]:

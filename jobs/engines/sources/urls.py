@@ -11,7 +11,7 @@ from jobs.runner.files.archives import LocalizationError
 MOST_EXPORTERS = 5000
 DCGM_PORT, PROMETHEUS_PORT = 9400, 9090
 # What a browser's address bar shows, or an API's manual.
-PROMETHEUS_PAGES = re.compile(r"(/(graph|query|targets|alerts|api/v1(/.*)?))?/*$")
+PROMETHEUS_PAGES = re.compile(r"(/(graph|query|targets|alerts|api/v1(/query_range)?|))*$")
 
 
 def parsed(typed: str, usual_port: int = 80) -> Url:
