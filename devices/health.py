@@ -59,7 +59,7 @@ def judge(
     if not (is_held or card.sliced):
         if is_occupied(reading):
             outside_since = (before and before.outside_since) or now
-            outside_users = _users(reading, user_of)
+            outside_users = users_of(reading, user_of)
         elif before and not is_read and reading.memory_used_mib is None:
             outside_since, outside_users = before.outside_since, before.outside_users
     # A slice has no figure of its own for use, and nothing is known of a gap between readings.
@@ -76,7 +76,7 @@ def judge(
     }
 
 
-def _users(reading: Reading, user_of: Callable[[int], str]) -> list[str]:
+def users_of(reading: Reading, user_of: Callable[[int], str]) -> list[str]:
     computing = [each for each in reading.processes or () if not each.graphics_only]
     large = [
         each for each in computing if each.memory_mib is None or each.memory_mib >= OUTSIDE_MIB

@@ -85,7 +85,8 @@ def _on_other_clusters(uuids: list[str]) -> set[str]:
     nodes = Node.objects.exclude(cluster__name=LOCAL_CLUSTER)
     present = nodes.exclude(state__in=[NodeState.GONE, NodeState.REMOVED])
     devices = Device.objects.filter(uuid__in=uuids, node__in=present, missing_since=None)
-    return set(devices.values_list("uuid", flat=True))
+    # A cluster that is only watched hands nothing out.
+    return set(devices.filter(holders__isnull=True).values_list("uuid", flat=True))
 
 
 def _held_since(moment: datetime) -> set[str]:
@@ -122,11 +123,14 @@ def record_nodes(
     user_of: Callable[[int], str] = lambda pid: "",
     applications: Mapping[str, str] | None = None,
     unread: Collection[str] = (),
+    spared: Collection[str] = (),
+    amend: Callable[[Card, Device | None], dict[str, Any]] = lambda card, before: {},
 ) -> None:
     """A node's cards are all that the plugin sees there; its other cards there have gone missing.
 
     Work on a card whose UUID is not in `held` is an outsider's, whom `user_of` names by pid.
     `applications` are the holders on a cluster, by UUID. One caller at a time may record a node.
+    Nothing is known of the `spared` cards. `amend` has the last word on a card's columns.
     """
     now, nodes = timezone.now(), {node.pk: node for node in cards_on}
     seen = {card.uuid: (node, card) for node, cards in cards_on.items() for card in cards}
@@ -139,7 +143,7 @@ def record_nodes(
             card = health.with_known_faults(card, before[uuid], is_read=uuid not in unread)
             seen[uuid] = node, card
     ids = {uuid: row.pk for uuid, row in before.items()}
-    common = {"plugin": plugin, "missing_since": None, "retired": False}
+    common = {"plugin": plugin, "missing_since": None, "retired": False, "holders": None}
     fields = {
         uuid: card_fields(card)
         | health.judge(
@@ -147,6 +151,7 @@ def record_nodes(
         )
         | {**common, "node_id": node.pk}
         | ({} if applications is None else {"application": applications.get(uuid, "")})
+        | amend(card, before.get(uuid))
         for uuid, (node, card) in seen.items()
     }
     rows = {uuid: Device(**values) for uuid, values in fields.items()}
@@ -169,8 +174,10 @@ def record_nodes(
         history.thin(list(present), now)
 
         changes = [c for uuid, row in rows.items() for c in health.changes(before.get(uuid), row)]
+        unknown = {ids[uuid] for uuid in spared if uuid in ids and uuid not in seen}
         for uuid in sorted(before.keys() - seen.keys()):
-            changes += _lose(before[uuid], present, now)
+            if unknown.isdisjoint((before[uuid].pk, before[uuid].parent_id)):
+                changes += _lose(before[uuid], present, now)
         bulk.create(Change, changes)
     for change in changes:
         node = nodes[change.node_id]
@@ -194,6 +201,7 @@ def _lose(device: Device, present: set[int], now: datetime) -> list[Change]:
         missing_since=device.missing_since or now,
         retired=on_purpose,
         application="",
+        holders=device.holders and [],
         **dict.fromkeys([*history.MEASURES, "processes", "outside_since", "quiet_since"]),
     )
     if on_purpose or device.parent_id:  # Its card's own change tells of a slice.

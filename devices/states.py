@@ -19,6 +19,7 @@ class DeviceState(models.TextChoices):
     DRAINING = "draining", "Draining"
     MISSING = "missing", "Missing"
     UNAVAILABLE = "unavailable", "Unavailable"
+    UNKNOWN = "unknown", "Unknown"
 
 
 OUT_OF_ORDER = (DeviceState.MISSING, DeviceState.UNHEALTHY)
@@ -31,6 +32,8 @@ BY_NODE_STATE: dict[str, DeviceState] = {
 
 
 def node_trouble(node: Node) -> tuple[DeviceState, str] | None:
+    if node.silent_since:
+        return DeviceState.UNKNOWN, "Its node is silent."
     if node.state != "running":
         state = BY_NODE_STATE.get(node.state, DeviceState.UNAVAILABLE)
         return state, f"Its node is {node.shown_state}."
@@ -52,6 +55,8 @@ def trouble(device: Device) -> tuple[DeviceState, str] | None:
         return DeviceState.DRAINING, device.drain_reason or card.drain_reason
     if device.unusable:
         return DeviceState.UNAVAILABLE, device.unusable
+    if device.is_unknown:
+        return DeviceState.UNKNOWN, "Nothing tells now whether it is in use."
     if device.outside_since:
         return DeviceState.OUTSIDE, ""
     return None

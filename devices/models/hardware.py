@@ -13,7 +13,14 @@ from devices.plugins.base import GPU, Card, Fault, Process, Reading
 from devices.topology import Topology, merged
 
 # The fields of a node that its scheduler no longer lists.
-GONE = {"state": NodeState.GONE, "reported_state": "", "address": "", "used": {}, "problem": ""}
+GONE = {
+    "state": NodeState.GONE,
+    "reported_state": "",
+    "address": "",
+    "used": {},
+    "problem": "",
+    "silent_since": None,
+}
 
 
 class Drainable(models.Model):
@@ -48,6 +55,10 @@ class Node(Drainable):
     unlisted_since = models.DateTimeField(null=True)
     # It counts as gone, although its scheduler goes on listing it as down.
     retired = models.BooleanField(db_default=False, default=False)
+
+    # Only where there is no scheduler: what each source last told of it, and since when none has.
+    sightings = models.JSONField(default=list, db_default=[])
+    silent_since = models.DateTimeField(null=True)
 
     class Meta:
         ordering = ["cluster", "name"]
@@ -129,6 +140,10 @@ class Device(Drainable):
     # On a cluster with a scheduler, when a source of readings last listed it.
     sourced_at = models.DateTimeField(null=True)
 
+    # Where there is no scheduler, and null elsewhere: who was on it at the last reading. Each is a
+    # source's `Holder`, with `since` in Unix time. One with no id is a Unix user.
+    holders = models.JSONField(null=True)
+
     read_at = models.DateTimeField(null=True)
     utilization = models.FloatField(null=True)
     memory_used_mib = models.PositiveIntegerField(null=True)
@@ -185,6 +200,15 @@ class Device(Drainable):
 
     def is_stale_at(self, now: datetime) -> bool:
         return now - self.read_at > STALE_AFTER if self.read_at else self.slot is None
+
+    @property
+    def is_unknown(self) -> bool:
+        """Where no scheduler tells what is held, only a reading can show that a card is free."""
+        if self.holders is None:
+            return False
+        is_told = self.utilization is not None or self.memory_used_mib is not None
+        has_news = is_told or self.sliced or self.holders
+        return bool(self.node.silent_since or self.is_stale or not has_news)
 
     @property
     def reading(self) -> Reading:

@@ -143,7 +143,9 @@ class ClusterBoard:
 def board(viewer: User, only: Node | None = None) -> Board:
     nodes = Node.objects.filter(pk=only.pk) if only else Node.objects.exclude(state="gone")
     clusters = Cluster.objects.in_bulk()
-    by_id = {n.pk: n for n in for_reading(nodes, "topologies") if n.cluster_id in clusters}
+    by_id = {
+        n.pk: n for n in for_reading(nodes, "topologies", "sightings") if n.cluster_id in clusters
+    }
     found = Device.objects.filter(node__in=list(by_id), retired=False)
     devices = list(for_reading(found, "details", "processes", "outside_users"))
     for device in devices:

@@ -1,9 +1,10 @@
 """Each device with its holder and its state, as one viewer may see them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Count, F
@@ -12,10 +13,12 @@ from devices.models import Device
 from devices.states import DeviceState, idle_since, trouble
 from jobs.clusters.backends import traits_of
 from jobs.engines.inventory import UNNAMED
-from jobs.models import Allocation, Attempt, Job, OutsideApplication
+from jobs.models import Allocation, Attempt, Job, LedgerState, OutsideApplication, Team
 from jobs.models.team import manages_any
+from jobs.usage.ledger.watched_use import growing, key_of
 
 UNKNOWN_USER = "(not known yet)"
+SOMEONE = "(someone)"
 FEW = 1000
 # Looking a member of an enum up takes longer than the rest of a slot.
 FREE, ALLOCATED, IDLE = DeviceState.FREE, DeviceState.ALLOCATED, DeviceState.IDLE
@@ -35,6 +38,7 @@ class Holder:
     since: datetime | None
     job: JobName | None = None
     application: str = ""  # Only for one that was not started here.
+    others: tuple["Holder", ...] = ()  # Those who share the card.
 
 
 HIDDEN = Holder("(not told)", "", None)  # The scheduler says that the slot is held, and no more.
@@ -49,6 +53,10 @@ class Slot:
     since: datetime | None = None  # When it became idle, missing or used from outside.
     slices: list["Slot"] = field(default_factory=list)
     is_idle: bool = False  # Also where a drain or a fault is its state.
+
+    @property
+    def holders(self) -> tuple[Holder, ...]:
+        return (self.holder, *self.holder.others) if self.holder else ()
 
     def with_slices(self) -> Iterator["Slot"]:
         yield self
@@ -86,10 +94,11 @@ def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
     held = [device for device in by_id.values() if device.application]
     others = _outsiders(held)
     doubts = _doubts([each for each in held if each.application == UNNAMED and each.slot is None])
+    seen = _seen_on([device for device in by_id.values() if device.holders], viewer)
     slices: dict[int, list[Slot]] = {}
     slots = []
     for device in sorted(by_id.values(), key=lambda device: device.parent_id is None):
-        holder = ours.get(device.pk) or others.get(device.pk)
+        holder = ours.get(device.pk) or others.get(device.pk) or seen.get(device.pk)
         if device.parent_id in by_id:
             device.parent = by_id[device.parent_id]
             slices.setdefault(device.parent.pk, []).append(_slot(device, holder, []))
@@ -133,6 +142,29 @@ def _holders(viewer: User, only: Iterable[int] | None) -> dict[int, Holder]:
     )
     holder = cache(lambda user, team, at, job: Holder(user, team, at, jobs.get(job)))
     return {row[0]: holder(*row[1:]) for row in rows}
+
+
+def _seen_on(devices: list[Device], viewer: User) -> dict[int, Holder]:
+    """Where there is no scheduler. A pod's name is its team's to see, as a job's is."""
+    if not devices:
+        return {}
+    lines = growing(LedgerState.read()).values_list("key", "user_name", "team_name").distinct()
+    charged = {key: (user, team) for key, user, team in lines}
+    sees_all, teams = sees_outsiders(viewer), {team.name for team in Team.objects.of(viewer)}
+
+    def holder_of(device: Device, seen: dict[str, Any]) -> Holder:
+        user, team = charged.get(key_of(device.node, seen), ("", ""))
+        is_named = sees_all or team in teams or user == viewer.username
+        user = user or seen["user"] or seen["group"] or SOMEONE
+        since = datetime.fromtimestamp(seen["since"], UTC)
+        return Holder(user, team, since, None, seen["name"] if is_named else "")
+
+    found = {}
+    for device in devices:
+        if not device.is_unknown:
+            first, *rest = (holder_of(device, each) for each in device.holders or ())
+            found[device.pk] = replace(first, others=tuple(rest)) if rest else first
+    return found
 
 
 def _doubts(devices: list[Device]) -> dict[int, str]:

@@ -10,12 +10,14 @@ from django.contrib.auth.models import User
 from devices.models import Cluster
 from devices.node_states import NodeState
 from jobs.clusters.accounts import account_of
+from jobs.clusters.asking import ask_all
 from jobs.clusters.backends import backend_for, inventory_of, is_known
 from jobs.clusters.polling import poll_cluster, read_node, record_readings
 from jobs.clusters.saving import store_settings
 from jobs.engines.backend import Checkup, Finding
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import NodeReading
+from jobs.engines.sources.kinds import check_sources
 from jobs.engines.trial import try_a_job
 from jobs.errors import Invalid
 
@@ -41,6 +43,7 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
             store_settings(cluster, finding.learned)
         trial &= finding.level != "failure"
         yield finding
+    yield from check_sources(backend, ask_all(cluster))
     account = backend.trial_account(checkup.accounts)
     if trial and backend.takes_jobs and account is not None:
         yield try_a_job(backend, account)

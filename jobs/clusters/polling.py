@@ -35,6 +35,8 @@ REJOINING = timedelta(minutes=2)
 
 def poll_cluster(cluster: Cluster) -> list[Node]:
     """Return the nodes whose devices are due for a look."""
+    if not traits_of(cluster).has_scheduler:
+        return []
     row = Cluster.objects.in_service().filter(pk=cluster.pk)
     try:
         seen = backend_for(cluster).poll(last_poll(cluster))

@@ -17,6 +17,7 @@ from django.db import DataError, IntegrityError, connection
 
 from devices.locks import lock
 from devices.models import Cluster, Node
+from jobs.clusters.asking import keep_asking
 from jobs.clusters.backends import backend_for
 from jobs.clusters.polling import note_asking, poll_cluster, read_node, record_readings
 from jobs.engines.backend import Backend
@@ -36,7 +37,9 @@ def poll(cluster_id: int) -> None:
     """A lock for each cluster means that a silent one ties up a single thread."""
     with lock(f"poll-cluster-{cluster_id}", wait=False) as held:
         if held and (cluster := Cluster.objects.in_service().filter(pk=cluster_id).first()):
-            begin(cluster, poll_cluster(cluster))
+            due = poll_cluster(cluster)
+            keep_asking(cluster)
+            begin(cluster, due)
 
 
 def begin(cluster: Cluster, due: Sequence[Node]) -> "Round | None":

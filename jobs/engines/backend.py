@@ -43,6 +43,12 @@ class Traits:
     on_this_machine: bool = False
     # Its nodes share a file system, where a job uses paths in place with its account's rights.
     shares_files: bool = False
+    # It lists the nodes. Without one, they are whatever the cluster's sources of readings tell of.
+    has_scheduler: bool = True
+
+    @property
+    def invitation(self) -> str:
+        return f"Connect a {self.scheduler} cluster" if self.has_scheduler else "Watch machines"
 
 
 OPTIONAL_KEYS = ("image", "queue", "node_label", "account", "qos")

@@ -10,6 +10,7 @@ from jobs.engines.backend import Backend
 from jobs.engines.local.backend import LocalBackend
 from jobs.engines.simulated import SimulatedBackend
 from jobs.engines.slurm.backend import SlurmBackend
+from jobs.engines.watched.backend import WatchedBackend
 from jobs.engines.yarn.backend import YarnBackend
 
 Kind = type[Backend[Any]]
@@ -19,6 +20,7 @@ _OURS: dict[str, Kind] = {
     "local": LocalBackend,
     "slurm": SlurmBackend,
     "yarn": YarnBackend,
+    "watched": WatchedBackend,
     "simulated": SimulatedBackend,
 }
 

@@ -261,7 +261,13 @@ def _fields_of(kind: str) -> dict[str, str]:
 def _kind_with(parameters: Collection[str]) -> str:
     from jobs.engines.registry import connectable
 
-    return max(connectable(), key=lambda kind: len(_fields_of(kind).keys() & parameters))
+    if not parameters:
+        raise click.UsageError(
+            "Say where its GPUs are, with --slurm, --yarn, --ssh, --exporters or --prometheus."
+        )
+    fields = {kind: _fields_of(kind).keys() for kind in connectable()}
+    # Of kinds that all have these settings, the one that needs no others.
+    return max(fields, key=lambda kind: (len(fields[kind] & parameters), -len(fields[kind])))
 
 
 def _named(name: str) -> "Cluster":

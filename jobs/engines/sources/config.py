@@ -12,6 +12,7 @@ SECTION = "Readings of its cards"
 PROMETHEUS = "More about Prometheus"
 MATCHERS = r'(\w+ *(=|!=|=~|!~) *"([^"\\\n]|\\.)*" *(, *|$))*'
 Line = Annotated[str, matching(r"[^\x00-\x1f\x7f]{0,20000}", "Give one line of text.")]
+PLACES = ("ssh_hosts", "exporters", "prometheus")  # The fields that say where sources are.
 
 
 class SourcesConfig(Config, frozen=True):
@@ -78,3 +79,8 @@ class SourcesConfig(Config, frozen=True):
         if password and not info.data.get("prometheus_user"):
             raise ValueError("Give the user that this password is for.")
         return password
+
+    @property
+    def places(self) -> list[str]:
+        """Those of its addresses that are set, as they were given."""
+        return [value for name in PLACES if (value := getattr(self, name))]

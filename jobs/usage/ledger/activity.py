@@ -41,13 +41,13 @@ def record_activity(look: Look, ledger: LedgerState) -> None:
             outcome == State.RUNNING or not ended_at or ended_at > look.previous
         ):
             marks = mark(marks, look.previous, UNMEASURED)
-        if source == Source.APPLICATION:
+        if source == Source.APPLICATION and not device_id:
             # All of a run's lines grow, and only the latest of other work.
             find = shares.get if run_id else shares.pop
             if outcome == State.RUNNING and (share := find(tuple(work), None)) is not None:
                 at = look.now if any(share) else look.previous
                 marks = mark(marks, at, share)
-        elif not ended_at or (source, outcome) == (Source.OUTSIDE, State.RUNNING):
+        elif not ended_at or (source != Source.JOB and outcome == State.RUNNING):
             marks = _follow(marks, devices.get(device_id), started_at, look)
         elif device_id in devices and (read_at := devices[device_id].read_at):
             # It may have ended before its card's silence had lasted long enough to be noticed.

@@ -84,10 +84,11 @@ def _places(look: Look) -> Iterator[tuple[str, Seen, datetime | None]]:
             continue
         cluster, found = device.node.cluster, trouble(device)
         is_slot = device.slot is not None  # Its scheduler tells of it, with readings or without.
-        if found and found[0] != DeviceState.OUTSIDE:
+        if found and found[0] not in (DeviceState.OUTSIDE, DeviceState.UNKNOWN):
             state = State.UNAVAILABLE
         else:
-            state = State.UNOBSERVED if device.is_stale and not is_slot else State.USABLE
+            is_unread = (device.is_stale and not is_slot) or device.is_unknown
+            state = State.UNOBSERVED if is_unread else State.USABLE
         state = State.UNOBSERVED if cluster.is_stale else state
         seen = Seen(cluster.name, device.charged_model, 1, device.simulated, state)
         yield card_place(device.pk), seen, cluster.polled_at if is_slot else device.read_at

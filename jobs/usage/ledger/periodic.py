@@ -14,6 +14,7 @@ from jobs.usage.ledger.activity import record_activity
 from jobs.usage.ledger.availability import Look, record_availability
 from jobs.usage.ledger.matching import match_names
 from jobs.usage.ledger.unix_use import record_unix_use
+from jobs.usage.ledger.watched_use import record_watched_use
 from jobs.usage.reports import capacity, waits
 
 # A backlog is worked off over several turns, and with pauses in which other writers get theirs.
@@ -71,14 +72,15 @@ def observe() -> None:
     look = Look(nodes, devices, now, previous, follows_gap=now - previous > STALE_AFTER)
     record_availability(look)
     record_unix_use(look, ledger)
+    record_watched_use(look, ledger)
     record_activity(look, ledger)
     LedgerState.objects.update(observed_until=now)
 
 
 def _fleet() -> tuple[list[Node], list[Device]]:
     clusters = Cluster.objects.defer("facts").in_bulk()
-    nodes = Node.objects.filter(cluster__in=clusters).exclude(state="gone").defer("topologies")
-    by_id = {node.pk: node for node in nodes}
+    nodes = Node.objects.filter(cluster__in=clusters).exclude(state="gone")
+    by_id = {node.pk: node for node in nodes.defer("topologies", "sightings")}
     for node in by_id.values():
         node.cluster = clusters[node.cluster_id]
     gpus = Device.objects.filter(resource=GPU, retired=False).order_by()

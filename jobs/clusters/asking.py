@@ -1,0 +1,153 @@
+"""Asks a cluster's sources of readings, each on its own, and has their answers stored."""
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+
+from django.db import DataError, IntegrityError, connection
+
+from devices.errors import Refused, Unreachable
+from devices.locks import lock
+from devices.models import Cluster
+from jobs.clusters.backends import backend_for, known_backend
+from jobs.clusters.polling import writing_nodes
+from jobs.clusters.watched import record_answers
+from jobs.engines.sources.base import Answer, Source
+from jobs.engines.sources.kinds import sources_of
+
+AT_ONCE = 200  # Each has up to three files open, and a process may have as few as 1,024.
+# A few machines are read often. More are read less often, so that the cost stays about the same.
+SECONDS_A_MACHINE, SHORTEST_PERIOD, LONGEST_PERIOD = 0.3, 10.0, 30.0
+# Sources give up sooner by themselves, unless a name lookup hangs.
+PATIENCE_SECONDS = 40.0
+BATCH_SECONDS = 1.0  # Answers that come within this time are stored together.
+BATCH = 100
+
+log = logging.getLogger(__name__)
+
+
+def keep_asking(cluster: Cluster) -> None:
+    """Return at once. One thread, of any process, goes on for as long as there are sources."""
+    with ExitStack() as stack:
+        backend = known_backend(cluster)
+        is_new = stack.enter_context(lock(f"ask-sources-{cluster.pk}", wait=False))
+        if is_new and backend and sources_of(backend):
+            Thread(target=_keep_asking, args=[cluster, stack.pop_all()], daemon=True).start()
+
+
+def _keep_asking(cluster: Cluster, held: ExitStack) -> None:
+    asker = Asker(cluster)
+    with held:
+        try:
+            while asker.sources:
+                asker.ask(asker.due())
+                asker.store(asker.gather())
+        except Exception:
+            log.exception("The readings of cluster %s could not be stored.", cluster)
+        finally:
+            connection.close()
+        # The lock is kept until then, so that the next thread asks no source twice at once.
+        until = time.monotonic() + PATIENCE_SECONDS
+        while asker.busy and time.monotonic() < until:
+            asker.gather()
+
+
+def ask_all(cluster: Cluster) -> dict[str, Answer]:
+    """Ask each source once, and return when all that came of it is stored. By address."""
+    asker = Asker(cluster)
+    while waiting := asker.sources.keys() - asker.answers.keys():
+        asker.ask(each for each in asker.sources if each in waiting)
+        asker.store(asker.gather())
+    return asker.answers
+
+
+class Asker:
+    """Its threads only ask. The database is used by the thread that calls it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.sources = cluster, sources_of(backend_for(cluster))
+        self.answers: dict[str, Answer] = {}  # The latest, by address.
+        self.busy: set[str] = set()
+        self._asked_at: dict[str, float] = {}
+        self._arrivals = SimpleQueue[Answer]()
+
+    def due(self) -> list[str]:
+        """Those that failed last time go last, so that they keep no other waiting for a thread."""
+        machines = max(len(self.sources), sum(len(each.hosts) for each in self.answers.values()))
+        period = min(max(machines * SECONDS_A_MACHINE, SHORTEST_PERIOD), LONGEST_PERIOD)
+        before = time.monotonic() - period
+        due = [each for each in self.sources if self._asked_at.get(each, before) <= before]
+        return sorted(
+            due, key=lambda each: each in self.answers and bool(self.answers[each].problem)
+        )
+
+    def ask(self, addresses: Iterable[str]) -> None:
+        for address in addresses:
+            if address not in self.busy and len(self.busy) < AT_ONCE:
+                self.busy.add(address)
+                self._asked_at[address] = time.monotonic()
+                Thread(target=self._read, args=[self.sources[address]], daemon=True).start()
+
+    def _read(self, source: Source) -> None:
+        try:
+            answer = Answer(source, source.read())
+        except (Unreachable, Refused) as error:
+            answer = Answer(source, problem=str(error) or f"{source.address} did not answer.")
+        except Exception:
+            log.exception("%s could not be read.", source.address)
+            answer = Answer(source, problem=f"{source.address} could not be read. See the log.")
+        self._arrivals.put(answer)
+
+    def gather(self) -> dict[str, Answer]:
+        """Waits a moment. One that is overdue is reported, and its answer still counts later."""
+        answers: dict[str, Answer] = {}
+        until = time.monotonic() + BATCH_SECONDS
+        with suppress(Empty):
+            while len(answers) < BATCH and (self.busy or not answers):
+                answer = self._arrivals.get(timeout=max(0, until - time.monotonic()))
+                answers[answer.source.address] = answer
+                self.busy.discard(answer.source.address)
+        for address in self.busy & self.sources.keys():
+            if time.monotonic() - self._asked_at[address] > PATIENCE_SECONDS:
+                self._asked_at[address] = time.monotonic()
+                problem = f"{address} did not answer in time."
+                answers[address] = Answer(self.sources[address], problem=problem)
+        return answers
+
+    def store(self, answers: dict[str, Answer]) -> None:
+        try:
+            self._store(answers)
+        except (DataError, IntegrityError) as error:
+            # One source's nonsense must not cost the others their readings.
+            for address, answer in answers.items():
+                if len(answers) == 1:
+                    log.warning("%s: %s", address, error)
+                    problem = f"{address} gave values that cannot be stored."
+                    self._store({address: Answer(answer.source, problem=problem)})
+                else:
+                    self.store({address: answer})
+
+    def _store(self, answers: dict[str, Answer]) -> None:
+        with writing_nodes(self.cluster):  # Or older settings could undo what newer ones stored.
+            if self._take(answers):
+                record_answers(self.cluster, list(self.sources), self.answers, answers.keys())
+
+    def _take(self, answers: dict[str, Answer]) -> bool:
+        """Note the answers and any change of settings. Return whether there is news to store."""
+        rows = Cluster.objects.in_service().filter(pk=self.cluster.pk)
+        if not (cluster := rows.first() if answers else rows.defer("facts").first()):
+            self.sources = {}
+            return False
+        if is_changed := cluster.config != self.cluster.config:
+            self.sources, self._asked_at = (
+                sources_of(backend_for(cluster)),
+                {address: at for address, at in self._asked_at.items() if address in self.busy},
+            )
+        self.cluster = cluster
+        if answers or is_changed:
+            known = self.answers | answers
+            self.answers = {address: known[address] for address in self.sources if address in known}
+        return bool(answers) or is_changed

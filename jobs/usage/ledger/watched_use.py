@@ -1,0 +1,96 @@
+"""Charges whoever is on a card of a cluster that has no scheduler, for as long as readings show it.
+
+A line ends at the last reading that showed its work, and grows with the next. A silence ends it.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from django.db import transaction
+
+from devices import bulk
+from devices.models import Device, Node
+from jobs.models import Allocation, LedgerState, Source, State
+from jobs.models.ledger import AllocationQuerySet
+from jobs.usage.ledger import charging
+from jobs.usage.ledger.aliases import charged_to
+from jobs.usage.ledger.availability import Look
+from jobs.usage.ledger.rollups import not_rolled_up
+
+KEYS = "watched-"
+
+
+class _Line(NamedTuple):
+    pk: int
+    key: str
+    whose: tuple[int | None, int | None]
+    ended_at: datetime
+
+
+def growing(ledger: LedgerState) -> AllocationQuerySet:
+    return not_rolled_up(ledger).filter(outcome=State.RUNNING, key__startswith=KEYS)
+
+
+def key_of(node: Node, holder: Mapping[str, Any]) -> str:
+    """Named work may span machines. A Unix user's work on one machine is one piece of work."""
+    if not holder["id"]:
+        return f"{KEYS}{node.cluster_id}-{node.pk}-{holder['user']}"[:100]
+    digest = hashlib.blake2b(holder["id"].encode(), digest_size=12).hexdigest()
+    return f"{KEYS}{node.cluster_id}-work-{digest}"
+
+
+def record_watched_use(look: Look, ledger: LedgerState) -> None:
+    lines = defaultdict(list)
+    rows = growing(ledger).values_list("device", "pk", "key", "user", "team", "ended_at")
+    for device_id, pk, key, user, team, ended_at in rows:
+        lines[device_id].append(_Line(pk, key, (user, team), ended_at))
+    names_of = cache(charged_to)
+    grown: list[bulk.Update] = []
+    over, new = [], []
+    for device in look.devices:
+        if not device.holders or device.is_unknown or not (read_at := device.read_at):
+            continue
+        own, cluster = lines.pop(device.pk, []), device.node.cluster
+        names = [names_of(each["user"], cluster, each["group"]) for each in device.holders]
+        keys = [key_of(device.node, each) for each in device.holders]
+        wanted = {(key, (n["user_id"], n["team_id"])) for key, n in zip(keys, names, strict=True)}
+        is_unbroken = own and not look.follows_gap
+        if is_unbroken and wanted == {(line.key, line.whose) for line in own}:
+            grown += [(line.pk, {"ended_at": read_at}) for line in own if line.ended_at < read_at]
+            continue
+        over += own
+        start = read_at
+        if is_unbroken and not {line.key for line in own}.isdisjoint(keys):
+            start = min(own[0].ended_at, read_at)  # Someone came or went, and the rest carried on.
+        for holder, key, whose in zip(device.holders, keys, names, strict=True):
+            line = _new_line(device, holder, key, whose)
+            line.started_at, line.ended_at = start, read_at
+            new.append(line)
+    over += [line for own in lines.values() for line in own]
+    if grown or over or new:
+        ended = [(line.pk, {"outcome": charging.UNKNOWN_OUTCOME}) for line in over]
+        with transaction.atomic():
+            bulk.update(Allocation, grown + ended)
+            bulk.create(Allocation, new)
+
+
+def _new_line(
+    device: Device, holder: Mapping[str, Any], key: str, names: Mapping[str, Any]
+) -> Allocation:
+    node = device.node
+    line = Allocation(
+        source=Source.APPLICATION,
+        key=key,
+        job_name=(holder["name"] or f"{holder['user'] or 'Someone'} on {node.name}")[:200],
+        cluster_name=node.cluster.name,
+        group_name=holder["group"][:200],
+        resource=device.resource,
+        estimated=True,
+        **names,
+    )
+    charging.on_device(line, device).count /= len(device.holders or ())
+    return line
