@@ -2,16 +2,19 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from devices.models import Cluster, Device
 from devices.states import OUT_OF_ORDER
-from jobs.board import board
+from jobs.board import Board, board
+from jobs.clusters.backends import traits_of
+from jobs.engines.registry import connectable
 from jobs.models import Job, State
 from jobs.models.job import WAITING_STATES
-from jobs.people.access import signed_in
+from jobs.people.access import OWN_ACCOUNT, signed_in
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope, Viewpoint
 from portal.operations.gpu_trial.report import failed_reports
@@ -27,14 +30,27 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
     }
 
 
+def _is_new(user: User, whole: Board, clusters: list[Cluster]) -> bool:
+    """Whether to ask where the GPUs are. A job on this machine's cards answers that."""
+    if not all(traits_of(cluster).built_in for cluster in clusters):
+        return False
+    if not whole.gpus.total:
+        return True
+    return user.is_superuser and not Job.objects.exclude(owner__username=OWN_ACCOUNT).exists()
+
+
 def overview(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     jobs = Job.objects.visible_to(user).select_related("owner", "team", "cluster", "diagnosis")
     jobs = jobs.order_by("-id")
     whole, today = board(user), timezone.localdate()
+    clusters = list(Cluster.objects.in_service())
     context = {
         "whole": whole,
-        "clusters": Cluster.objects.in_service(),
+        "clusters": clusters,
+        "is_new": _is_new(user, whole, clusters),
+        "kinds": {name: kind.traits for name, kind in connectable().items()},
+        "admins": User.objects.filter(is_superuser=True, is_active=True).order_by("id")[:3],
         "nodes": [entry for entry in whole.nodes if entry.slots or entry.unlisted],
         "alerts": [part for part in whole.everything.parts if part[0] in OUT_OF_ORDER],
         "failed_trials": failed_reports() if user.is_superuser else [],

@@ -17,6 +17,7 @@ from jobs.api.parsing import read_form, read_values
 from jobs.api.serializers import TextOrNull
 from jobs.board import Holder, Slot, board, slots_of
 from jobs.board.filters import FilterForm
+from jobs.board.free import Free, Offer, Place
 from jobs.clusters.backends import traits_of
 from jobs.errors import Conflict
 from jobs.people import audit
@@ -105,6 +106,32 @@ class DeviceSerializer(SliceSerializer):
     slices = SliceSerializer(many=True)
 
 
+class PlaceSerializer(serializers.Serializer[Place]):
+    node = serializers.CharField()
+    free = serializers.IntegerField()
+
+
+class OfferSerializer(serializers.Serializer[Offer]):
+    cluster = serializers.CharField()
+    simulated = serializers.BooleanField(source="cluster.shows_simulation")
+    model = TextOrNull()
+    memory_gib = serializers.IntegerField(allow_null=True, help_text="Of each, to the nearest.")
+    is_slice = serializers.BooleanField()
+    free = serializers.IntegerField()
+    most_on_one = serializers.IntegerField(help_text="The most that one machine has free.")
+    takes_jobs = serializers.BooleanField(help_text="Whether you can submit a job for them here.")
+    gpu_model = TextOrNull(help_text="What that job asks for, where the cluster has others.")
+    how = serializers.CharField(help_text="How to use them, in words.")
+    nodes = PlaceSerializer(source="places", many=True)
+
+
+class FreeSerializer(serializers.Serializer[Free]):
+    results = OfferSerializer(source="offers", many=True)
+    left_out = serializers.DictField(
+        child=serializers.IntegerField(), help_text="How many more may be free, by reason."
+    )
+
+
 class DeviceQuerySerializer(serializers.Serializer[None]):
     def get_fields(self) -> dict[str, Any]:
         return {
@@ -177,6 +204,13 @@ class DeviceViewSet(DrainableViewSet):
             [*cards, *self.get_queryset().filter(parent__in=cards)], signed_in(request)
         )
         return self.get_paginated_response(self.get_serializer(slots, many=True).data)
+
+    @extend_schema(parameters=[DeviceQuerySerializer], responses=FreeSerializer)
+    @action(detail=False)
+    def free(self, request: Request, **kwargs: Any) -> Response:
+        """Where you can run now: free GPUs by cluster, model and memory, with their machines."""
+        filters = read_form(FilterForm, request).filters()
+        return Response(FreeSerializer(filters.free_now(board(signed_in(request)))).data)
 
     def _matching(self) -> QuerySet[Device]:
         cards = self.get_queryset().filter(parent=None).exclude(node__state="gone")

@@ -30,6 +30,7 @@ class Traits:
 
     title: str  # Such as "Hadoop YARN".
     scheduler: str  # Such as "YARN".
+    summary: str = ""  # What connecting one gives and takes, for an admin who has yet to choose.
     work: str = "job"  # Its scheduler's word for what it runs.
     queue: str = "queue"  # And for where that waits.
     account: str = ""  # Its word for whom a job runs as. Empty if jobs run as nobody in particular.
@@ -230,6 +231,11 @@ class Backend(Generic[C]):
     @property
     def takes_jobs(self) -> bool:
         return True
+
+    @property
+    def how_to_run(self) -> str:
+        """What the board tells someone who wants its free cards."""
+        return "Submit here" if self.takes_jobs else f"Submit with {self.traits.scheduler}"
 
     @property
     def takes_secrets(self) -> bool:

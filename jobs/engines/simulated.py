@@ -13,5 +13,9 @@ class SimulatedBackend(Backend[Config]):
     def takes_jobs(self) -> bool:
         return False
 
+    @property
+    def how_to_run(self) -> str:
+        return "Only for show"
+
     def engine(self, account: str) -> Engine:
         raise NotFound("A simulated job has no log and no outputs.")

@@ -14,6 +14,7 @@ from jobs.board import board
 from jobs.board.export import as_csv
 from jobs.board.filters import FilterForm
 from jobs.board.fleet import by_cluster
+from jobs.board.free import whole_gib
 from jobs.board.slots import names_shown
 from jobs.clusters.backends import last_poll
 from jobs.models import Attempt, Job
@@ -28,11 +29,13 @@ def devices(request: HttpRequest) -> HttpResponse:
     viewer, form = signed_in(request), FilterForm(request.GET)
     whole, filters = board(viewer), form.filters()
     in_any_state = replace(filters, state="").apply(whole)
-    matching = filters.apply(in_any_state)
+    matching = filters.apply(whole) if filters.state else in_any_state
     page = Paginator(matching.nodes, NODES_A_PAGE).get_page(request.GET.get("page"))
     clusters = list(Cluster.objects.in_service())
     chosen = [c for c in clusters if filters.cluster in ("", c.name.casefold())]
     sections = by_cluster(in_any_state, list(page), chosen)
+    sizes = {slot.device.memory_mib for slot in whole.slots}
+    asks_what_is_free = page.number == 1 and not filters.team and filters.state in ("", "free")
     context = {
         "form": form,
         "filters": filters,
@@ -41,6 +44,8 @@ def devices(request: HttpRequest) -> HttpResponse:
             "model": sorted(tally.name for tally in whole.by_model if tally.name),
             "team": sorted(tally.name for tally in whole.by_team if tally.name),
         },
+        "sizes": sorted(filter(None, {filters.memory, *map(whole_gib, sizes)})),
+        "free": filters.free_now(whole) if asks_what_is_free else None,
         "whole": whole,
         "in_any_state": in_any_state,
         "matching": matching,

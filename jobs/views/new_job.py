@@ -82,6 +82,9 @@ def _opened(request: HttpRequest) -> HttpResponse:
     elif kind:
         spec = spec_to_repeat(visible_job(request, number), user)
         form.show({**spec, "resume": number} if kind == "resume" else spec)
+    elif "gpus" in request.GET:  # From the board's free cards.
+        asked = {key: request.GET[key] for key in ("gpus", "gpu_model") if key in request.GET}
+        form.initial.update(asked, cluster=request.GET.get("cluster"))
     elif uri := request.GET.get("file"):
         if upload := Upload.objects.visible_to(user).at(uri):
             form.attach(upload)

@@ -37,6 +37,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         "Slurm",
         "Slurm",
         queue="partition",
+        summary="Its board, queue and history, from one ordinary account. Then jobs, if you like.",
         account="Unix account",
         group="Slurm account",
         spec_keys=frozenset({"queue", "node_label", "account", "qos", "placement"}),

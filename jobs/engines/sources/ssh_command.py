@@ -15,7 +15,7 @@ from devices.plugins import answers, nvidia, tools
 from devices.plugins.amd import amd_smi, common, kfd, rocm_smi
 from devices.plugins.base import Card
 
-TOOL_SECONDS = 30
+TOOL_SECONDS = 25
 TIMED_OUT = 124  # The exit code of `timeout`.
 GREETING, READY = b"\ngpuyard-readings", b"\ngpuyard-ready\n"
 

@@ -17,7 +17,7 @@ from jobs.engines.sources import ssh_command
 from jobs.engines.sources.ssh_command import GREETING, READY, Transcript
 from jobs.engines.ssh import Address, Client
 
-SECONDS = 45.0  # For the login and the answer together.
+SECONDS = 35.0  # For the login and the answer together.
 MOST_BYTES = 8 << 20
 IDLE_SECONDS = 120.0
 LIFE_SECONDS = 3600.0  # sshd looks at authorized_keys only at a login.

@@ -42,6 +42,7 @@ class YarnBackend(Backend[YarnConfig]):
     traits = Traits(
         "Hadoop YARN",
         "YARN",
+        summary="Its board and usage, from the ResourceManager's address. With HDFS, jobs too.",
         work="application",
         account="Hadoop user",
         spec_keys=frozenset({"image", "queue", "node_label"}),
