@@ -54,6 +54,7 @@ class Traits:
 
 OPTIONAL_KEYS = ("image", "queue", "node_label", "account", "qos")
 
+Level = Literal["ok", "warning", "failure"]
 # Each attempt with what was seen of it, or with why nothing was.
 Observed = Iterator[tuple[Handle, Observation | Exception]]
 
@@ -92,7 +93,7 @@ class Explanation:
 class Finding:
     """After a `failure` jobs cannot run as they should; after a `warning` something is missing."""
 
-    level: Literal["ok", "warning", "failure"]
+    level: Level
     subject: str
     text: str
     learned: Mapping[str, Any] = field(default_factory=dict)  # Settings for the portal to store.

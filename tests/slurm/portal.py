@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from jobs.engines import ssh
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.engine import SlurmEngine
+from jobs.engines.slurm.facts import Facts
 from jobs.engines.slurm.gate import Gate
-from jobs.engines.slurm.sbatch import Scheduler
 from jobs.localization.cache import Cache
 from tests.prepared import prepared_state
 from tests.running_portal import Portal
@@ -34,4 +34,4 @@ def engine_on(slurm, home, account="alice", **settings):
     slurm.admit(home)
     config = SlurmConfig(**{"login": slurm.address, "run_as": "sudo", **settings})
     gate = Gate(config, ssh.Client(home / "keys" / "ssh"), account)
-    return SlurmEngine(gate, Cache(home / "cache"), Scheduler())
+    return SlurmEngine(gate, Cache(home / "cache"), Facts)

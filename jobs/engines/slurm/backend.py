@@ -8,7 +8,9 @@ from contextlib import suppress
 from devices.errors import Refused, Unreachable
 from jobs.engines.backend import (
     Backend,
+    Checkup,
     Explanation,
+    Finding,
     Observed,
     Running,
     SharedPath,
@@ -18,12 +20,11 @@ from jobs.engines.backend import (
 from jobs.engines.base import Handle
 from jobs.engines.fit import Resources, need_of
 from jobs.engines.inventory import Inventory
-from jobs.engines.slurm import following, polling, refusals, sizes, staging, waits
+from jobs.engines.slurm import checks, following, polling, refusals, sizes, staging, waits
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.engine import SlurmEngine
 from jobs.engines.slurm.facts import facts_of
 from jobs.engines.slurm.gate import Gate
-from jobs.engines.slurm.sbatch import Scheduler
 from jobs.spec import JobSpec, TaskSpec
 
 ACCOUNT = re.compile(r"(?![0-9]+$)\w[\w.@-]*", re.ASCII)
@@ -52,6 +53,9 @@ class SlurmBackend(Backend[SlurmConfig]):
     def addresses(self) -> list[str]:
         address = self.config.address
         return [f"{address and (address.host, address.port)} {self.config.slurm_conf}"]
+
+    def checks(self, checkup: Checkup) -> Iterator[Finding]:
+        return checks.check_cluster(self.name, self._gate, self.own_account, checkup)
 
     # Watching
 
@@ -123,7 +127,8 @@ class SlurmBackend(Backend[SlurmConfig]):
     def engine(self, account: str) -> SlurmEngine:
         if not self.takes_jobs:
             raise Refused(f"{self.name} is now only watched, so jobs' files there cannot be read.")
-        return SlurmEngine(self._gate.acting_as(account), self.site.cache, Scheduler())
+        gate, site = self._gate.acting_as(account), self.site
+        return SlurmEngine(gate, site.cache, lambda: facts_of(site.last_poll))
 
     def observe(self, handles: Sequence[Handle]) -> Observed:
         return following.observe(self._gate, handles)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from jobs.engines.config import AbsolutePath, Config, Option, matching
+from jobs.engines.config import Config, Option, matching
 from jobs.engines.ssh import Address
 
 JOBS, DEFAULTS, PLACES = "Running jobs", "Defaults for jobs", "Where things are on the cluster"
@@ -78,10 +78,13 @@ class SlurmConfig(Config, frozen=True):
         max_length=500,
         description="On a file system that all nodes share, such as /scratch/{account}/gpuyard.",
     )
-    gate: Annotated[AbsolutePath, Option("--gate", "PATH", PLACES)] = Field(
+    gate: Annotated[
+        str,
+        matching(r"/[\w./+-]+", "Give an absolute path, with no spaces or quotes."),
+        Option("--gate", "PATH", PLACES),
+    ] = Field(
         "/usr/local/libexec/gpuyard-gate",
         title="the program that the sudo rule names",
-        min_length=1,
         max_length=500,
     )
     python: Annotated[

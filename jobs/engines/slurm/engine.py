@@ -1,5 +1,6 @@
 """Runs attempts on Slurm, as one person."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from devices.errors import Denied, Unreachable
 from jobs.engines.base import Handle, Launch, Observation, Unprepared
 from jobs.engines.folder import AttemptFolder
 from jobs.engines.slurm import following, sbatch, staging
+from jobs.engines.slurm.facts import Facts
 from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
 from jobs.engines.slurm.store import GateStore
 from jobs.localization.cache import Cache
@@ -21,7 +23,7 @@ _JobId = Annotated[str, Field(pattern=r"^[0-9]{1,12}$")]
 class SlurmEngine:
     gate: Gate
     cache: Cache
-    scheduler: sbatch.Scheduler
+    facts: Callable[[], Facts]  # Only starting needs them.
 
     def prepare(self, launch: Launch) -> int:
         staging.stage(self.gate, launch, self.cache)
@@ -42,7 +44,7 @@ class SlurmEngine:
                 **_named(launch.folder),
                 launch=launch.for_runner() | {"seats": seats},
                 secrets=launch.private(),
-                options=sbatch.options_for(launch, config, self.scheduler),
+                options=sbatch.options_for(launch, config, self.facts()),
                 script=sbatch.script_for(launch, config),
             )
         except Denied as error:  # An earlier try may have got through.

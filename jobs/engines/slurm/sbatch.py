@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from devices.errors import Refused
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.fit import GPU
 from jobs.engines.slurm.config import NAME, SlurmConfig
+from jobs.engines.slurm.facts import Facts
 from jobs.runner import layout
 from jobs.runner.slurm.acting import RUNNER
 
@@ -33,14 +34,6 @@ trap 'echo "gpuyard: this failed, of the commands that run first: $BASH_COMMAND"
 {commands}
 trap - ERR
 """
-
-
-@dataclass(frozen=True)
-class Scheduler:
-    """What a request depends on of the cluster."""
-
-    gpu_type: Callable[[str], str | None] = lambda model: model
-    has_gpus_per_task: bool = True  # Only select/cons_tres has.
 
 
 @dataclass(frozen=True)
@@ -79,11 +72,11 @@ def groups_of(tasks: Sequence[TaskLaunch]) -> list[Group]:
     return groups
 
 
-def options_for(launch: Launch, config: SlurmConfig, scheduler: Scheduler) -> list[str]:
+def options_for(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
     common = [f"--job-name={job_name(launch.folder)}", "--no-requeue", *_terms(launch, config)]
     options = [f"--output={layout.SLURM_LOG}", "--open-mode=append"]
     for number, group in enumerate(groups_of(launch.tasks)):
-        options += [":"] * bool(number) + common + _size(group, scheduler, launch.spread)
+        options += [":"] * bool(number) + common + _size(group, facts, launch.spread)
     return options
 
 
@@ -117,18 +110,19 @@ def _terms(launch: Launch, config: SlurmConfig) -> list[str]:
     return terms
 
 
-def _size(group: Group, scheduler: Scheduler, spread: bool) -> list[str]:
+def _size(group: Group, facts: Facts, spread: bool) -> list[str]:
     count, devices = len(group.seats), dict(group.like.device_counts)
     gpus = [str(devices.pop(GPU))] if GPU in devices else []
     if model := group.like.gpu_model:
-        gpus.insert(0, _name(scheduler.gpu_type(model) or model))
+        gpus.insert(0, _name(facts.gpu_type(model) or model))
     size = [f"--ntasks={count}", f"--cpus-per-task={group.cpus}"]
-    if count > 1 and not (spread or devices) and (scheduler.has_gpus_per_task or not gpus):
+    can_share = facts.settings.select_plugin in ("", "cons_tres")  # No other counts GPUs by task.
+    if count > 1 and not (spread or devices) and (can_share or not gpus):
         size += [f"--gpus-per-task={':'.join(gpus)}"] if gpus else []
         memory = f"--mem-per-cpu={math.ceil(group.memory_mib / group.cpus)}M"
     else:
         gres = [":".join([GPU, *gpus])] if gpus else []
-        gres += [f"{_name(name.rpartition('/')[2])}:{n}" for name, n in devices.items()]
+        gres += [f"{_name(name)}:{n}" for name, n in devices.items()]
         size += [f"--nodes={count}", "--ntasks-per-node=1"]
         size += [f"--gres={','.join(gres)}"] if gres else []
         memory = f"--mem={group.memory_mib}M"

@@ -9,6 +9,7 @@ import json
 import os
 import pwd
 import stat
+import tempfile
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,6 +63,17 @@ class Actions:
     def __init__(self, request: Request, root: str) -> None:
         self._request, self._root = request, root
         self._cache = Cache(f"{root}/cache")
+
+    def check(self) -> None:
+        """That there is a folder for jobs, and that it can hold both kinds of link."""
+        self._make_root()
+        with tempfile.TemporaryDirectory(dir=self._root) as folder:
+            try:
+                documents.write_once(f"{folder}/file", {})
+                os.symlink("file", f"{folder}/link")
+            except OSError as error:
+                problem = f"{self._root} takes no files or links: {error.strerror}."
+                raise Refused(f"{problem} Name another with --jobs-folder.") from None
 
     # A job's files
 
