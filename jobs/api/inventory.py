@@ -55,6 +55,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
         fields = [
             *("id", "name", "cluster", "state", "cpus", "memory_mib"),
             *("labels", "problem", "drain", "retired", "simulated", "polled_at"),
+            "silent_since",
         ]
 
 
@@ -90,13 +91,14 @@ class SliceSerializer(serializers.Serializer[Slot]):
     stale = serializers.BooleanField(source="device.is_stale", help_text="The readings are old.")
     simulated = serializers.BooleanField(source="device.simulated")
     state = serializers.CharField(help_text=f"One of: {', '.join(DeviceState.values)}.")
-    why = TextOrNull(help_text="Why it is unhealthy, draining or unavailable.")
+    why = TextOrNull(help_text="Why it is unhealthy, draining, unavailable or unknown.")
     since = serializers.DateTimeField(
-        allow_null=True, help_text="When it became idle, missing or used from outside."
+        allow_null=True, help_text="When it became idle, missing, unknown or used from outside."
     )
     faults = FaultSerializer(source="device.faults", many=True)
     drain = DrainField(source="device")
     holder = HolderSerializer(allow_null=True)
+    holders = HolderSerializer(many=True, help_text="With any who share it with `holder`.")
     job = serializers.IntegerField(
         source="holder.job.pk", allow_null=True, help_text="Null too if you may not see the job."
     )

@@ -8,7 +8,8 @@ from django.contrib.auth.models import User
 from devices.models import Device
 from devices.plugins.base import Process
 from jobs.board.slots import Holder, JobName, Slot, sees_outsiders
-from jobs.models import Allocation, Job, Source
+from jobs.models import Allocation, Job, Source, State
+from jobs.usage.ledger.watched_use import KEYS
 
 PAGE = 25
 
@@ -38,8 +39,11 @@ def holds_of(device: Device, viewer: User, before: int | None = None) -> tuple[l
     for line in lines[:PAGE]:
         job, is_outside = names.get(line.job_id), line.source == Source.OUTSIDE
         holder = None
-        if line.pk in visible or not (line.ended_at or is_outside):
+        is_watched = line.key.startswith(KEYS)
+        is_current = not line.ended_at or (is_watched and line.outcome == State.RUNNING)
+        if line.pk in visible or (is_current and not is_outside):
             work = "Used from outside" if is_outside else line.application
+            work = line.job_name if is_watched and line.pk in visible else work
             holder = Holder(line.user_name, line.team_name, line.started_at, job, work)
         outcome, on_slice = line.outcome if job else "", line.device_id != device.pk
         holds.append(Hold(line.pk, holder, line.started_at, line.ended_at, outcome, on_slice))
@@ -53,6 +57,7 @@ def processes_of(slot: Slot, viewer: User) -> list[Process] | None:
         return None
     is_named = viewer.is_superuser or _is_viewers(slot)
     is_named = is_named or bool(slot.device.outside_since and sees_outsiders(viewer))
+    is_named = is_named or bool(slot.holder and all(each.is_shared for each in slot.holders))
     return [
         each if is_named or each.graphics_only else replace(each, name="") for each in processes
     ]

@@ -102,13 +102,14 @@ class Filters:
         return exact or {name for name in names if is_model(self.model, name)}
 
     def _matches(self, slot: Slot, node_is_named: bool, models: set[str]) -> bool:
-        user, team = (slot.holder.user, slot.holder.team) if slot.holder else ("", "")
         return (
             (self.state in ("", slot.state) or (slot.is_idle and self.state == DeviceState.IDLE))
             and (not self.model or slot.device.model in models)
             and (not self.memory or (whole_gib(slot.device.memory_mib) or 0) >= self.memory)
-            and self.team in ("", team.casefold())
+            and (not self.team or any(self.team == each.team.casefold() for each in slot.holders))
             and (
-                node_is_named or self.q in user.casefold() or self.q in slot.device.uuid.casefold()
+                node_is_named
+                or self.q in slot.device.uuid.casefold()
+                or any(self.q in each.user.casefold() for each in slot.holders)
             )
         )

@@ -13,15 +13,16 @@ from devices.models import Device
 from devices.states import DeviceState, idle_since, trouble
 from jobs.clusters.backends import traits_of
 from jobs.engines.inventory import UNNAMED
-from jobs.models import Allocation, Attempt, Job, LedgerState, OutsideApplication, Team
+from jobs.models import Allocation, Attempt, Job, LedgerState, OutsideApplication
 from jobs.models.team import manages_any
-from jobs.usage.ledger.watched_use import growing, key_of
+from jobs.usage.ledger.watched_use import growing, key_of, whose
 
 UNKNOWN_USER = "(not known yet)"
 SOMEONE = "(someone)"
 FEW = 1000
 # Looking a member of an enum up takes longer than the rest of a slot.
 FREE, ALLOCATED, IDLE = DeviceState.FREE, DeviceState.ALLOCATED, DeviceState.IDLE
+UNKNOWN = DeviceState.UNKNOWN
 HOLDABLE = {FREE, DeviceState.OUTSIDE, DeviceState.UNAVAILABLE}
 
 
@@ -39,6 +40,7 @@ class Holder:
     job: JobName | None = None
     application: str = ""  # Only for one that was not started here.
     others: tuple["Holder", ...] = ()  # Those who share the card.
+    is_shared: bool = False  # It is on a watched card, and its usage is the viewer's to see.
 
 
 HIDDEN = Holder("(not told)", "", None)  # The scheduler says that the slot is held, and no more.
@@ -50,7 +52,7 @@ class Slot:
     holder: Holder | None
     state: DeviceState
     why: str = ""
-    since: datetime | None = None  # When it became idle, missing or used from outside.
+    since: datetime | None = None  # When it became idle, missing, unknown or used from outside.
     slices: list["Slot"] = field(default_factory=list)
     is_idle: bool = False  # Also where a drain or a fault is its state.
 
@@ -64,9 +66,9 @@ class Slot:
 
     @property
     def teams(self) -> Iterable[str]:
-        if not self.slices:
+        if not (self.slices or (self.holder and self.holder.others)):
             return (self.holder.team,) if self.holder else ()
-        return {part.holder.team for part in self.with_slices() if part.holder}
+        return {holder.team for part in self.with_slices() for holder in part.holders}
 
 
 def sees_outsiders(viewer: User) -> bool:
@@ -118,6 +120,8 @@ def _slot(device: Device, holder: Holder | None, slices: list[Slot]) -> Slot:
     elif device.sliced and state == FREE:
         state, why = _state_by_slices(slices)
         since = None
+    elif state == UNKNOWN:
+        since = device.node.silent_since
     elif state not in (DeviceState.MISSING, DeviceState.OUTSIDE):
         since = idle
     return Slot(device, holder, state, why, since, slices, bool(idle))
@@ -145,19 +149,19 @@ def _holders(viewer: User, only: Iterable[int] | None) -> dict[int, Holder]:
 
 
 def _seen_on(devices: list[Device], viewer: User) -> dict[int, Holder]:
-    """Where there is no scheduler. A pod's name is its team's to see, as a job's is."""
+    """Where there is no scheduler. The ledger knows whose each holder is, a moment later."""
     if not devices:
         return {}
-    lines = growing(LedgerState.read()).values_list("key", "user_name", "team_name").distinct()
-    charged = {key: (user, team) for key, user, team in lines}
-    sees_all, teams = sees_outsiders(viewer), {team.name for team in Team.objects.of(viewer)}
+    lines = growing(LedgerState.read()).order_by()
+    charged = {row[0]: row[1:] for row in lines.values_list("key", "user_name", "team_name")}
+    visible = set() if viewer.is_superuser else set(lines.visible_to(viewer).values_list("key"))
 
     def holder_of(device: Device, seen: dict[str, Any]) -> Holder:
-        user, team = charged.get(key_of(device.node, seen), ("", ""))
-        is_named = sees_all or team in teams or user == viewer.username
-        user = user or seen["user"] or seen["group"] or SOMEONE
-        since = datetime.fromtimestamp(seen["since"], UTC)
-        return Holder(user, team, since, None, seen["name"] if is_named else "")
+        key = key_of(device.node, seen)
+        user, team = charged.get(key) or (whose(seen), "")
+        is_shared = viewer.is_superuser or (key,) in visible
+        since, name = datetime.fromtimestamp(seen["since"], UTC), seen["name"] * is_shared
+        return Holder(user or SOMEONE, team, since, None, name, is_shared=is_shared)
 
     found = {}
     for device in devices:

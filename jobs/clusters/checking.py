@@ -14,6 +14,7 @@ from jobs.clusters.asking import ask_all
 from jobs.clusters.backends import backend_for, inventory_of, is_known
 from jobs.clusters.polling import poll_cluster, read_node, record_readings
 from jobs.clusters.saving import store_settings
+from jobs.clusters.watched import check_counting
 from jobs.engines.backend import Checkup, Finding
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import NodeReading
@@ -44,6 +45,7 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
         trial &= finding.level != "failure"
         yield finding
     yield from check_sources(backend, ask_all(cluster))
+    yield from check_counting(cluster)
     account = backend.trial_account(checkup.accounts)
     if trial and backend.takes_jobs and account is not None:
         yield try_a_job(backend, account)

@@ -78,6 +78,8 @@ def _check_row(cluster: Cluster) -> None:
     cluster.clean_fields(exclude=["polled_at"])
     if Cluster.objects.exclude(pk=cluster.pk).filter(name__iexact=cluster.name).exists():
         raise ValidationError({"name": "A cluster has this name already."})
+    if cluster.is_default and not traits_of(cluster).has_scheduler:
+        raise ValidationError(f"{cluster} takes no jobs, so it cannot be the default.")
     if cluster.retired_at and cluster.is_default:
         raise ValidationError({"is_default": f"{cluster} is retired. Bring it back first."})
 

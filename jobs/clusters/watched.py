@@ -1,10 +1,11 @@
 """Keeps the nodes and cards of a cluster that has no scheduler in step with its sources."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
-from itertools import count
+from itertools import count, groupby
+from textwrap import shorten
 from typing import Any
 
 from django.db import transaction
@@ -19,13 +20,14 @@ from devices.models.hardware import GONE
 from devices.node_states import NodeState
 from devices.plugins.base import GPU, Card
 from jobs.clusters.sightings import Machine, machines_of, stored_on
+from jobs.engines.backend import Finding
 from jobs.engines.inventory import device_name
 from jobs.engines.sources.base import Answer, Holder, HostReading
 from jobs.engines.sources.merging import merged, short_name
 
 # A machine's cards are unknown as soon as it is silent. After this long, admins are told.
 LOST_AFTER_SECONDS = 45
-ELSEWHERE = "Its cards are counted on the cluster {}."
+ELSEWHERE = "The cluster {} has the same cards, and they count there."
 ANSWERING = {"state": NodeState.RUNNING, "reported_state": "", "silent_since": None}
 BLANK = dict.fromkeys([*MEASURES, "processes", "quiet_since"])
 OUT = (NodeState.GONE, NodeState.REMOVED)
@@ -251,6 +253,14 @@ def _counted_elsewhere(cluster: Cluster, machines: list[Machine]) -> dict[str, s
                 if node.name in own_names and len(own) == node.total.get(GPU):
                     found |= dict.fromkeys(own, node.cluster.name)
     return found
+
+
+def check_counting(cluster: Cluster) -> Iterator[Finding]:
+    left = cluster.nodes.filter(state=NodeState.GONE).exclude(sightings=[]).exclude(problem="")
+    for problem, names in groupby(left.order_by("problem", "name"), lambda node: node.problem):
+        yield Finding(
+            "warning", "Not shown here", f"{shorten(', '.join(map(str, names)), 300)}: {problem}"
+        )
 
 
 def _note_cluster(

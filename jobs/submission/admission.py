@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from devices.models import Cluster
 from devices.statements import precompiled
 from jobs.clusters.accounts import account_of
-from jobs.clusters.backends import backend_for, inventory_of, open_clusters
+from jobs.clusters.backends import backend_for, connected, inventory_of, is_known, open_clusters
 from jobs.clusters.this_machine import unconfined_refusal, unmet_isolation
 from jobs.engines.backend import OPTIONAL_KEYS, Backend
 from jobs.engines.registry import kinds
@@ -130,4 +130,7 @@ def _cluster(name: str | None) -> Cluster:
     if not clusters:
         raise Invalid.of("cluster", "No cluster is set up yet. Start `gpuyard up` first.")
     names = ", ".join(cluster.name for cluster in clusters)
-    raise Invalid.of("cluster", f"No cluster named {name} takes jobs. Choose from: {names}.")
+    why = f"No cluster named {name} takes jobs."
+    if other := connected().in_service().filter(name__iexact=name).first():
+        why = f"{other} is only watched, and takes no jobs." if is_known(other) else why
+    raise Invalid.of("cluster", f"{why} Choose from: {names}.")

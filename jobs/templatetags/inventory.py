@@ -12,7 +12,7 @@ from django.utils.safestring import mark_safe
 from devices.health import ALERTS
 from devices.models import Change, Cluster, Device, Node
 from jobs.board import NodeBoard
-from jobs.clusters.backends import last_poll, traits_of
+from jobs.clusters.backends import last_poll, takes_jobs, traits_of
 from jobs.models import Task
 
 register = template.Library()
@@ -62,6 +62,7 @@ def cells(entry: NodeBoard) -> str:
 
 
 register.filter("traits", traits_of)
+register.filter("takes_jobs", takes_jobs)
 
 
 @register.filter

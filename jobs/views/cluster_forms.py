@@ -6,13 +6,14 @@ from typing import Any
 from django import forms
 from django.contrib.auth.models import User
 from django.http import QueryDict
-from django.utils.html import escape
 from django.utils.text import capfirst
 
 from devices.models import Cluster
 from jobs.clusters.accounts import check_account
 from jobs.clusters.backends import backend_for, traits_of
+from jobs.engines.sources.config import PROMETHEUS, SECTION
 from jobs.models import Team
+from jobs.templatetags.display import ticks
 
 FIELDS: dict[object, type[forms.Field]] = {
     str: forms.CharField,
@@ -39,18 +40,24 @@ class ClusterForm(forms.Form):
                 self.section_of[name] = option.section
                 self.fields[name] = FIELDS[field.annotation](
                     label=capfirst(field.title),
-                    help_text=escape(field.description or ""),
+                    help_text=ticks(field.description or ""),
                     required=field.annotation is int,
                     widget=forms.Textarea({"rows": 2}) if option.is_list else None,
                 )
-        self.section_of["is_default"] = list(self.section_of.values())[-1]
-        self.fields["is_default"] = forms.BooleanField(
-            label="Jobs that name no cluster go here", required=False
-        )
-        self.files_in_use = {
+        if traits_of(cluster).has_scheduler:
+            own = [
+                title for title in self.section_of.values() if title not in (SECTION, PROMETHEUS)
+            ]
+            self.section_of["is_default"] = own[-1]
+            self.fields["is_default"] = forms.BooleanField(
+                label="Jobs that name no cluster go here", required=False
+            )
+        else:  # Its sources are all that there is to it.
+            self.section_of |= {n: "" for n, title in self.section_of.items() if title == SECTION}
+        self.in_use = {
             option.section
             for name, _, option in config.options()
-            if option.is_file and getattr(config, name)
+            if (option.is_file or option.section == SECTION) and getattr(config, name)
         }
         # Devices without a UUID, and past usage, are known by the cluster's name.
         self.fields["name"].disabled = bool(cluster.pk)
@@ -79,8 +86,7 @@ class ClusterForm(forms.Form):
         for field in self:
             fields[self.section_of[field.name]].append(field)
         return [
-            (title, own, bool(self.errors) or title in self.files_in_use)
-            for title, own in fields.items()
+            (title, own, bool(self.errors) or title in self.in_use) for title, own in fields.items()
         ]
 
     def as_shown(self) -> list[str]:

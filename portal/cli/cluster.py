@@ -45,13 +45,19 @@ class _WithSettings(click.Command):
 
     @cached_property
     def settings(self) -> dict[str, list[click.Option]]:
-        """By the title of their kind."""
+        """By heading. Those that every kind has are listed once."""
         from jobs.engines.registry import connectable
+        from jobs.engines.sources.config import SourcesConfig
 
-        return {
-            kind.traits.title: [_option(field, each) for _, field, each in kind.Config.options()]
-            for kind in connectable().values()
-        }
+        shared = {name: _option(field, each) for name, field, each in SourcesConfig.options()}
+        found = {"Readings, which alone make a cluster that is only watched": [*shared.values()]}
+        for kind in connectable().values():
+            own = [
+                _option(f, each) for name, f, each in kind.Config.options() if name not in shared
+            ]
+            if own:
+                found[f"Options for {kind.traits.title}"] = own
+        return found
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         by_name = {option.name: option for own in self.settings.values() for option in own}
@@ -59,8 +65,7 @@ class _WithSettings(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, Sequence[click.Parameter]] = {"Options": super().get_params(ctx)}
-        sections |= {f"Options for {title}": own for title, own in self.settings.items()}
-        for heading, parameters in sections.items():
+        for heading, parameters in (sections | self.settings).items():
             rows = (p.get_help_record(ctx) for p in parameters if isinstance(p, click.Option))
             with formatter.section(heading):
                 formatter.write_dl(list(filter(None, rows)))
@@ -97,7 +102,11 @@ def _flag(parameter: str) -> str:
 )
 @click.option("--trial/--no-trial", default=True, help="Run a tiny job as the last check.")
 def add(name: str, trial: bool, **options: Any) -> None:
-    """Connect a cluster, or change one, and check it. Exits with 1 if a check fails."""
+    """Connect a cluster, or change one, and check it. Exits with 1 if a check fails.
+
+    Give --slurm or --yarn for a scheduler, and any of --ssh, --exporters and --prometheus for
+    readings of the cards. An empty value takes a setting away.
+    """
     with site():
         from django.core.exceptions import ValidationError
 

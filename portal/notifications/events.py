@@ -7,9 +7,10 @@ from datetime import timedelta
 from django.contrib.auth.models import User
 from django.db.models import Q
 from django.template.defaultfilters import pluralize
+from django.urls import reverse
 
 from devices.health import ALERTS
-from devices.models import Change, Node
+from devices.models import Change, Cluster, Node
 from devices.states import BY_NODE_STATE, OUT_OF_ORDER
 from jobs.lifecycle.states import FINAL_STATES
 from jobs.models import Allocation, Diagnosis, Event, Job, Reason, State, Sweep
@@ -22,6 +23,7 @@ from portal.notifications.outbox import post
 # A job often dies of a card's fault before the next poll sees the fault.
 HELD_LATELY = timedelta(seconds=30)
 LISTED = 10
+FEW_MACHINES = 3
 
 log = logging.getLogger(__name__)
 
@@ -113,8 +115,24 @@ def _tell_of_devices(ids: list[int]) -> None:
     by_node = defaultdict(list)
     for change in changes.select_related("node__cluster", "device").order_by("pk"):
         by_node[change.node].append(change)
+    # And when a Prometheus or a network fails, all of a cluster's machines do.
+    silent = defaultdict(list)
+    for node in by_node:
+        if node.silent_since:
+            silent[node.cluster].append(node)
+    for cluster, nodes in silent.items():
+        if len(nodes) > FEW_MACHINES:
+            _tell_of_silence(cluster, [by_node.pop(node)[0] for node in nodes])
     for node, of_node in by_node.items():
         _tell_of_node(node, of_node)
+
+
+def _tell_of_silence(cluster: Cluster, changes: list[Change]) -> None:
+    lines = _shortened([f"{change.node}: {change.text}" for change in changes])
+    title = f"{len(changes)} machines of {cluster} are silent"
+    path = f"{reverse('devices')}?cluster={cluster}&state=unknown"
+    admins = User.objects.filter(is_superuser=True)
+    post(admins, [Topic.DEVICE], f"device-{changes[0].pk}", title, lines, path)
 
 
 def _tell_of_node(node: Node, changes: list[Change]) -> None:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
+from django.utils import timezone
 
 from devices.errors import Unreachable
 from devices.models import Cluster, Device
@@ -14,7 +15,8 @@ from jobs.clusters.asking import Asker
 from jobs.clusters.saving import store_settings
 from jobs.engines.sources import kinds
 from jobs.engines.sources.base import Holder, HostReading
-from jobs.usage.ledger.periodic import update_ledger
+from jobs.usage.ledger.periodic import observe
+from jobs.usage.ledger.rollups import discard, roll_up
 from tests.jobs.usage.conftest import START
 
 OFF = "off"
@@ -78,7 +80,7 @@ class Fleet:
             for address in reversed(asker.sources):
                 asker.ask([address])
                 asker.store(asker.gather())
-        update_ledger()
+        observe()
 
     def restart(self):
         self.askers = {name: Asker(asker.cluster) for name, asker in self.askers.items()}
@@ -87,6 +89,7 @@ class Fleet:
         for _ in range(minutes):
             self.clock.shift(timedelta(minutes=1))
             self.poll()
+        roll_up()
 
 
 def shown(viewer):
@@ -107,4 +110,6 @@ def device(uuid):
 def fleet(db, monkeypatch):
     with time_machine.travel(START, tick=False) as clock:
         monkeypatch.setattr(kinds, "KINDS", {"Sources": (made := Fleet(clock))})
+        observe()
+        discard(timezone.get_default_timezone_name())
         yield made

@@ -19,11 +19,7 @@ class WatchedConfig(SourcesConfig, frozen=True):
 
 class WatchedBackend(Backend[WatchedConfig]):
     Config = WatchedConfig
-    traits = Traits("Watched machines", "gpuyard", has_scheduler=False)
-
-    @property
-    def addresses(self) -> list[str]:
-        return self.config.places
+    traits = Traits("Watched machines", "gpuyard", group="namespace", has_scheduler=False)
 
     @property
     def takes_jobs(self) -> bool:

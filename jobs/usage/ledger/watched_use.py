@@ -27,7 +27,7 @@ KEYS = "watched-"
 class _Line(NamedTuple):
     pk: int
     key: str
-    whose: tuple[int | None, int | None]
+    owners: tuple[int | None, int | None]
     ended_at: datetime
 
 
@@ -43,6 +43,11 @@ def key_of(node: Node, holder: Mapping[str, Any]) -> str:
     return f"{KEYS}{node.cluster_id}-work-{digest}"
 
 
+def whose(holder: Mapping[str, Any]) -> str:
+    """A pod has no user, and its namespace tells most. Empty if nobody is known."""
+    return str(holder["user"] or holder["group"])[:150]
+
+
 def record_watched_use(look: Look, ledger: LedgerState) -> None:
     lines = defaultdict(list)
     rows = growing(ledger).values_list("device", "pk", "key", "user", "team", "ended_at")
@@ -55,19 +60,19 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
         if not device.holders or device.is_unknown or not (read_at := device.read_at):
             continue
         own, cluster = lines.pop(device.pk, []), device.node.cluster
-        names = [names_of(each["user"], cluster, each["group"]) for each in device.holders]
+        names = [names_of(whose(each), cluster, each["group"]) for each in device.holders]
         keys = [key_of(device.node, each) for each in device.holders]
         wanted = {(key, (n["user_id"], n["team_id"])) for key, n in zip(keys, names, strict=True)}
         is_unbroken = own and not look.follows_gap
-        if is_unbroken and wanted == {(line.key, line.whose) for line in own}:
+        if is_unbroken and wanted == {(line.key, line.owners) for line in own}:
             grown += [(line.pk, {"ended_at": read_at}) for line in own if line.ended_at < read_at]
             continue
         over += own
         start = read_at
         if is_unbroken and not {line.key for line in own}.isdisjoint(keys):
             start = min(own[0].ended_at, read_at)  # Someone came or went, and the rest carried on.
-        for holder, key, whose in zip(device.holders, keys, names, strict=True):
-            line = _new_line(device, holder, key, whose)
+        for holder, key, owners in zip(device.holders, keys, names, strict=True):
+            line = _new_line(device, holder, key, owners)
             line.started_at, line.ended_at = start, read_at
             new.append(line)
     over += [line for own in lines.values() for line in own]
@@ -87,7 +92,7 @@ def _new_line(
         key=key,
         job_name=(holder["name"] or f"{holder['user'] or 'Someone'} on {node.name}")[:200],
         cluster_name=node.cluster.name,
-        group_name=holder["group"][:200],
+        group_name=holder["group"].lower()[:200],
         resource=device.resource,
         estimated=True,
         **names,

@@ -1,0 +1,89 @@
+"""Sources are asked each on its own."""
+
+import threading
+
+import pytest
+
+from devices.models import Cluster, Device, Node
+from jobs.clusters import asking, rounds
+from jobs.clusters.asking import Asker, ask_all
+from jobs.engines.sources import kinds
+from jobs.lifecycle.retiring import retire_cluster
+from tests.support import wait_for
+from tests.watched.conftest import Fleet, card, host
+
+
+@pytest.fixture
+def says(monkeypatch):
+    monkeypatch.setattr(kinds, "KINDS", {"Sources": (fleet := Fleet(None))})
+    monkeypatch.setattr(asking, "BATCH_SECONDS", 0.02)
+    return fleet.says
+
+
+def watching(says):
+    return Cluster.objects.create(
+        name="lab", engine="watched", config={"exporters": ",".join(says)}
+    )
+
+
+def test_one_that_hangs_delays_no_other_and_is_not_asked_again(transactional_db, says, monkeypatch):
+    asked, may_answer = [], threading.Event()
+
+    def hanging():
+        asked.append("hanging")
+        may_answer.wait(60)
+        return [host("hanging", card("A"))]
+
+    def quick():
+        asked.append("quick")
+        return [host("quick", card("B"))]
+
+    for name in ("SHORTEST_PERIOD", "LONGEST_PERIOD"):
+        monkeypatch.setattr(asking, name, 0.01)
+    monkeypatch.setattr(asking, "PATIENCE_SECONDS", 0.1)
+    says |= {"hanging": hanging, "quick": quick}
+    cluster, threads = watching(says), set(threading.enumerate())
+    try:
+        for _ in range(3):
+            rounds.poll(cluster.pk)
+        wait_for(lambda: asked.count("quick") > 3 and Node.objects.exclude(silent_since=None))
+        assert [each.uuid for each in Device.objects.all()] == ["B"]
+        assert Node.objects.get(name="hanging").problem == "hanging did not answer in time."
+        assert asked.count("hanging") == 1
+
+        may_answer.set()
+        wait_for(lambda: Device.objects.count() == 2)
+    finally:
+        may_answer.set()
+        retire_cluster(cluster, by="admin")
+        wait_for(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_rubbish_costs_no_other_source_its_readings(transactional_db, says):
+    says |= {
+        "crashing": lambda: 1 / 0,
+        "unstorable": host("unstorable", card("A", memory=-1)),
+        "good": host("good", card("B")),
+    }
+
+    answers = ask_all(watching(says))
+
+    assert [each.problem for each in answers.values()] == [
+        "crashing could not be read. See the log.",
+        "unstorable gave values that cannot be stored.",
+        "",
+    ]
+    assert [each.uuid for each in Device.objects.all()] == ["B"]
+
+
+def test_more_sources_than_threads_are_all_asked_once_a_period(db, says, monkeypatch):
+    monkeypatch.setattr(asking, "AT_ONCE", 2)
+    says |= {name: host(name, card(name)) for name in "ABCDE"}
+    asker = Asker(watching(says))
+
+    while len(asker.answers) < 5:
+        asker.ask(asker.due())
+        assert len(asker.busy) <= 2
+        asker.store(asker.gather())
+
+    assert (Device.objects.count(), asker.due()) == (5, [])
