@@ -74,3 +74,18 @@ def test_without_cgroups_jobs_still_run(slurm, tmp_path, monkeypatch):
     with Sandbox(tmp_path) as unconfined:
         job = ("srun", "-N2", "--gpus-per-node=1", "printenv", "CUDA_VISIBLE_DEVICES")
         assert not unconfined.confined and unconfined.run("alice", *job).stdout == "0\n0\n"
+
+
+def test_everyone_can_run_jobs_under_scripts_run(slurm, tmp_path):
+    up = [sys.executable, "-P", "-m", "tests.slurm.sandbox", "--slurm"]
+    logs = {}
+    with Portal(tmp_path, up=up) as portal:
+        for name, account in ("admin", "admin"), ("root", "user-2"), ("josé", "user-3"):
+            person = portal.add_user(name, "--team", "vision")
+            job = person.submit("id -un; nvidia-smi -L", cluster="slurm", workers=2, gpus=1)
+            assert person.wait(job, timeout=180)["state"] == "succeeded"
+            logs[job] = person.log(job)
+            assert f"{account}\nGPU 0: Simulated" in logs[job]
+        portal.stop()
+        portal.start()
+        assert {job: person.log(job) for job in logs} == logs

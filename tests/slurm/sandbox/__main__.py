@@ -2,10 +2,12 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from portal.home import Home
+from tests.sandboxing.daemon import Daemon
 from tests.sandboxing.portal import run_beside, say
 
 from . import Sandbox
@@ -37,7 +39,12 @@ def cluster(home: Home) -> Iterator[list[str]]:
         if not slurm.confined:
             say(WITHOUT_CGROUPS)
         say(f"For a shell there, and a plain sbatch: {shlex.quote(f'{slurm.folder}/enter')} NAME")
-        yield ["slurm", "--no-trial", *slurm.connecting_options]
+        command = [sys.executable, "-P", "-m", f"{__package__}.mapping"]
+        mapping = Daemon(command, dict(os.environ), slurm.log("mapping"))
+        try:
+            yield ["slurm", "--no-trial", *slurm.connecting_options]
+        finally:
+            mapping.stop()
 
 
 if __name__ == "__main__":
