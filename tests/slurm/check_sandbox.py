@@ -9,6 +9,9 @@ from tests.running_portal import GPUYARD, Portal
 from tests.slurm.sandbox import NO_ACCOUNTING, Sandbox
 from tests.support import ROOT, wait_for
 
+SCRIPTS_RUN = [sys.executable, "-P", "-m", "tests.slurm.sandbox", "--slurm"]
+ON_GPUS = {"cluster": "slurm", "workers": 2, "resources": {"gpus": 1}}
+
 
 def greeting(port, seconds=30):
     with socket.create_connection(("127.0.0.1", port), timeout=seconds) as connection:
@@ -48,14 +51,17 @@ def test_jobs_are_preempted_and_held_to_their_memory(slurm):
     await_state(slurm, greedy, "OUT_OF_MEMORY" if slurm.confined else "COMPLETED")
 
 
-def test_a_whole_portal_runs_inside(slurm):
+def test_scripts_run_works_without_root(slurm, tmp_path):
+    """Inside the other sandbox, which has an ordinary account to run it as."""
     slurm.share(ROOT, sys.base_prefix)
-    folder = slurm.folder / "portal"
-    portal = Portal(folder, command=[*slurm.prefix("gpuyard"), *GPUYARD])
-    portal.variables["GPUYARD_HOME"] = str(slurm.home("gpuyard") / "state")
-    portal.up = [*portal.command, "up"]
+    carol, state = slurm.prefix("carol"), str(slurm.home("carol") / "state")
+    portal = Portal(
+        tmp_path, command=[*carol, *GPUYARD], up=[*carol, *SCRIPTS_RUN], GPUYARD_HOME=state
+    )
     with slurm.forwarded(portal.port), portal:
-        assert portal.is_healthy()
+        assert "Without root" in portal.output
+        alice = portal.add_user("alice", "--team", "vision")
+        assert "carol\n" in alice.succeed("id -un", **ON_GPUS)
 
 
 def test_homes_and_accounting_outlast_a_restart(slurm, tmp_path):
@@ -77,12 +83,11 @@ def test_without_cgroups_jobs_still_run(slurm, tmp_path, monkeypatch):
 
 
 def test_everyone_can_run_jobs_under_scripts_run(slurm, tmp_path):
-    up = [sys.executable, "-P", "-m", "tests.slurm.sandbox", "--slurm"]
     logs = {}
-    with Portal(tmp_path, up=up) as portal:
+    with Portal(tmp_path, up=SCRIPTS_RUN) as portal:
         for name, account in ("admin", "admin"), ("root", "user-2"), ("josé", "user-3"):
             person = portal.add_user(name, "--team", "vision")
-            job = person.submit("id -un; nvidia-smi -L", cluster="slurm", workers=2, gpus=1)
+            job = person.submit("id -un; nvidia-smi -L", **ON_GPUS)
             assert person.wait(job, timeout=180)["state"] == "succeeded"
             logs[job] = person.log(job)
             assert f"{account}\nGPU 0: Simulated" in logs[job]
