@@ -28,7 +28,7 @@ def cluster(home: Home) -> Iterator[list[str]]:
             say(f"For a plain sbatch: export SLURM_CONF={shlex.quote(str(conf))}")
             yield [
                 *("slurm", "--slurm", "local", "--slurm-conf", str(conf), "--run-as", "self"),
-                *("--jobs-folder", f"{conf.parent}/jobs/{{account}}"),
+                *("--own-names", "--jobs-folder", f"{conf.parent}/jobs/{{account}}"),
                 *("--opportunistic-partition", "low", "--simulated-devices", "--no-trial"),
             ]
         return
