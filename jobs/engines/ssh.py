@@ -103,14 +103,15 @@ class Client:
         return f'restrict,command="{escaped}" {self.public_key()}'
 
     def fingerprint(self, address: Address) -> str:
-        """Of the key that the host is held to. Empty if the portal has noted none."""
+        """Of the key that the host is held to, after its type. Empty if the portal has noted none."""
         program, *arguments = self.command(address, "")
         lines = _output(program, "-G", *arguments).splitlines()
         said = dict(line.partition(" ")[::2] for line in lines)  # ssh_config may rename it.
         name, port = said.get("hostname", address.host), said.get("port", "22")
         name = said.get("hostkeyalias") or (name if port == "22" else f"[{name}]:{port}")
         for file in (self.known_hosts, os.path.expanduser("~/.ssh/known_hosts")):
-            if found := FINGERPRINT.search(_output("ssh-keygen", "-lF", name, "-f", file)):
+            listed = _output("ssh-keygen", "-lF", name, "-f", file)
+            if found := re.search(rf"\S+ {FINGERPRINT.pattern}", listed):
                 return found[0]
         return ""
 
@@ -131,9 +132,10 @@ class Client:
     def explain(self, address: Address, errors: str) -> str:
         """What ssh wrote when it failed, as a sentence with the cure."""
         if changed := re.search(r"[Hh]ost key for ([\w.:\[\]-]+) has changed", errors):
-            file = re.search(r"^Offending \S+ key in (.*):\d+\s*$", errors, re.MULTILINE)
-            # Before any banner of the host's can come, so these are ssh's own words.
-            if errors.lstrip().startswith("@@@") and file and (new := FINGERPRINT.search(errors)):
+            file = re.search(
+                r"^Offending \S+ key in (.*known_hosts2?):\d+\s*$", errors, re.MULTILINE
+            )
+            if file and (new := FINGERPRINT.search(errors)):
                 cure = shlex.join(["ssh-keygen", "-f", file[1], "-R", changed[1]])
                 return (
                     f"The host key of {address} has changed to {new[0]}, so it is not trusted. "

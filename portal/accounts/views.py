@@ -54,7 +54,8 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
         return redirect("account")
     lift_lockout(username=user.username)
     login(request, user, "django.contrib.auth.backends.ModelBackend")
-    return remember_browser(redirect("jobs"), user)
+    # The overview shows a new admin how to connect the GPUs.
+    return remember_browser(redirect("overview" if user.is_superuser else "jobs"), user)
 
 
 @transaction.atomic

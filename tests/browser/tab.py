@@ -85,7 +85,7 @@ class Tab:
     def sign_up(self, name):
         self.fill(username=name, password1=PASSWORD, password2=PASSWORD)
         self.press("Create account")
-        self.page.wait_for_url("**/jobs/")
+        self.page.wait_for_url(lambda url: "/join/" not in url)
 
     def drop(self, *paths):
         """As from a file manager: a scripted event could not carry a folder."""

@@ -19,11 +19,22 @@ class WatchedConfig(SourcesConfig, frozen=True):
 
 class WatchedBackend(Backend[WatchedConfig]):
     Config = WatchedConfig
-    traits = Traits("Watched machines", "gpuyard", group="namespace", has_scheduler=False)
+    traits = Traits(
+        "Watched machines",
+        "gpuyard",
+        summary="A list of hosts to read by ssh, or your exporters or Prometheus.",
+        group="namespace",
+        has_scheduler=False,
+    )
 
     @property
     def takes_jobs(self) -> bool:
         return False
+
+    @property
+    def how_to_run(self) -> str:
+        """Exporters may as well be those of a Kubernetes cluster, whose nodes nobody logs in to."""
+        return "Log in to the machine" if self.config.ssh_hosts else "Start work there as usual"
 
     def checks(self, checkup: Checkup) -> Iterator[Finding]:
         yield Finding("ok", "Jobs", f"{self.name} is only watched, and takes no jobs.")

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobs.engines.ssh import Client
 from tests.portal.servers import new_database
 from tests.running_portal import Portal
 from tests.support import wait_for
@@ -29,6 +30,7 @@ def original(slow, tmp_path_factory):
         portal = Portal(folder, GPUYARD_SIMULATED_GPUS="2")
         (portal.home / "keys").mkdir(parents=True)
         (portal.home / "keys" / "portal.keytab").write_bytes(b"\5\2")
+        Client(portal.home / "keys" / "ssh", "readings").public_key()
         (portal.home / "settings.env").write_text(
             f"# Ours\nDATABASE_URL={database}\nGPUYARD_TIME_ZONE=Asia/Tokyo\n"
         )

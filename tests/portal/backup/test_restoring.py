@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from jobs.engines.ssh import Client
 from portal.backup.container import zstd
 from tests.portal.servers import new_database
 from tests.running_portal import Api, Portal
@@ -49,6 +50,10 @@ def test_everything_comes_back_in_another_folder_and_running_jobs_end_truthfully
     said = portal.run("restore", original.file).stdout
     assert "lost or be retried: 2" in said and "DATABASE_URL is not used" in said
     assert (portal.home / "keys" / "portal.keytab").read_bytes() == b"\5\2"
+    old, new = (
+        Client(each.home / "keys" / "ssh", "readings") for each in (original.portal, portal)
+    )
+    assert new.public_key() == old.public_key()
     with portal:
         ada, done = Api(portal.url, original.ada.token), original.done
         assert ada.log(done) == "trained\n" and ada.output(done, "last.pt") == b"weights\n"

@@ -191,7 +191,7 @@ def test_the_printed_line_lets_the_key_read_and_do_nothing_else(client, hosts, s
         read(source)
     keys, key = findings("Refused.")
     listed = subprocess.check_output(["ssh-keygen", "-lf", hosts.folder / "host_key"], text=True)
-    assert f"127.0.0.2 {listed.split()[1]}" in keys.text
+    assert f"127.0.0.2 ED25519 {listed.split()[1]}" in keys.text
 
     # One account may also have the line that runs jobs.
     hosts[0].authorize(f"{client.authorized_line('echo jobs')}\n{key.to_copy}")
