@@ -103,7 +103,7 @@ class Client:
         return f'restrict,command="{escaped}" {self.public_key()}'
 
     def fingerprint(self, address: Address) -> str:
-        """Of the key that the host is held to, after its type. Empty if the portal has noted none."""
+        """Of the key that the host is held to, after its type. Empty if none is noted."""
         program, *arguments = self.command(address, "")
         lines = _output(program, "-G", *arguments).splitlines()
         said = dict(line.partition(" ")[::2] for line in lines)  # ssh_config may rename it.

@@ -1,4 +1,4 @@
-"""What hosts that are read by ssh cost a running portal: python -m tests.benchmarks.ssh_hosts [N]"""
+"""What reading hosts by ssh costs a running portal: python -m tests.benchmarks.ssh_hosts [N]"""
 
 import os
 import random
