@@ -13,7 +13,7 @@ from jobs.people.secrets import set_secret
 from jobs.spec import parse_spec
 from jobs.submission.actions import submit_job
 from jobs.submission.job_templates import save_template
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from portal.accounts.services import invite
 from portal.models import Invitation
 from tests.clusters import yarn_cluster

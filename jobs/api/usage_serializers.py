@@ -5,6 +5,7 @@ from rest_framework import serializers
 from jobs.usage.ledger.hours import Hours
 from jobs.usage.reports.capacity import Capacity
 from jobs.usage.reports.demand import Demand
+from jobs.usage.reports.gaps import gaps_in
 from jobs.usage.reports.report import Report
 from jobs.usage.reports.waits import Wait
 
@@ -55,6 +56,10 @@ class UsageSerializer(serializers.Serializer[Report]):
     currency = serializers.CharField(source="scope.view.ledger.currency")
     total = HoursSerializer()
     rows = UsageRowSerializer(many=True)
+    gaps = serializers.SerializerMethodField(help_text="What it lacks of any cluster's work.")
+
+    def get_gaps(self, report: Report) -> list[str]:
+        return gaps_in(report.scope)
 
 
 class WorkSerializer(KeyedSerializer):
@@ -73,7 +78,9 @@ class WorkSerializer(KeyedSerializer):
 
 
 class WaitSerializer(serializers.Serializer[Wait]):
-    job = serializers.IntegerField(source="job_id")
+    job = serializers.IntegerField(
+        source="job_id", allow_null=True, help_text="Null if it was not started here."
+    )
     name = serializers.CharField()
     user = serializers.CharField()
     model = serializers.CharField(help_text="As it was asked for.")

@@ -218,11 +218,6 @@ class Backend(Generic[C]):
         return []
 
     @property
-    def why_usage_is_partial(self) -> str:
-        """A sentence, if the cluster hides some of its work."""
-        return ""
-
-    @property
     def own_name(self) -> str:
         """What the cluster calls itself, as in the files that `export` reads."""
         return ""

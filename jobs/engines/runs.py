@@ -1,6 +1,6 @@
 """Work on a cluster as spans of time in which it held GPUs, whoever started it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import NamedTuple, Protocol
 
@@ -31,6 +31,18 @@ class TooWide(Unreachable):
     """The cluster would answer for a shorter time."""
 
 
+class Keeping(NamedTuple):
+    """How a cluster's record stands."""
+
+    settled_at: datetime | None  # Its own time now, or None while records are on their way.
+    is_partial: bool  # It hides other people's work.
+
+
+class Records(NamedTuple):
+    size: int  # With those that are not among the runs, since they used no GPU.
+    runs: Iterable[Run]
+
+
 class History(Protocol):
     """A cluster's record of the runs that have ended."""
 
@@ -38,10 +50,9 @@ class History(Protocol):
     def since(self) -> date | None:
         """The first day that the admin wants, if they have named one."""
 
-    def recorded_until(self) -> datetime | None:
-        """The cluster's own time now, or None while records are still on their way."""
+    def keeping(self) -> Keeping: ...
 
-    def ended_between(self, start: datetime, end: datetime) -> Sequence[Run]:
+    def ended_between(self, start: datetime, end: datetime) -> Records:
         """Those that held GPUs, or waited for some. Raises `TooWide`."""
 
 
@@ -50,8 +61,9 @@ class Export(NamedTuple):
 
     # What each column may be called, in small letters without spaces and punctuation.
     columns: Mapping[str, Sequence[str]]
-    required: Sequence[str]
+    required: Mapping[str, Sequence[str]]  # By the tool's name for it, columns that would do.
     marks: Sequence[str]  # Names of columns that only this tool's tables have.
+    free_text: Sequence[str]  # Names of those that may hold the separator.
     advice: str  # How to make such a file.
     # Takes a row's cells, and what reads a column's time. None for a row that is not a run.
     run_in: Callable[[Mapping[str, str], Callable[[str], datetime]], Run | None]

@@ -18,6 +18,7 @@ from jobs.lifecycle.retiring import remove_cluster, restore_cluster, retire_clus
 from jobs.people.access import signed_in_admin, visible_job
 from jobs.templatetags.display import hours
 from jobs.usage.ledger import groups
+from jobs.usage.ledger.history import progress_of
 from jobs.views.cluster_forms import AccountForm, ClusterForm, GroupForm
 
 
@@ -72,6 +73,7 @@ def cluster_page(request: HttpRequest, cluster_id: int | None = None) -> HttpRes
         "traits": traits_of(cluster),
         "mapping": mapping,
         "accounts": saved.accounts.select_related("user") if saved else [],
+        "history": progress_of(saved) if saved and not saved.retired_at else None,
         "grouping": grouping,
         "groups": saved.groups.select_related("team") if saved else [],
         "unmapped": lambda: groups.unmapped_groups(cluster),

@@ -24,6 +24,7 @@ from jobs.usage.reports import charts
 from jobs.usage.reports.capacity import ALLOCATED, capacity_report
 from jobs.usage.reports.demand import demand_report
 from jobs.usage.reports.forms import PAGE_SIZE, PagedForm, ScopeForm, UsageForm, WorkloadsForm
+from jobs.usage.reports.gaps import capacity_gaps, gaps_in
 from jobs.usage.reports.report import Report, Row, total_of, usage_report
 from jobs.usage.reports.scope import GROUPS, Scope, link
 from jobs.usage.reports.waits import FILTERS, Waits
@@ -56,6 +57,7 @@ def usage_page(name: str, form_class: type[ScopeForm]) -> Callable[[Callable[...
             with snapshot():
                 scope = form.scope(user)
                 context |= {"scope": scope, "currency": scope.view.ledger.currency}
+                context["gaps"] = gaps_in(scope)
                 context |= build(scope, form.cleaned_data, **arguments)
             context["days"] = replace(scope, only={})
             return render(request, f"jobs/usage/{name}.html", context)
@@ -162,6 +164,7 @@ def capacity(scope: Scope, query: Context) -> Context:
             for part, (name, amount) in charts.CAPACITY_PARTS.items()
         ],
         "links": links,
+        "first_watched": list(capacity_gaps(scope)),
         "allocated": allocated,
         "outside": outside,
         "own": None if sees_all else total_of(allocated),

@@ -39,7 +39,7 @@ def import_history(
     """Load past jobs from a CSV FILE. Importing it again changes nothing.
 
     Its columns are job, user, gpus, start and end, and optionally team, state, model and cluster.
-    Times with no offset are in GPUYARD_TIME_ZONE.
+    It may also be the output of `sacct -P`. Times with no offset are in GPUYARD_TIME_ZONE.
     """
     if not file.is_file():
         raise click.ClickException("FILE is read twice, so it cannot be a pipe.")

@@ -1,7 +1,9 @@
 """Commands that connect clusters."""
 
+import math
 import os
 import sys
+import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,12 +12,15 @@ import click
 
 from portal.cli.doctor import report
 from portal.cli.site import site
+from portal.cli.terminal import printable
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
     from devices.models import Cluster
     from jobs.engines.config import Option
+
+HISTORY_SECONDS = 10
 
 
 def _absolute(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
@@ -127,8 +132,48 @@ def add(name: str, trial: bool, **options: Any) -> None:
             lines = (flags.get(key, "") + e.messages[0] for key, errors in problems for e in errors)
             raise click.ClickException("\n".join(lines)) from None
         click.echo(f"Saved the cluster {row}.")
-        if not report(check_cluster(row, trial=trial)):
+        is_sound = report(check_cluster(row, trial=trial))
+        if not row.problem:
+            try:
+                _read_history(row, HISTORY_SECONDS)
+            except click.ClickException as problem:
+                click.echo(problem.message)
+        if not is_sound:
             raise click.ClickException("Change what failed, then run: gpuyard doctor")
+
+
+@cluster.command()
+@click.argument("name")
+def history(name: str) -> None:
+    """Read the rest of a cluster's history now. The portal does it too, in the background."""
+    with site():
+        from jobs.clusters.polling import poll_cluster
+
+        if (row := _named(name)).retired_at:
+            raise click.ClickException(f"{row} is retired.")
+        poll_cluster(row)
+        row.refresh_from_db()
+        if row.problem or not _read_history(row, math.inf):
+            raise click.ClickException(row.problem or f"{row} keeps no history of GPUs to read.")
+
+
+def _read_history(row: "Cluster", seconds: float) -> bool:
+    """Return whether it has one."""
+    from devices.errors import Unreachable
+    from jobs.usage.ledger.metering import catch_up
+
+    deadline, progress = time.monotonic() + seconds, None
+    try:
+        for progress in catch_up(row):
+            click.echo(f"History: {progress}")
+            if time.monotonic() > deadline and not progress.is_done:
+                click.echo(f"The portal reads the rest. To follow: gpuyard cluster history {row}")
+                break
+    except Unreachable as problem:
+        raise click.ClickException(
+            printable(f"History: {problem} The portal tries again.")
+        ) from None
+    return progress is not None
 
 
 @cluster.command("user")

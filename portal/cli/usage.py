@@ -49,8 +49,10 @@ def usage(as_json: bool, waste: bool, first: str | None, **query: Any) -> None:
     if as_json:
         return print_json(report)
     days = f"{report['first_day']} to {report['last_day']}"
+    for gap in (gaps := report.get("gaps", ())):
+        click.echo(printable(gap), err=True)
     if not report["rows"]:
-        return click.echo(f"No GPU was held from {days}.")
+        return click.echo(f"No GPU {'is known to have been' if gaps else 'was'} held from {days}.")
     money = f", costs in {printable(report['currency'])}" if report["currency"] else ""
     click.echo(days + (money if report["total"]["cost"] else ""))
     rows = [*report["rows"], {**report["total"], "key": "Total"}]

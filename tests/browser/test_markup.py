@@ -20,7 +20,7 @@ python -c 'import os; raise ValueError(os.environ["M"])'
 """
 HISTORY = f"""
 from datetime import UTC, datetime, timedelta
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 start, m = datetime.now(UTC) - timedelta(days=3), {MARKUP!r}
 add_history([HistoryRow(m, m, 900, start, start + timedelta(hours=2), m, "failed", m, m)])
 """

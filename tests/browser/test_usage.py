@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 HISTORY = """
 from datetime import UTC, datetime, timedelta
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 noon = datetime.now(UTC).replace(hour=12) - timedelta(days=3)
 add_history(
     HistoryRow(f"old-{{user}}", user, gpus, noon, noon + timedelta(hours=2), "{team}", "failed")

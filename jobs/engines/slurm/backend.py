@@ -20,7 +20,18 @@ from jobs.engines.backend import (
 from jobs.engines.base import Handle
 from jobs.engines.fit import Resources, need_of
 from jobs.engines.inventory import Inventory
-from jobs.engines.slurm import checks, following, polling, refusals, sizes, staging, waits
+from jobs.engines.runs import History, Run
+from jobs.engines.slurm import (
+    checks,
+    following,
+    polling,
+    refusals,
+    sacct,
+    sizes,
+    staging,
+    usage,
+    waits,
+)
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.engine import SlurmEngine
 from jobs.engines.slurm.facts import facts_of
@@ -34,6 +45,7 @@ SERVICE_ACCOUNTS = ("root", "slurm", "munge", "nobody")
 
 class SlurmBackend(Backend[SlurmConfig]):
     Config = SlurmConfig
+    export = sacct.EXPORT
     traits = Traits(
         "Slurm",
         "Slurm",
@@ -61,6 +73,20 @@ class SlurmBackend(Backend[SlurmConfig]):
 
     def poll(self, earlier: Inventory | None) -> Inventory:
         return polling.poll(self._gate, earlier)
+
+    # Usage
+
+    def running_work(self, seen: Inventory) -> list[Run]:
+        return usage.running_work(self._gate, seen)
+
+    def history(self, seen: Inventory) -> History | None:
+        settings = facts_of(seen).settings
+        has_gpus = settings.has_accounting and settings.accounts_gpus
+        return usage.SlurmHistory(self._gate, seen) if has_gpus else None
+
+    @property
+    def own_name(self) -> str:
+        return facts_of(self.site.last_poll).settings.cluster_name
 
     # Admitting jobs
 

@@ -30,6 +30,7 @@ class Settings(BaseModel, frozen=True):
     has_accounting: bool = False  # By slurmdbd.
     accounts_gpus: bool = False  # AccountingStorageTRES has them.
     private_data: list[str] = []
+    is_operator: bool = False  # The portal's account.
     sees_all: bool = True  # Nothing is private, or the portal's account is an operator.
     tracks_memory: bool = True
     confines_devices: bool = False

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from jobs.models import Allocation, Source
-from jobs.usage.ledger.charging import HistoryRow
 from jobs.usage.ledger.directory import Directory
+from jobs.usage.ledger.imported import HistoryRow
 
 MINUTE = timedelta(minutes=1)
 # For each column that may have been corrected, the columns that have to match.

@@ -1,30 +1,28 @@
 """Validates a whole history file, then loads it in batches that are safe to repeat."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from django.db.models import Exists, OuterRef
 from pydantic import BaseModel
 
 from jobs.models import Allocation, HistoryImport
 from jobs.usage.importing.corrections import Correction, corrections
+from jobs.usage.importing.exported import LeftOut
 from jobs.usage.importing.reading import jobs_in
-from jobs.usage.importing.table import Unreadable
+from jobs.usage.importing.table import Unreadable, table_in
 from jobs.usage.importing.times import DateOrder
-from jobs.usage.ledger import charging
-from jobs.usage.ledger.charging import BATCH, HistoryRow
+from jobs.usage.ledger import charging, imported
+from jobs.usage.ledger.charging import batches
 from jobs.usage.ledger.directory import Directory
+from jobs.usage.ledger.imported import HistoryRow
 
 PROBLEMS_SHOWN = 20
 MOST_PROBLEMS = 1000  # Then the cause is the file's, not a row's, and reading on tells nothing.
 SAMPLE_ROWS = 5
 NAMES_SHOWN = 50
-
-Row = TypeVar("Row")
 
 
 class Preview(BaseModel):
@@ -32,6 +30,8 @@ class Preview(BaseModel):
     problem_count: int = 0
     jobs: int = 0
     known: int = 0  # Imported before.
+    charged: int = 0  # Read from their cluster, or started here.
+    left_out: dict[str, int] = {}  # Jobs of a scheduler's own file, by the reason.
     repeats: int = 0
     doubtful_times: int = 0
     hours_by_state: dict[str, float] = {}
@@ -49,7 +49,7 @@ class Preview(BaseModel):
 
     @property
     def new(self) -> int:
-        return self.jobs - self.known
+        return self.jobs - self.known - self.charged
 
     @property
     def more_problems(self) -> str:
@@ -61,24 +61,28 @@ class Preview(BaseModel):
     def notes(self) -> list[str]:
         counts = {
             "Imported before, and left as they are": self.known,
+            "Charged already, from their cluster or as jobs that were started here": self.charged,
             "Alike to an earlier row in job, user, GPUs and minutes, and counted too": self.repeats,
             "Perhaps an hour off, as clocks changed in that hour": self.doubtful_times,
         }
-        return [f"{what}: {n:,} row{'s' * (n > 1)}." for what, n in counts.items() if n]
+        rows = [f"{what}: {n:,} row{'s' * (n > 1)}." for what, n in counts.items() if n]
+        left_out = self.left_out.items()
+        return [f"{why}, and left out: {n:,} job{'s' * (n > 1)}." for why, n in left_out] + rows
 
     @property
     def doubt(self) -> str:
         rows = f"{self.correction_count:,} row{'s' * (self.correction_count > 1)}"
         return f"Like a job that was imported before, but for one value: {rows}."
 
-    def add(self, batch: list[HistoryRow]) -> None:
+    def add(self, batch: list[HistoryRow], directory: Directory) -> None:
         self.jobs += len(batch)
-        self.known += len(charging.already_imported([job.key for job in batch]))
+        known, charged = imported.in_ledger_already({job.key: job for job in batch}, directory)
+        self.known, self.charged = self.known + len(known), self.charged + len(charged)
         self.repeats += sum(job.repeat > 0 for job in batch)
         self.doubtful_times += sum(_is_doubtful(j.start) or _is_doubtful(j.end) for j in batch)
         self.first = min(filter(None, [self.first, *(job.start for job in batch)]))
         self.last = max(filter(None, [self.last, *(job.end for job in batch)]))
-        self.sample += batch[: SAMPLE_ROWS - len(self.sample)]
+        self.sample += [job._replace(run=None) for job in batch[: SAMPLE_ROWS - len(self.sample)]]
         for job in batch:
             hours = job.gpus * (job.end.timestamp() - job.start.timestamp()) / 3600
             self.hours_by_state[job.state] = self.hours_by_state.get(job.state, 0) + hours
@@ -90,19 +94,22 @@ class Preview(BaseModel):
 
 def check(path: Path, order: DateOrder | None = None) -> Preview:
     preview, users, teams = Preview(), Counter[str](), Counter[str]()
+    directory = Directory()
 
     def valid_jobs() -> Iterator[HistoryRow]:
         for line, job in jobs_in(path, order):
-            if not isinstance(job, str):
+            if isinstance(job, HistoryRow):
                 yield job
+            elif isinstance(job, LeftOut):
+                preview.left_out[job.value] = preview.left_out.get(job.value, 0) + 1
             elif preview.problem_count < MOST_PROBLEMS:
                 preview.refuse(f"Line {line}: {job}")
             else:
                 return
 
     try:
-        for batch in _batches(valid_jobs()):
-            preview.add(batch)
+        for batch in batches(valid_jobs()):
+            preview.add(batch, directory)
             users.update(job.user for job in batch)
             teams.update(job.team for job in batch if job.team)
         if preview.new and not preview.problems:
@@ -110,14 +117,14 @@ def check(path: Path, order: DateOrder | None = None) -> Preview:
     except Unreadable as problem:
         preview.refuse(str(problem))
     if not (preview.jobs or preview.problems):
-        preview.refuse("The file has a header but no rows.")
-    preview.unmatched = list(_unmatched(users, teams))
+        none = " ".join(["None of its jobs has held a GPU and ended.", *preview.notes])
+        preview.refuse(none if preview.left_out else "The file has a header but no rows.")
+    preview.unmatched = list(_unmatched(users, teams, directory))
     return preview
 
 
-def _unmatched(users: Counter[str], teams: Counter[str]) -> Iterator[str]:
+def _unmatched(users: Counter[str], teams: Counter[str], directory: Directory) -> Iterator[str]:
     """Sentences that list unknown users and teams, those with the most rows first."""
-    directory = Directory()
     for what, rows, look_up in (
         ("Users that match no account", users, directory.user),
         ("Teams that do not exist here", teams, directory.team),
@@ -136,6 +143,8 @@ def find_corrections(path: Path, order: DateOrder | None, preview: Preview) -> N
 
 def _corrections(path: Path, order: DateOrder | None, preview: Preview) -> Iterator[Correction]:
     assert preview.first and preview.last
+    if table_in(path).export:  # Its rows have ids, and nobody has typed them.
+        return iter(())
     return corrections(_checked(path, order), preview.first, preview.last)
 
 
@@ -144,11 +153,11 @@ def load(path: Path, record: HistoryImport, progress: Callable[[int], object]) -
     # First, because a row that is in the ledger no longer looks like a correction.
     if record.corrections == HistoryImport.Corrections.REPLACE:
         preview = Preview.model_validate(record.preview)
-        for outdated in _batches(_corrections(path, record.order, preview)):
-            charging.remove_history(Allocation.objects.filter(key__in=[c.key for c in outdated]))
+        for outdated in batches(_corrections(path, record.order, preview)):
+            imported.remove_history(Allocation.objects.filter(key__in=[c.key for c in outdated]))
     new, directory = 0, Directory()
-    for batch in _batches(_checked(path, record.order)):
-        new += charging.add_history(batch, directory, record.pk)
+    for batch in batches(_checked(path, record.order)):
+        new += imported.add_history(batch, directory, record.pk)
         progress(len(batch))
     return new
 
@@ -156,8 +165,8 @@ def load(path: Path, record: HistoryImport, progress: Callable[[int], object]) -
 def unload(path: Path, order: DateOrder | None, progress: Callable[[int], object]) -> int:
     """Take the file's jobs out of the ledger again. Return how many were in it."""
     removed = 0
-    for batch in _batches(_checked(path, order)):
-        removed += charging.remove_history(
+    for batch in batches(_checked(path, order)):
+        removed += imported.remove_history(
             Allocation.objects.filter(key__in=[j.key for j in batch])
         )
         progress(len(batch))
@@ -171,25 +180,20 @@ def unload(path: Path, order: DateOrder | None, progress: Callable[[int], object
 def remove(record: HistoryImport, progress: Callable[[int], object]) -> None:
     """Remove the jobs that this import added, but not those that an earlier one had."""
     if record.marks_lines:
-        while ids := list(record.lines.values_list("pk", flat=True)[:BATCH]):
-            progress(charging.remove_history(Allocation.objects.filter(pk__in=ids)))
+        while ids := list(record.lines.values_list("pk", flat=True)[: charging.BATCH]):
+            progress(imported.remove_history(Allocation.objects.filter(pk__in=ids)))
     elif record.upload:
-        for batch in _batches(_checked(record.upload.path, record.order)):
+        for batch in batches(_checked(record.upload.path, record.order)):
             lines = Allocation.objects.filter(key__in=[job.key for job in batch])
-            progress(charging.remove_history(lines.filter(history_import=None)))
+            progress(imported.remove_history(lines.filter(history_import=None)))
 
 
 def _checked(path: Path, order: DateOrder | None) -> Iterator[HistoryRow]:
     for line, job in jobs_in(path, order):
         if isinstance(job, str):
             raise Unreadable(f"The file has changed since it was checked. Line {line}: {job}")
-        yield job
-
-
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    remaining = iter(rows)
-    while batch := list(islice(remaining, BATCH)):
-        yield batch
+        if isinstance(job, HistoryRow):
+            yield job
 
 
 def _is_doubtful(moment: datetime) -> bool:

@@ -1,10 +1,10 @@
-"""Opens, closes and amends lines of the ledger, and adds imported history."""
+"""Opens, closes and amends lines of the ledger, singly or in bulk."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from django.db import connection, transaction
 from django.db.models import F, Value
@@ -13,17 +13,24 @@ from django.db.models.functions import Greatest
 from devices.bulk import as_stored, insert
 from devices.models import Device
 from jobs.clusters.backends import backend_for
-from jobs.models import Allocation, Job, LedgerState, Source, State, Task
+from jobs.models import Allocation, Job, LedgerState, State, Task
 from jobs.models.ledger import UNKNOWN_MAGNITUDE, AllocationQuerySet
 from jobs.spec import GPU
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.database import present
-from jobs.usage.ledger.directory import Directory
 from jobs.usage.ledger.lines import LedgerLine, Names
 
 UNKNOWN_OUTCOME = "unknown"
 # SQLite has one writer at a time, and a job's launch must not wait long for its turn.
 BATCH = 500 if connection.vendor == "sqlite" else 2000
+
+
+Row = TypeVar("Row")
+
+
+def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    remaining = iter(rows)
+    while batch := list(islice(remaining, BATCH)):
+        yield batch
 
 
 def new_allocation(job: Job, task: Task, resource: str, at: datetime) -> Allocation:
@@ -106,68 +113,3 @@ def add_lines(ledger: LedgerState, lines: Iterable[NewLine], import_id: int | No
 def remove_lines(lines: AllocationQuerySet) -> int:
     rollups.take_back(lines)
     return lines.delete()[0]
-
-
-class HistoryRow(NamedTuple):
-    """A validated row of imported history: a job that ran elsewhere."""
-
-    job: str
-    user: str
-    gpus: float
-    start: datetime
-    end: datetime
-    team: str = ""  # Default: the first team of the user's account, if there is one.
-    state: str = ""
-    model: str = ""
-    cluster: str = ""
-    repeat: int = 0  # Tells apart rows of one file that are alike in the first five.
-
-    @property
-    def key(self) -> str:
-        """Identifies the job, even if its file gains optional columns or loses its seconds."""
-        start, end = self.start.timestamp() // 60, self.end.timestamp() // 60
-        same = (self.job, self.user.lower(), float(self.gpus), start, end, self.repeat)
-        # The time comes first so that a file in order of time writes to one end of the index.
-        return f"{start:.0f}-{hashlib.blake2b(repr(same).encode(), digest_size=12).hexdigest()}"
-
-
-def already_imported(keys: Iterable[str]) -> set[str]:
-    return present(Allocation, "key", keys)
-
-
-def add_history(
-    rows: Iterable[HistoryRow], directory: Directory | None = None, import_id: int | None = None
-) -> int:
-    """Add a batch in one short transaction. Return how many were new."""
-    by_key = {row.key: row for row in rows}
-    lines = list(_as_lines(by_key.values(), directory or Directory()))
-    with transaction.atomic():
-        ledger, known = LedgerState.lock(), already_imported(by_key)
-        new = [
-            NewLine(line, key, row.job)
-            for (key, row), line in zip(by_key.items(), lines, strict=True)
-            if key not in known
-        ]
-        add_lines(ledger, new, import_id)
-    return len(new)
-
-
-def remove_history(lines: AllocationQuerySet) -> int:
-    return remove_lines(lines.filter(source=Source.IMPORTED))
-
-
-def _as_lines(rows: Iterable[HistoryRow], directory: Directory) -> Iterator[LedgerLine]:
-    for row in rows:
-        user_id, user = directory.user(row.user)
-        team_id, team = directory.team(row.team or directory.team_of(row.user))
-        names = Names(
-            *(user_id, team_id, user, team),
-            cluster_name=directory.spelling("cluster_name", row.cluster),
-            model=directory.spelling("model", row.model),
-            queue="",
-            outcome=str(row.state) or UNKNOWN_OUTCOME,
-            source=Source.IMPORTED.value,
-            estimated=False,
-            simulated=False,
-        )
-        yield LedgerLine(names, row.gpus, row.start, row.end, ())

@@ -1,12 +1,24 @@
 """Maps the names in imported history to the site's users, teams, models and clusters."""
 
+from collections import defaultdict
 from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, Q
 
 from devices.models import Cluster, Device
-from jobs.models import Alias, LedgerState, Membership, Price, Rollup, Source, Stamp, Team
+from jobs.clusters.backends import known_backend
+from jobs.models import (
+    Alias,
+    ClusterGroup,
+    LedgerState,
+    Membership,
+    Price,
+    Rollup,
+    Source,
+    Stamp,
+    Team,
+)
 from jobs.usage.ledger.rollups import not_rolled_up
 
 IMPORTED = Q(source=Source.IMPORTED)
@@ -37,17 +49,19 @@ def written(column: str) -> list[str]:
 
 class Directory:
     def __init__(self) -> None:
+        self.clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
         own = {
             "model": [
                 *Device.objects.order_by("model").values_list("model", flat=True).distinct(),
                 *Price.objects.values_list("model", flat=True),
             ],
-            "cluster_name": Cluster.objects.values_list("name", flat=True),
+            "cluster_name": list(self.clusters),
         }
         self._spellings: dict[str, dict[str, str]] = {}
         for column in AS_WRITTEN:
             texts = [*own.get(column, ()), *written(column)]
             self._spellings[column] = {text.lower(): text for text in reversed(texts)}
+        self._spellings["cluster_name"] |= self._by_own_name()
         # Someone may have signed up under a name that earlier history uses. Its rows are not
         # theirs until an admin confirms the match.
         self._users: dict[str, Named] = {
@@ -63,6 +77,20 @@ class Directory:
             Membership.objects.order_by("-id").values_list("user", "team__name")
         )
 
+        self._groups: dict[str, dict[str, str]] = defaultdict(dict)
+        mapped = ClusterGroup.objects.values_list("name", "cluster__name", "team__name")
+        for group, cluster, team in mapped:
+            self._groups[group][cluster] = team
+
+    def _by_own_name(self) -> dict[str, str]:
+        """Clusters by what they call themselves, where that names only one."""
+        names = defaultdict(set)
+        for name, cluster in self.clusters.items():
+            backend = known_backend(cluster)
+            for each in {name.lower(), backend.own_name.lower() if backend else ""} - {""}:
+                names[each].add(name)
+        return {each: min(named) for each, named in names.items() if len(named) == 1}
+
     def spelling(self, column: str, text: str) -> str:
         """The site's spelling of a name, in any letter case, or else the ledger's."""
         return self._spellings[column].setdefault(text.lower(), text)
@@ -77,6 +105,11 @@ class Directory:
 
     def team(self, name: str) -> Named:
         return self._teams.get(name.lower()) or (None, self.spelling("team_name", name))
+
+    def team_of_group(self, group: str, cluster: str) -> str:
+        """With no cluster, the team that it has on all where it has one."""
+        teams = {t for where, t in self._groups.get(group, {}).items() if cluster in ("", where)}
+        return min(teams) if len(teams) == 1 else ""
 
     def team_of(self, user: str) -> str:
         """The default team for a row that names none."""

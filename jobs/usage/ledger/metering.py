@@ -1,6 +1,7 @@
 """Asks each connected cluster, every few seconds, for the work that was not started here."""
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
@@ -8,16 +9,21 @@ from django.utils import timezone
 from devices.errors import Refused, Unreachable
 from devices.locks import lock
 from devices.models import Cluster
-from jobs.clusters.backends import backend_for, inventory_of
+from jobs.clusters import work_lists
+from jobs.clusters.backends import backend_for, inventory_of, last_poll
+from jobs.clusters.polling import writing_nodes
 from jobs.engines.inventory import Inventory
 from jobs.models import LedgerState, Source, State
 from jobs.usage.ledger.charging import UNKNOWN_OUTCOME
+from jobs.usage.ledger.history import Progress, progress_of, read_history
 from jobs.usage.ledger.outside import record_applications
 from jobs.usage.ledger.rollups import not_rolled_up
 from jobs.usage.ledger.runs import RunLedger
 
 # The cluster's clock is not ours.
 OVERLAP = timedelta(minutes=10)
+
+TURN_SECONDS = 7
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +34,16 @@ def meter_cluster(cluster_id: int) -> None:
             meter(cluster)
 
 
-def meter(cluster: Cluster) -> None:
+def meter(cluster: Cluster, seconds: float = TURN_SECONDS, *, at_once: bool = False) -> None:
+    """It reads history for about so many `seconds`, and with `at_once` even if none is due."""
     now, last = timezone.now(), cluster.applications_read_at
     try:
-        backend, seen = backend_for(cluster), inventory_of(cluster) or Inventory()
+        backend, seen = backend_for(cluster), _seen(cluster)
         if (running := backend.running_work(seen)) is not None:
-            RunLedger(cluster).record_running(running, now, estimated=not backend.history(seen))
+            ledger, history = RunLedger(cluster), backend.history(seen)
+            ledger.record_running(running, now, estimated=not history)
+            if history:
+                read_history(ledger, history, seconds, at_once=at_once)
             return
         # The first time, this takes in all that the cluster remembers.
         since = last - OVERLAP if last else datetime.fromtimestamp(0, UTC)
@@ -41,6 +51,31 @@ def meter(cluster: Cluster) -> None:
         cluster.outside_applications.filter(ended_at__lt=since - timedelta(days=7)).delete()
     except (Unreachable, Refused) as error:
         log.warning("Cluster %s: %s", cluster, error)
+
+
+def _seen(cluster: Cluster) -> Inventory:
+    if (running := work_lists.listed(cluster.pk, "running")) is None:
+        return last_poll(cluster) or Inventory()
+    with writing_nodes(cluster):  # A first poll stores its cards a moment after their nodes.
+        seen = inventory_of(cluster) or Inventory()
+    return seen.model_copy(update={"running": running})
+
+
+def catch_up(cluster: Cluster) -> Iterator[Progress]:
+    """Read all its history that is missing, taking turns with the portal. It stops at a problem."""
+    while progress_of(cluster):
+        with lock(f"meter-{cluster.pk}", wait=True):
+            cluster.refresh_from_db()
+            read_at = cluster.applications_read_at
+            meter(cluster, 3, at_once=True)
+        if cluster.applications_read_at == read_at:
+            raise Unreachable(cluster.problem or f"{cluster} does not answer.")
+        if progress := progress_of(cluster):
+            if progress.problem:
+                raise Unreachable(progress.problem)
+            yield progress
+            if progress.is_done:
+                return
 
 
 def stop_metering(cluster: Cluster) -> None:

@@ -5,7 +5,7 @@ takes their place, and that of the same run from an imported file.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from jobs.engines.runs import Run
 from jobs.models import Allocation, LedgerState, OutsideApplication, Source, State
 from jobs.usage.ledger import charging, rollups, twins
 from jobs.usage.ledger.aliases import charged_to
-from jobs.usage.ledger.charging import BATCH, NewLine
+from jobs.usage.ledger.charging import BATCH, NewLine, batches
 from jobs.usage.ledger.lines import LedgerLine, Names
 from jobs.usage.ledger.twins import Twin
 
@@ -40,7 +40,7 @@ class RunLedger:
     def record_running(self, runs: Sequence[Run], now: datetime, *, estimated: bool = True) -> None:
         """`runs` are all that hold GPUs now. One that is missing ended when it was last seen."""
         cluster = self.cluster
-        runs = [run for batch in _batches(runs) for run in twins.not_ours(batch, cluster)]
+        runs = [run for batch in batches(runs) for run in twins.not_ours(batch, cluster)]
         wanted = {
             (self._key(run), model[:200], gpus): run
             for run in runs
@@ -62,9 +62,9 @@ class RunLedger:
         cluster.applications_read_at = now
         self._name_holders(runs, now)
 
-    def record_ended(self, runs: Sequence[Run]) -> None:
+    def record_ended(self, runs: Iterable[Run]) -> None:
         """As the cluster has recorded them. Doing it again changes nothing."""
-        for listed in _batches(runs):
+        for listed in batches(runs):
             batch = twins.not_ours(listed, self.cluster)
             for run in batch:  # Before the ledger is locked.
                 self._charged_to(run.user[:150])
@@ -97,8 +97,8 @@ class RunLedger:
         start, end = twins.span_of(run)
         if line.source == Source.IMPORTED:
             return line.is_same_span(start, end)
-        if line.is_provisional:  # After a resize, only the record tells where one run ended.
-            return line.started_at == start or (line.started_at < end and line.ended_at > start)
+        if line.is_provisional:
+            return line.is_estimate_of(start, end)
         return line.key.endswith(f"/{_submitted(run)}")
 
     def _begin(
@@ -186,7 +186,3 @@ def _is_up_to_date(line: Twin, run: Run) -> bool:
     is_recorded = line.source == Source.APPLICATION and not line.is_provisional
     span = (line.started_at, line.ended_at)
     return is_recorded and line.outcome == run.outcome and span == twins.span_of(run)
-
-
-def _batches(runs: Sequence[Run]) -> Iterator[Sequence[Run]]:
-    return (runs[start : start + BATCH] for start in range(0, len(runs), BATCH))

@@ -37,6 +37,11 @@ class Twin(NamedTuple):
     def is_provisional(self) -> bool:
         return self.estimated or self.outcome == State.RUNNING
 
+    def is_estimate_of(self, start: datetime, end: datetime) -> bool:
+        """After a resize, only the record tells where one run ended and the next began."""
+        overlaps = self.started_at == start or (self.started_at < end and self.ended_at > start)
+        return self.is_provisional and overlaps
+
     def is_same_span(self, start: datetime, end: datetime) -> bool:
         """Also if one of the two has lost its seconds in a spreadsheet, or is in another zone."""
         is_coarse = not (start.second or end.second) or not (

@@ -92,6 +92,8 @@ def _sums_by_model(waits: Waits) -> dict[str, _Sums]:
     for wait in waits.others:
         sums_of(wait.model).add(wait.gpus, wait.room_spans, wait.queued_seconds, wait.simulated)
         sums_of(wait.model).waiting_now += wait.is_waiting
+    for model, held, is_simulated, *span in waits.outside():
+        sums_of(model).add(round(held), [span], 0, is_simulated)
     simulated = {each.pk for each in Cluster.objects.defer("facts") if each.shows_simulation}
     rows = waits.summed_up.values_list(
         "shape", "gpus", "queued_seconds", "cluster", Cast("room_spans", TextField())

@@ -1,22 +1,24 @@
-"""How long jobs that ask for GPUs have waited, from their timelines.
+"""How long jobs that ask for GPUs have waited, from their timelines or their clusters' records.
 
 Once a job stops waiting, its totals are stored on it. Reports use those when the whole wait lies
 within their days.
 """
 
 import heapq
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from itertools import dropwhile, groupby, pairwise
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Count, F, Q, Sum
+from django.db.models import Count, F, FloatField, Q, Sum, Value
+from django.db.models.functions import Coalesce, Greatest, Least, Lower
 
 from devices.bulk import update
-from jobs.models import Event, Job, Reason, State
+from jobs.models import Allocation, Event, Job, Reason, State
 from jobs.models.job import WAITING_STATES, JobQuerySet, by_name
 from jobs.spec.shape import Shape
 from jobs.usage.reports.scope import UNNAMED, Scope
@@ -40,7 +42,7 @@ Span = tuple[str, datetime, datetime | None]  # A state, from and to.
 class Wait:
     """One job's waiting on the scope's days."""
 
-    job_id: int
+    job_id: int | None  # None for one that was not started here.
     name: str = ""
     user: str = ""
     model: str = ""  # As it was asked for.
@@ -120,11 +122,35 @@ class Waits:
                     wait.add(state, max(since, start), min(until or end, end))
         return list(found.values())
 
+    @cached_property
+    def _outside(self) -> Any:
+        """The lines of runs that were not started here, each with its wait on these days."""
+        scope, start, end = self._scope, self._start.timestamp(), math.ceil(self._end.timestamp())
+        chosen = replace(scope, only={g: keys for g, keys in scope.only.items() if g in FILTERS})
+        lines = Allocation.objects.filter(
+            chosen.lines, wait_ended__gte=int(start), wait_began__lt=end
+        ).annotate(
+            asked=Coalesce("asked_model", Value(ANY_MODEL)),
+            began=Greatest("wait_began", int(start)),
+            ended=Least("wait_ended", end),
+        )
+        if models := scope.only.get("model"):
+            lines = lines.alias(small=Lower("asked")).filter(small__in=map(str.lower, models))
+        return lines.alias(unmet=(F("ended") - F("began")) * F("count"))
+
+    def outside(self) -> Iterator[tuple[str, float, bool, int, int]]:
+        """The model, GPUs, whether they are simulated, and the start and end of each such wait."""
+        rows = self._outside.values_list("asked", "count", "simulated", "began", "ended")
+        return iter(rows.iterator())
+
     def totals(self) -> tuple[int, float]:
         """How many jobs, and their unmet GPU-hours."""
         sums = self.summed_up.aggregate(jobs=Count("*"), unmet=Sum(UNMET, default=0.0))
         hours = sums["unmet"] / 3600 + sum(wait.unmet_gpu_hours for wait in self.others)
-        return sums["jobs"] + len(self.others), hours
+        outside = self._outside.annotate(seconds=F("unmet")).aggregate(
+            jobs=Count("*"), unmet=Sum("seconds", default=0.0, output_field=FloatField())
+        )
+        return sums["jobs"] + len(self.others) + outside["jobs"], hours + outside["unmet"] / 3600
 
     def longest(self, count: int | None = None) -> Iterator[Wait]:
         """Waits by unmet GPU-hours, most first. With `count`, only that many are in order."""
@@ -134,11 +160,18 @@ class Waits:
         summed_up = map(
             Wait.of, rows.values_list(*_NAMES, "room_spans", "queued_seconds").iterator()
         )
-        return heapq.merge(sorted(self.others, key=_place), summed_up, key=_place)
+        lines = self._outside.order_by("-unmet", "-pk").values_list(
+            "job_name", "user_name", "asked", "count", "simulated", "began", "ended"
+        )
+        outside = (
+            Wait(None, name, user, model, round(gpus), simulated, [(began, ended)])
+            for name, user, model, gpus, simulated, began, ended in lines[:count].iterator()
+        )
+        return heapq.merge(sorted(self.others, key=_place), summed_up, outside, key=_place)
 
 
 def _place(wait: Wait) -> tuple[float, int]:
-    return -wait.unmet_gpu_hours, -wait.job_id
+    return -wait.unmet_gpu_hours, -(wait.job_id or 0)
 
 
 def _spans_of(job_ids: Any, *names: str) -> Iterator[tuple[tuple[Any, ...], list[Span]]]:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from jobs.models import Allocation, LedgerState, Price, Team
 from jobs.models.prices import ALWAYS
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.reports.scope import COLUMNS, UNNAMED
 
 # Every time zone's midnight is at a whole quarter of an hour.

@@ -9,7 +9,7 @@ from devices.inventory import poll_local
 from jobs.models import Allocation, AuditEntry, Limit, Team
 from jobs.scheduling import placement
 from jobs.scheduling.budgets import mark_spent_budgets, set_limit, standing_of
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.ledger.rollups import take_back
 from portal.cli import main
 from tests.conftest import person

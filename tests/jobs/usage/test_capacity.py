@@ -12,7 +12,7 @@ from devices.plugins.base import Card, Reading
 from jobs.engines.fit import GPU
 from jobs.models import CapacityDay
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.ledger.outside import record_applications
 from jobs.usage.ledger.periodic import rebuild, store_capacity
 from jobs.usage.reports.capacity import capacity_report

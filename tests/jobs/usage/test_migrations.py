@@ -7,7 +7,7 @@ from django.apps import apps
 from devices.models import Device
 from jobs.models import AuditEntry, LedgerState, Price
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.reports.report import total_of
 from jobs.usage.reports.scope import Scope, Viewpoint
 from tests.conftest import person

@@ -9,7 +9,7 @@ from devices.models import Device
 from jobs.models import Allocation, AuditEntry, Limit, Membership, Price, Team
 from jobs.scheduling.budgets import standing_of
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.ledger.matching import match_names
 from jobs.usage.reports.demand import demand_report
 from jobs.usage.reports.report import total_of, usage_report

@@ -13,7 +13,7 @@ from jobs.engines.base import Failure
 from jobs.lifecycle import states
 from jobs.models import Allocation, Job, Price, State, Team
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from tests.jobs.usage.conftest import START
 from tests.jobs.usage.random_ledger import NOW, fill
 

@@ -3,7 +3,7 @@ from datetime import date, timedelta
 import pytest
 
 from jobs.models import AuditEntry, Price
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.reports.timeline import timeline_of
 from tests.jobs.usage.conftest import START
 

@@ -11,7 +11,7 @@ from django.db import connection
 
 from jobs.models import Allocation, LedgerState, Rollup, Team
 from jobs.usage.ledger import charging, rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.ledger.periodic import update_ledger
 from jobs.usage.reports.report import gpu_hours_by_day, scope_of, total_of, usage_report
 from jobs.usage.reports.scope import GROUPS, Scope, Viewpoint

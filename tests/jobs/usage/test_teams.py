@@ -9,7 +9,7 @@ from jobs.site.teams import remove_team, rename_team
 from jobs.spec import parse_spec
 from jobs.submission.job_templates import save_template
 from jobs.usage.ledger import rollups
-from jobs.usage.ledger.charging import HistoryRow, add_history
+from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope, Viewpoint
 from tests.conftest import person

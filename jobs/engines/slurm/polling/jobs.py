@@ -1,7 +1,7 @@
 """Reads everyone's jobs from `squeue`, and from `scontrol` the cards that each was given."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -86,9 +86,9 @@ COLUMNS = (
 )
 
 
-def squeue(separator: str) -> list[str]:
+def squeue(separator: str, columns: Sequence[str] = COLUMNS) -> list[str]:
     # Its own order needs the partitions, which may be private.
-    return ["squeue", "-ah", "--sort=i", "-O", ",".join(f"{c}:{separator}" for c in COLUMNS)]
+    return ["squeue", "-ah", "--sort=i", "-O", ",".join(f"{c}:{separator}" for c in columns)]
 
 
 def read_jobs(listed: str, separator: str) -> list[Job]:

@@ -29,6 +29,7 @@ def read_settings(config: str, account: str, users: str, now: float) -> Settings
         has_accounting="slurmdbd" in given.get("AccountingStorageType", ""),
         accounts_gpus="gres/gpu" in given.get("AccountingStorageTRES", "").split(","),
         private_data=private,
+        is_operator=is_operator,
         sees_all=is_operator or not private,
         tracks_memory="MEMORY" in given.get("SelectTypeParameters", "").upper(),
         confines_devices="cgroup" in given.get("TaskPlugin", "")

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from jobs.files.uploads import store_file
 from jobs.models import Allocation, AuditEntry, HistoryImport
 from jobs.usage.importing import loading, uploaded
-from jobs.usage.ledger import rollups
+from jobs.usage.ledger import charging, rollups
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope
 from portal.cli import main
@@ -24,7 +24,7 @@ def report(group_by="user"):
 
 @pytest.fixture
 def file(tmp_path, owner, monkeypatch):
-    monkeypatch.setattr(loading, "BATCH", 3)
+    monkeypatch.setattr(charging, "BATCH", 3)
     (path := tmp_path / "jobs.csv").write_text(HEADER + "".join(ROWS))
     return path
 

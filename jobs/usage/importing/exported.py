@@ -1,0 +1,106 @@
+"""Reads a scheduler's own table of past runs, such as that of `sacct -P`, as rows of history."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from enum import Enum
+
+from jobs.engines.runs import Export, Run
+from jobs.usage.importing.table import Table
+from jobs.usage.ledger.imported import HistoryRow
+
+_SEEN = "INSERT INTO seen VALUES (?, 0) ON CONFLICT DO NOTHING"
+Cells = dict[str, str]
+
+
+class LeftOut(Enum):
+    NEVER_STARTED = "Never started"
+    RUNNING = "Still running"
+    NO_GPU = "Without a GPU"
+    TWICE = "Listed a second time"
+
+
+def runs_in(
+    table: Table,
+    time_in: Callable[[Cells, str], datetime],
+    checked: Callable[[HistoryRow], HistoryRow],
+    seen: sqlite3.Connection,
+) -> Iterator[tuple[int, HistoryRow | LeftOut | str]]:
+    """A run that held GPUs of several models has a row for each. Its steps have none."""
+    assert table.export
+    for line, cells in _whole_rows(table):
+        try:
+            run, cluster = _run_of(_readings(table, table.export, cells), table.export, time_in)
+            if not run:
+                continue
+            if not (run.started_at and run.ended_at and run.gpus):
+                why = LeftOut.NO_GPU if run.ended_at else LeftOut.RUNNING
+                yield line, why if run.started_at else LeftOut.NEVER_STARTED
+                continue
+            for model, gpus in run.gpus.items():
+                span, name = (run.started_at, run.ended_at), (run.name or run.label)[:200]
+                row = HistoryRow(name, run.user, gpus, *span, "", run.outcome, model, cluster)
+                row = checked(row._replace(run=run))
+                # Exports of periods that touch both have the jobs that ran across their edge.
+                yield line, row if seen.execute(_SEEN, [row.key]).rowcount else LeftOut.TWICE
+        except ValueError as problem:
+            yield line, str(problem)
+
+
+def _whole_rows(table: Table) -> Iterator[tuple[int, list[str]]]:
+    """Nothing is quoted, so a name with a newline spreads its row over several lines."""
+    assert table.export
+    width, begun = len(table.names), None
+    ends_freely = table.names[-1] in table.export.free_text
+    for line, cells in table.cells():
+        if not table.is_plain:
+            yield line, cells + [""] * (width - len(cells))
+            continue
+        if begun:
+            line, cells = begun[0], [*begun[1][:-1], f"{begun[1][-1]} {cells[0]}", *cells[1:]]
+        elif ends_freely and not any(cells[1:]):
+            continue
+        if len(cells) >= width:
+            begun = None
+            yield line, cells
+        else:
+            begun = line, cells
+    if begun:
+        yield begun
+
+
+def _readings(table: Table, export: Export, cells: list[str]) -> list[Cells]:
+    """Where free text holds the separator, a row has a reading for each such column."""
+    width, places = len(table.names), table.places.items()
+    if len(cells) < width:
+        raise ValueError("it has fewer cells than the header. Was the file cut short?")
+    if not any(cells[width:]):  # As from `sacct -p`, or a spreadsheet.
+        cells = cells[:width]
+    elif table.has_final_separator and not cells[-1]:
+        cells = cells[:-1]
+    rows = [cells]
+    if more := len(cells) - width:
+        rows = [
+            [*cells[:n], table.separator.join(cells[n : n + more + 1]), *cells[n + more + 1 :]]
+            for n, name in enumerate(table.names)
+            if name in export.free_text
+        ]
+    return [{column: row[place].strip() for column, place in places} for row in rows]
+
+
+def _run_of(
+    readings: list[Cells], export: Export, time_in: Callable[[Cells, str], datetime]
+) -> tuple[Run | None, str]:
+    """With its cluster."""
+    found = []
+    for cells in readings:
+        try:
+            run = export.run_in(cells, lambda column: time_in(cells, column))  # noqa: B023
+        except ValueError:
+            if len(readings) == 1:
+                raise
+        else:
+            found.append((run, cells.get("cluster", "")))
+    if len(found) != 1 and len({repr((r and r._replace(name=""), c)) for r, c in found}) != 1:
+        raise ValueError(f"it has more cells than the header. {export.advice}")
+    return found[0]

@@ -1,0 +1,53 @@
+"""Says, in sentences, what a report lacks of its clusters' work."""
+
+from collections.abc import Iterator
+
+from django.db.models import Min
+from django.utils import timezone
+
+from devices.models import Cluster
+from jobs.clusters.backends import connected, last_poll, traits_of
+from jobs.models import Availability, HistoryCursor
+from jobs.usage.ledger.history import progress_of
+from jobs.usage.reports.scope import Scope
+
+
+def gaps_in(scope: Scope) -> list[str]:
+    clusters, chosen = connected().in_service(), scope.only.get("cluster")
+    clusters = clusters.filter(name__in=chosen) if chosen else clusters
+    return [gap for cluster in clusters for gap in _gaps(cluster, scope)]
+
+
+def _gaps(cluster: Cluster, scope: Scope) -> Iterator[str]:
+    seen, progress = last_poll(cluster), progress_of(cluster)
+    cursor = progress.cursor if progress else None
+    if seen and seen.partial:
+        yield f"The usage of {cluster} is partial. {seen.partial}"
+    elif cursor and cursor.was_partial:
+        scheduler = traits_of(cluster).scheduler
+        yield (
+            f"The usage of {cluster} is partial. {scheduler} hides other people's past jobs from "
+            "the portal's account, so they count only for as long as they were seen running."
+        )
+    if not progress:
+        return
+    if not cursor or (scope.start < cursor.read_from and progress.percent < 100):
+        yield f"The history of {cluster} is still being read. {progress}"
+    elif cursor.problem and scope.end > cursor.read_until:
+        yield f"The history of {cluster} is behind, as it cannot be read now. {progress}"
+    elif scope.start < cursor.read_from:
+        first = timezone.localdate(cursor.read_from)
+        yield f"The history of {cluster} has been read back to {first}, and no further."
+
+
+def capacity_gaps(scope: Scope) -> Iterator[str]:
+    names = HistoryCursor.objects.values_list("cluster__name", flat=True)
+    if chosen := scope.only.get("cluster"):
+        names = names.filter(cluster__name__in=chosen)
+    spans = Availability.objects.filter(cluster_name__in=names).values_list("cluster_name")
+    for name, first in spans.annotate(Min("started_at")):
+        if first > scope.start:
+            yield (
+                f"{name} has been watched since {timezone.localtime(first):%Y-%m-%d %H:%M}. Before "
+                "then its free cards are not known, so only those that were held are capacity."
+            )
