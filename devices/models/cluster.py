@@ -12,6 +12,13 @@ class ClusterQuerySet(models.QuerySet["Cluster"]):
     def in_service(self) -> "ClusterQuerySet":
         return self.filter(retired_at=None)
 
+    def default_first(self) -> "ClusterQuerySet":
+        return self.order_by("-is_default", "engine", "name")
+
+    def named_or_default(self, name: str | None) -> "Cluster | None":
+        # Not by a query, as what is typed may hold what a database refuses.
+        return next((each for each in self.default_first() if name in (None, each.name)), None)
+
 
 class Cluster(models.Model):
     name = models.SlugField(unique=True)

@@ -1,6 +1,6 @@
 """Each device with its holder and its state, as one viewer may see them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -9,12 +9,14 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db.models import Count, F
 
-from devices.models import Device
+from devices.models import Cluster, Device
 from devices.states import DeviceState, idle_since, trouble
+from jobs.clusters import work_lists
 from jobs.clusters.backends import traits_of
 from jobs.engines.inventory import UNNAMED
 from jobs.models import Allocation, Attempt, Job, LedgerState, OutsideApplication
 from jobs.models.team import manages_any
+from jobs.usage.ledger.aliases import all_charged_to
 from jobs.usage.ledger.watched_use import growing, key_of, whose
 
 UNKNOWN_USER = "(not known yet)"
@@ -76,17 +78,19 @@ def sees_outsiders(viewer: User) -> bool:
     return manages_any(viewer)
 
 
-def names_shown(viewer: User, work: Iterable[OutsideApplication]) -> set[int]:
-    """The ids of those whose names the viewer may see. Work that has a team is that team's."""
-    if not (work := list(work)):
-        return set()
+def sees_names_of(viewer: User) -> Callable[[int | None, int | None], bool]:
+    """By the ids of the owner and the team of outside work. Work that has a team is that team's."""
     teams: set[int | None] = set(viewer.memberships.values_list("team", flat=True))
     teams |= {None} if sees_outsiders(viewer) else set()
-    return {
-        each.pk
-        for each in work
-        if viewer.is_superuser or each.user_id == viewer.pk or each.team_id in teams
-    }
+    return lambda user, team: viewer.is_superuser or user == viewer.pk or team in teams
+
+
+def names_shown(viewer: User, work: Iterable[OutsideApplication]) -> set[int]:
+    """The ids of those whose names the viewer may see."""
+    if not (work := list(work)):
+        return set()
+    sees = sees_names_of(viewer)
+    return {each.pk for each in work if sees(each.user_id, each.team_id)}
 
 
 def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
@@ -94,7 +98,7 @@ def slots_of(devices: Iterable[Device], viewer: User) -> list[Slot]:
     by_id = {device.pk: device for device in devices}
     ours = _holders(viewer, by_id if len(by_id) <= FEW else None)
     held = [device for device in by_id.values() if device.application]
-    others = _outsiders(held)
+    others = _outsiders(held, viewer)
     doubts = _doubts([each for each in held if each.application == UNNAMED and each.slot is None])
     seen = _seen_on([device for device in by_id.values() if device.holders], viewer)
     slices: dict[int, list[Slot]] = {}
@@ -188,11 +192,18 @@ def _doubts(devices: list[Device]) -> dict[int, str]:
     return doubts
 
 
-def _outsiders(devices: list[Device]) -> dict[int, Holder]:
+def _outsiders(devices: list[Device], viewer: User) -> dict[int, Holder]:
     """By device, for work that clusters name as holders. Of ours, the ledger has the newer word."""
     if not devices:
         return {}
-    ids = {device.application for device in devices}
+    clusters = {device.node.cluster_id: device.node.cluster for device in devices}
+    keys = {(device.node.cluster_id, device.application) for device in devices}
+    listed = {
+        (pk, application): holder
+        for pk, cluster in clusters.items()
+        for application, holder in _listed(cluster, keys, viewer)
+    }
+    ids = {application for _, application in keys - listed.keys()}
     ours = Attempt.objects.filter(application__in=ids).values_list("job__cluster", "application")
     holders: dict[tuple[int, str], Holder | None] = dict.fromkeys(ours)
     known = OutsideApplication.objects.filter(application__in=ids).order_by()
@@ -202,6 +213,7 @@ def _outsiders(devices: list[Device]) -> dict[int, Holder]:
         # An id comes round again, so other work may have that of a job which ended long ago.
         if not (ended_at and (cluster, application) in holders):
             holders[cluster, application] = Holder(user, team or "", started_at, None, application)
+    holders |= listed
     found = {}
     for device in devices:
         key = device.node.cluster_id, device.application
@@ -214,3 +226,28 @@ def _outsiders(devices: list[Device]) -> dict[int, Holder]:
         if holder:
             found[device.pk] = holder
     return found
+
+
+def _listed(
+    cluster: Cluster, keys: set[tuple[int, str]], viewer: User
+) -> Iterator[tuple[str, Holder | None]]:
+    """Where the poll that named a holder also told whose it is, before the ledger has it."""
+    running = work_lists.listed(cluster.pk, "running") or ()
+    if not (works := {work.id: work for work in running if (cluster.pk, work.id) in keys}):
+        return
+    attempts = Attempt.objects.filter(job__cluster=cluster, application__in=works).order_by()
+    visible = Job.objects.visible_to(viewer).unfinished().filter(cluster=cluster)
+    names = {pk: JobName(pk, name) for pk, name in visible.values_list("pk", "name")}
+    for application, ended_at, job, user, team in attempts.values_list(
+        "application", "ended_at", "job", "job__owner__username", "job__team__name"
+    ):
+        if not (work := works.get(application)):
+            continue
+        if not ended_at:
+            yield works.pop(application).id, Holder(user, team or "", work.since_at, names.get(job))
+        elif work.since_at and work.since_at <= ended_at:  # Otherwise its id has come round again.
+            yield works.pop(application).id, None
+    whose = all_charged_to({(work.user, work.account) for work in works.values()}, cluster)
+    for work in works.values():
+        owner = whose[work.user, work.account]
+        yield work.id, Holder(owner["user_name"], owner["team_name"], work.since_at, None, work.id)

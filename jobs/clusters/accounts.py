@@ -1,5 +1,7 @@
 """From people to their accounts on a cluster, and back."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 
 from django.contrib.auth.models import User
@@ -32,12 +34,17 @@ def account_of(person: User, cluster: Cluster) -> str:
     return name
 
 
-def person_behind(name: str, cluster: Cluster) -> User | None:
-    """Whose account it is. None if it is nobody's, or several people share it."""
-    if mapped := list(cluster.accounts.filter(name=name).select_related("user")[:2]):
-        return mapped[0].user if len(mapped) == 1 else None
-    others = cluster.accounts.values("user")
-    return User.objects.filter(username=name).exclude(pk__in=others).first()
+def people_behind(names: Collection[str], cluster: Cluster | None) -> dict[str, User]:
+    """Whose accounts they are. One that is nobody's, or that several share, is left out."""
+    named = User.objects.filter(username__in=names)
+    if not cluster:
+        return {person.username: person for person in named}
+    mapped = defaultdict(list)
+    for account in cluster.accounts.filter(name__in=names).select_related("user"):
+        mapped[account.name].append(account.user)
+    unmapped = named.exclude(pk__in=cluster.accounts.values("user"))
+    found = {person.username: [person] for person in unmapped} | mapped
+    return {name: people[0] for name, people in found.items() if len(people) == 1}
 
 
 def check_account(cluster: Cluster, name: str) -> None:

@@ -96,6 +96,18 @@ class ListedWork(NamedTuple):
     estimated_start: int | None = None
     position: int | None = None  # From 1, in its queue. None if it is not waiting for a turn.
 
+    @property
+    def since_at(self) -> datetime | None:
+        return _moment(self.since)
+
+    @property
+    def expected_at(self) -> datetime | None:
+        return _moment(self.estimated_start)
+
+
+def _moment(seconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
 
 @dataclass(frozen=True)
 class Reservation:

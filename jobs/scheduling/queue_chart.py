@@ -1,5 +1,6 @@
 """The Queue page's timeline of running and waiting jobs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -46,11 +47,13 @@ class Queue:
     line: list[Job]  # The first of those that wait, in the order of their turns.
 
 
-def queue_of(cluster: Cluster) -> Queue:
+def queue_of(cluster: Cluster, shown_elsewhere: Collection[int] = ()) -> Queue:
+    """Jobs that are shown elsewhere are still on the chart."""
     jobs = Job.objects.unfinished().filter(cluster=cluster).select_related("owner", "team")
     waiting, running = jobs.filter(state__in=WAITING_STATES), jobs.exclude(state__in=WAITING_STATES)
     place = F("queue_position").asc(nulls_last=True)
-    line = list(waiting.order_by("opportunistic", place, "-priority", "id")[:MOST_ROWS])
+    waiting = waiting.order_by("opportunistic", place, "-priority", "id")
+    line = list(waiting[:MOST_ROWS])
     now = timezone.now()
     tasks = Task.objects.filter(attempt__job__in=running, attempt__ended_at=None)
     since = dict(tasks.values_list("attempt__job").annotate(Max("started_at")))
@@ -66,6 +69,9 @@ def queue_of(cluster: Cluster) -> Queue:
         for job in line
         if job.estimated_start or job.pk in reserved
     ]
+    if shown_elsewhere:
+        waiting = waiting.exclude(pk__in=shown_elsewhere)
+        line = list(waiting[:MOST_ROWS])
     return Queue(_chart(bars, now), running.count(), waiting.count(), line)
 
 

@@ -14,6 +14,7 @@ from devices.models import Change, Cluster, Device, Node
 from jobs.board import NodeBoard
 from jobs.clusters.backends import last_poll, takes_jobs, traits_of
 from jobs.models import Task
+from jobs.spec.values import format_seconds
 
 register = template.Library()
 
@@ -63,11 +64,18 @@ def cells(entry: NodeBoard) -> str:
 
 register.filter("traits", traits_of)
 register.filter("takes_jobs", takes_jobs)
+register.filter("length_of_time", format_seconds)
 
 
 @register.filter
 def trait(cluster: Cluster, name: str) -> object:
     return getattr(traits_of(cluster), name)
+
+
+@register.filter
+def polled(cluster: Cluster, name: str) -> object:
+    """A field of its last `Inventory`."""
+    return getattr(last_poll(cluster), name, None)
 
 
 @register.filter

@@ -1,25 +1,35 @@
+from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from devices.models import Cluster
+from jobs.board.waiting import WaitingList, others_running
 from jobs.models import Job
 from jobs.people.access import signed_in
 from jobs.scheduling.queue_chart import queue_of
 
+ROWS = 100
+
 
 def queue(request: HttpRequest) -> HttpResponse:
     """As on the board, everyone sees who runs and waits, but only its team what a job is."""
-    clusters = list(Cluster.objects.in_service().order_by("-is_default", "engine", "name"))
-    name = request.GET.get("cluster")
-    if not (cluster := next((each for each in clusters if name in (None, each.name)), None)):
+    viewer, clusters = signed_in(request), Cluster.objects.in_service()
+    if not (cluster := clusters.named_or_default(request.GET.get("cluster"))):
         raise Http404("There is no such cluster.")
-    found = queue_of(cluster)
+    listed, q = WaitingList(cluster, viewer), request.GET.get("q", "")
+    page = Paginator(listed.matching(q), ROWS).get_page(request.GET.get("page"))
+    found = queue_of(cluster, shown_elsewhere={job.pk for job in listed.ours.values()})
     shown = [job.pk for job in found.line] + [bar.job.pk for bar, _, _ in found.chart.rows]
-    visible = Job.objects.visible_to(signed_in(request)).filter(pk__in=shown)
+    visible = Job.objects.visible_to(viewer).filter(pk__in=shown)
     context = {
-        "clusters": clusters,
+        "clusters": clusters.default_first(),
         "cluster": cluster,
         "queue": found,
         "visible": set(visible.values_list("pk", flat=True)),
+        "others_running": others_running(cluster),
+        "listed": listed,
+        "q": q,
+        "page": page,
+        "entries": [listed.entry(work) for work in page],
     }
     return render(request, "jobs/queue.html", context)

@@ -1,7 +1,6 @@
 """What each of our jobs that waits on Slurm is told, and one that is still being typed."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
 from devices.node_states import NodeState
 from jobs.engines import fit
@@ -43,8 +42,7 @@ def _of_pending(reason: str, work: ListedWork | None) -> Explanation:
         return Explanation(why)
     position = work.position if reasons.is_in_line(reason) else None
     place = f" It is number {position:,} in partition {work.queue}." if position else ""
-    start = datetime.fromtimestamp(at, UTC) if (at := work.estimated_start) else None
-    return Explanation(why + place, estimated_start=start, position=position)
+    return Explanation(why + place, estimated_start=work.expected_at, position=position)
 
 
 def _if_submitted(backend: Backend[SlurmConfig], seen: Inventory, spec: JobSpec) -> Explanation:

@@ -1,5 +1,6 @@
 """Whom to charge for work that was not started here."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -8,8 +9,8 @@ from django.db.models import Q
 from django.utils import timezone
 
 from devices.models import Cluster
-from jobs.clusters.accounts import person_behind
-from jobs.models import Alias, Source, Team
+from jobs.clusters.accounts import people_behind
+from jobs.models import Alias, Membership, Source, Team
 from jobs.models.prices import ALWAYS
 from jobs.people import audit
 from jobs.usage.ledger.days import DAY
@@ -27,16 +28,31 @@ UNCLAIMED_WORK = Q(source__in=[Source.APPLICATION, Source.OUTSIDE], user=None) &
 
 def charged_to(name: str, cluster: Cluster | None = None, group: str = "") -> dict[str, Any]:
     """The fields of a line, for a Unix user or, given its cluster, an account and group there."""
-    mapped = cluster.groups.filter(name=group.lower()).first() if cluster and group else None
-    team = mapped.team if mapped else None
-    if alias := Alias.objects.filter(name=name).select_related("user", "team").first():
-        return _names(name, alias.user, team or alias.team)
-    person = person_behind(name, cluster) if cluster else User.objects.filter(username=name).first()
-    return _names(name, person, team)
+    return all_charged_to([(name, group)], cluster)[name, group]
+
+
+def all_charged_to(
+    accounts: Collection[tuple[str, str]], cluster: Cluster | None
+) -> dict[tuple[str, str], dict[str, Any]]:
+    """For each name with its group, in a fixed number of queries."""
+    names, has_groups = {name for name, _ in accounts}, any(group for _, group in accounts)
+    mapped = cluster.groups.select_related("team") if cluster and has_groups else ()
+    of_groups = {group.name: group.team for group in mapped}
+    aliases = Alias.objects.filter(name__in=names).select_related("user", "team")
+    of_aliases = {alias.name: alias.team for alias in aliases}
+    people = people_behind(names - of_aliases.keys(), cluster)
+    people |= {alias.name: alias.user for alias in aliases if alias.user}
+    joined = Membership.objects.filter(user__in=people.values()).select_related("team")
+    of_people = {each.user_id: each.team for each in joined.order_by("-id")}  # The first is kept.
+    found = {}
+    for name, group in accounts:
+        person, team = people.get(name), of_groups.get(group.lower()) or of_aliases.get(name)
+        own_team = of_people.get(person.pk) if person else None
+        found[name, group] = _names(name, person, team or own_team)
+    return found
 
 
 def _names(name: str, person: User | None, team: Team | None) -> dict[str, Any]:
-    team = team or (Team.objects.of(person).first() if person else None)
     return {
         "user_id": person.pk if person else None,
         "user_name": person.username if person else name,
@@ -101,7 +117,8 @@ def _hand_over(name: str, lines: Q, person: User | None, team: Team | None, by: 
     """A row of history that names its team keeps it."""
     teamless = lines & Q(team_name="")
     hours = gpu_hours_of(lines if person else teamless)
-    moved = restamp(teamless, **_names(name, person, team))
+    own_team = Team.objects.of(person).first() if person else None
+    moved = restamp(teamless, **_names(name, person, team or own_team))
     if person:
         moved += restamp(lines, user_id=person.pk, user_name=person.username)
     if moved:

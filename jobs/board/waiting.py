@@ -1,0 +1,76 @@
+"""Everyone's waiting work on a cluster whose scheduler lists it, as one viewer may see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+
+from devices.models import Cluster
+from jobs.board.slots import sees_names_of
+from jobs.clusters import work_lists
+from jobs.engines.inventory import ListedWork
+from jobs.models import Attempt, Job
+from jobs.usage.ledger.aliases import all_charged_to
+
+
+@dataclass(frozen=True)
+class Entry:
+    work: ListedWork
+    user: str
+    team: str
+    name: str  # Empty if the viewer may not see it.
+    job: Job | None = None  # If it was started here, and the viewer may see it.
+
+
+class WaitingList:
+    """Makes entries only of those that are asked for, as there may be tens of thousands."""
+
+    def __init__(self, cluster: Cluster, viewer: User) -> None:
+        listed = work_lists.listed(cluster.pk, "waiting")
+        self.is_listed, self.all = listed is not None, listed or []
+        self.ours: dict[str, Job] = {}  # By the cluster's id.
+        if not self.all:
+            return
+        ids = {work.id for work in self.all}
+        sent = Attempt.objects.launched().filter(job__cluster=cluster)
+        for attempt in sent.select_related("job__owner", "job__team"):
+            if attempt.application in ids:
+                self.ours[attempt.application] = attempt.job
+        self._whose = all_charged_to({(work.user, work.account) for work in self.all}, cluster)
+        self._sees = sees_names_of(viewer)
+        visible = Job.objects.visible_to(viewer).unfinished().filter(cluster=cluster)
+        self._visible = set(visible.values_list("pk", flat=True))
+
+    @property
+    def jobs(self) -> int:
+        return sum(work.jobs for work in self.all)
+
+    def entry(self, work: ListedWork) -> Entry:
+        if job := self.ours.get(work.id):
+            owner, team = job.owner.username, job.team.name if job.team else ""
+            if job.pk in self._visible:
+                return Entry(work, owner, team, job.name, job)
+            return Entry(work, owner, team, "")
+        whose = self._whose[work.user, work.account]
+        name = work.name if self._sees(whose["user_id"], whose["team_id"]) else ""
+        return Entry(work, whose["user_name"], whose["team_name"], name)
+
+    def matching(self, text: str) -> Sequence[ListedWork]:
+        """A name that the viewer may not see is not searched either."""
+        if not (text := text.strip().casefold()):
+            return self.all
+
+        def matches(work: ListedWork) -> bool:
+            entry = self.entry(work)
+            words = (work.id, work.label, work.user, entry.user, entry.team, *work.queue.split(","))
+            return text in map(str.casefold, words) or text in entry.name.casefold()
+
+        return list(filter(matches, self.all))
+
+
+def others_running(cluster: Cluster) -> int:
+    """How much of the work that its scheduler lists as running was not started here."""
+    if not (running := work_lists.listed(cluster.pk, "running")):
+        return 0
+    ours = Attempt.objects.launched().filter(job__cluster=cluster)
+    return len({work.id for work in running} - set(ours.values_list("application", flat=True)))
