@@ -18,7 +18,7 @@ from jobs.engines.backend import (
     Waiting,
 )
 from jobs.engines.base import Handle
-from jobs.engines.fit import Resources, need_of
+from jobs.engines.fit import Resources
 from jobs.engines.inventory import Inventory
 from jobs.engines.runs import History, Run
 from jobs.engines.slurm import (
@@ -102,9 +102,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         return sizes.size_of(task.resources, facts_of(self.site.last_poll))
 
     def needs_of(self, spec: JobSpec) -> list[Resources]:
-        tasks = spec.tasks()
-        size = {task.role: self.size_of(task) for task in tasks if not task.rank}
-        return [need_of(*size[task.role], task.resources.device_counts) for task in tasks]
+        return sizes.needs_of(spec, facts_of(self.site.last_poll))
 
     def refusals(self, spec: JobSpec, seen: Inventory) -> Iterator[tuple[str, str]]:
         return refusals.refusals(self.name, self.config, spec, self.needs_of(spec), facts_of(seen))

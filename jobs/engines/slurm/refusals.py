@@ -1,10 +1,10 @@
 """What could never run on a cluster. A node that is drained or off may well come back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from jobs.engines import fit
-from jobs.engines.fit import Resources
+from jobs.engines.fit import CPUS, GPU, MEMORY, Resources
 from jobs.engines.slurm.config import NAME, SlurmConfig
 from jobs.engines.slurm.facts import Facts, NodeKind, Partition, Sizing
 from jobs.spec import JobSpec
@@ -17,6 +17,17 @@ def partition_name(spec: JobSpec, config: SlurmConfig) -> str:
     """Empty for Slurm's own default."""
     spare = config.opportunistic_partition if spec.execution == "opportunistic" else ""
     return spare or spec.queue or config.default_queue
+
+
+def nodes_apart(
+    spec: JobSpec, need: Resources, facts: Facts, rooms: Iterable[Resources]
+) -> int | None:
+    """How many of `rooms` such a worker fits, if each has to have a node of its own."""
+    has_others = need.keys() - {GPU, CPUS, MEMORY}
+    is_by_node = GPU in need and facts.settings.select_plugin != "cons_tres"
+    if spec.placement != "spread" and not has_others and not is_by_node:
+        return None
+    return sum(not fit.task_misfit(need, [room]) for room in rooms)
 
 
 def refusals(
@@ -108,9 +119,9 @@ def _too_large(
         alike = [need] * sum(each.role == task.role for each in tasks)
         if model and not (gpu_type and rooms):
             misfit = fit.Misfit("gpu_model", _no_such_model(model, kinds, where))
-        elif lacking := [n for n in task.resources.devices if n in need and not _has(rooms, n)]:
+        elif lacking := [n for n in need if fit.spec_key(n) == "devices" and not _has(rooms, n)]:
             misfit = fit.Misfit("devices", f"No node in {where} has a GRES named {lacking[0]}.")
-        elif not (found := _misfit(alike, rooms, partition)):
+        elif not (found := _misfit(alike, rooms, partition, nodes_apart(spec, need, facts, rooms))):
             continue
         else:
             among = f"{where}, among nodes with {gpu_type}" if gpu_type else where
@@ -122,18 +133,22 @@ def _too_large(
 
 
 def _misfit(
-    alike: Sequence[Resources], rooms: Sequence[Resources], partition: Partition | None
+    alike: Sequence[Resources],
+    rooms: Sequence[Resources],
+    partition: Partition | None,
+    apart: int | None,
 ) -> fit.Misfit | None:
-    need = alike[0]
+    need, advice = alike[0], "Lower `workers`."
     if misfit := fit.task_misfit(need, rooms) or fit.job_misfit(alike, rooms):
         return misfit
+    if apart is not None and len(alike) > apart:
+        each = f"Each of these {len(alike)} workers needs a node of its own"
+        return fit.Misfit("workers", f"{each}, and only {apart} can take one. {advice}")
     if most := partition and partition.most_nodes:
         largest = sorted(rooms, key=lambda room: -min(room.get(k, 0) // n for k, n in need.items()))
-        if fit.job_misfit(alike, largest[:most]):
-            spread = f"These workers do not fit on {most} node{'s' * (most > 1)}"
-            return fit.Misfit(
-                "workers", f"{spread}, the most that a job may have. Lower `workers`."
-            )
+        if (apart is not None and len(alike) > most) or fit.job_misfit(alike, largest[:most]):
+            limit = f"A job may have {most} node{'s' * (most > 1)} at most, and this needs more."
+            return fit.Misfit("workers", f"{limit} {advice}")
     return None
 
 

@@ -1,10 +1,22 @@
 """The CPUs and memory of a worker that names none."""
 
+from jobs.engines import fit
 from jobs.engines.fit import CPUS, GPU, MEMORY
 from jobs.engines.slurm.facts import Facts, NodeKind, Sizing
+from jobs.spec import JobSpec
 from jobs.spec.model import Resources
 
 MIB_PER_CPU = 2048  # Without GPUs, where the site has no default.
+
+
+def needs_of(spec: JobSpec, facts: Facts) -> list[fit.Resources]:
+    """A device goes by the name of its GRES, which has no vendor in it."""
+    tasks, by_role = spec.tasks(), {}
+    for task in tasks:
+        if not task.rank:
+            gres = {name.rpartition("/")[2]: n for name, n in task.resources.device_counts.items()}
+            by_role[task.role] = fit.need_of(*size_of(task.resources, facts), gres)
+    return [by_role[task.role] for task in tasks]
 
 
 def size_of(asked: Resources, facts: Facts) -> tuple[int, int]:

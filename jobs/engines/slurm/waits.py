@@ -12,7 +12,7 @@ from jobs.engines.slurm import reasons, text
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.facts import Facts, Partition, facts_of
 from jobs.engines.slurm.polling.nodes import POWERED_DOWN, RESERVED
-from jobs.engines.slurm.refusals import partition_name
+from jobs.engines.slurm.refusals import nodes_apart, partition_name
 from jobs.spec import JobSpec
 
 
@@ -58,6 +58,9 @@ def _if_submitted(backend: Backend[SlurmConfig], seen: Inventory, spec: JobSpec)
     if lacking := fit.shortage(needs, list(free.values())):
         sooner = smaller(Room(free), needs)
         return Explanation(f"{lacking}{_preemption(seen, facts, partition)}", sooner)
+    workers, apart = needs.count(needs[0]), nodes_apart(spec, needs[0], facts, free.values())
+    if apart is not None and workers > apart:
+        return Explanation(f"Needs {workers} nodes, one for each worker; with room now: {apart}.")
     ahead = sum(
         work.jobs
         for work in seen.waiting or ()

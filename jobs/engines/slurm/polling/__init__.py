@@ -8,6 +8,7 @@ import posixpath
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from devices.errors import Unreachable
@@ -17,7 +18,7 @@ from jobs.engines.slurm import text
 from jobs.engines.slurm.facts import Facts, NodeKind, facts_of
 from jobs.engines.slurm.gate import Gate, Output
 from jobs.engines.slurm.polling import jobs, queue, settings
-from jobs.engines.slurm.polling.jobs import Job, Placement
+from jobs.engines.slurm.polling.jobs import Job, Placement, Run
 from jobs.engines.slurm.polling.nodes import Node, read_nodes
 
 SETTINGS_SECONDS = 180
@@ -26,7 +27,6 @@ PARTITIONS = ("scontrol", "-a", "-o", "show", "partition")
 CONFIG, WHO = ("scontrol", "show", "config"), ("id", "-un")
 HIDDEN = {"jobs": "other people's jobs", "nodes": "its nodes", "partitions": "its partitions"}
 
-Run = tuple[str, str, str]
 # `scontrol show job` is the controller's longest answer by far, so what it told is kept.
 _placements: dict[tuple[str, str], dict[Run, Placement]] = {}
 
@@ -45,9 +45,9 @@ def _poll(gate: Gate, facts: Facts, now: float) -> Inventory:
     nodes = list(read_nodes(_unless_private(first[0])))
     listed = jobs.read_jobs(first[2].text, separator)
     cluster = gate.config.login, gate.config.slurm_conf
-    placed, unplaced = _placed_before(_placements.get(cluster, {}), listed, nodes)
+    placed, is_complete = _placed_before(_placements.get(cluster, {}), listed, nodes)
 
-    more = {"jobs": jobs.scontrol(mark)} if unplaced else {}
+    more = {} if is_complete else {"jobs": jobs.scontrol(mark)}
     if is_due:
         config, account = first[3].text, first[4].text.strip()
         conf = gate.config.slurm_conf or settings.read_settings(config, account, "", now).conf
@@ -55,14 +55,16 @@ def _poll(gate: Gate, facts: Facts, now: float) -> Inventory:
         more["users"] = ["scontrol", "show", "assoc_mgr", "flags=users", f"users={account}"]
     second = dict(zip(more, gate.run(*more.values()) if more else [], strict=True))
 
-    if unplaced:
+    if not is_complete:
         shown = replace(second["jobs"], program="scontrol").text
-        placed |= {job.run: cards for job, cards in jobs.read_placements(shown, mark, unplaced)}
+        placed = jobs.read_placements(shown, mark, listed) | placed
     _placements[cluster] = placed
     news: dict[str, object] = {"partitions": settings.read_partitions(_unless_private(first[1]))}
     if is_due:
         news["settings"] = settings.read_settings(config, account, _if_any(second["users"]), now)
-        news["device_files"] = settings.read_device_files(_if_any(second["gres"]))
+        news["device_files"] = []
+        with suppress(ValueError):  # The login node's copy may be one that Slurm never reads.
+            news["device_files"] = settings.read_device_files(_if_any(second["gres"]))
     facts = facts.model_copy(update=news)
     hidden = {"jobs": facts.settings.hides("jobs")}
     hidden |= {"nodes": bool(first[0].exit_code), "partitions": bool(first[1].exit_code)}
@@ -89,10 +91,10 @@ def _partial(hidden: Sequence[str]) -> str:
 
 def _placed_before(
     known: Mapping[Run, Placement], listed: Sequence[Job], nodes: Sequence[Node]
-) -> tuple[dict[Run, Placement], dict[str, Job]]:
-    """Also gives the jobs that may hold cards which are not known yet, by id."""
+) -> tuple[dict[Run, Placement], bool]:
+    """And whether that is all of the jobs that may hold cards."""
     with_gpus = {node.name for node in nodes if node.types}
-    placed, unplaced = {}, {}
+    placed, is_complete = {}, True
     for job in listed:
         if not job.is_holding:
             continue
@@ -101,8 +103,8 @@ def _placed_before(
         elif with_gpus.isdisjoint(text.hosts(job.hosts)):
             placed[job.run] = []
         else:
-            unplaced[job.id] = job
-    return placed, unplaced
+            is_complete = False
+    return placed, is_complete
 
 
 def _inventory(

@@ -1,7 +1,7 @@
 """Reads everyone's jobs from `squeue`, and from `scontrol` the cards that each was given."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,8 +15,11 @@ _JOB_ID = re.compile(r"(?m)^JobId=([0-9]+) ")
 _STARTED = re.compile(r"\n   StartTime=(\S*)")
 _HOSTS = re.compile(r"\n   NodeList=(\S*)")
 _DETAIL = re.compile(r"\n     Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)")
+# A controller that has just started tells a job's cards only once their node has registered.
+_UNTOLD = re.compile(r"\n   JOB_GRES=(?:gpu|shard|mps)\b.*(?:\n     Nodes=.*)*? GRES=(?:\n|$)")
 _TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?(?::([1-9][0-9]{0,9}))?")
 
+Run = tuple[str, str, str]
 Placement = list[tuple[str, tuple[Gres, ...]]]  # By node.
 
 
@@ -54,7 +57,7 @@ class Job(NamedTuple):
         return self.state not in _NOT_HOLDING
 
     @property
-    def run(self) -> tuple[str, str, str]:
+    def run(self) -> Run:
         """While this stays the same, so do its cards."""
         return self.id, self.start, self.hosts
 
@@ -99,27 +102,33 @@ def scontrol(mark: str) -> list[str]:
     return ["env", f"SLURM_TIME_FORMAT={mark}%s", "scontrol", "-a", "-d", "show", "job"]
 
 
-def read_placements(
-    shown: str, mark: str, jobs: Mapping[str, Job]
-) -> Iterator[tuple[Job, Placement]]:
-    """For those of `jobs`, by id, that still run as `squeue` listed them.
+def read_placements(shown: str, mark: str, jobs: Sequence[Job]) -> dict[Run, Placement]:
+    """For those of `jobs` that still run as `squeue` listed them.
 
     `scontrol` prints a job's name, comment and paths as they are, so they can pass for records.
     Only a true record has the random `mark` in its times, and from there to its cards it holds no
-    text of a user's. Its id is one of those since the mark before: the one that started then, and
-    on those nodes. Where that leaves several, none is believed.
+    text of a user's. Its id is one of those since the mark before: the one that started then, on
+    those nodes, and has no other record. Where that leaves a doubt, the job gets no cards.
     """
+    by_id = {job.id: job for job in jobs if job.is_holding}
+    claims: list[tuple[list[Job], str]] = []
     before, *records = shown.split(f"\n   SubmitTime={mark}")
     for record in records:
-        named, before = set(_JOB_ID.findall(before)) & jobs.keys(), record
+        named, before = [by_id[n] for n in set(_JOB_ID.findall(before)) if n in by_id], record
         own = record.partition("\n   MinCPUsNode=")[0] if named else ""
-        if not ((started := _STARTED.search(own)) and (hosts := _HOSTS.search(own))):
+        if _UNTOLD.search(own):
             continue
-        candidates = (jobs[each] for each in named if jobs[each].hosts == hosts[1])
-        matching = [job for job in candidates if _is_same(job.start, started[1].removeprefix(mark))]
-        details = _DETAIL.findall(own) if len(matching) == 1 else []
-        placement = [(host, text.gres(gres)) for on, gres in details for host in text.hosts(on)]
-        yield from ((job, placement) for job in matching)
+        if (started := _STARTED.search(own)) and (on := _HOSTS.search(own)):
+            start, there = started[1].removeprefix(mark), (j for j in named if j.hosts == on[1])
+            claims.append(([job for job in there if _is_same(job.start, start)], own))
+    settled = {named[0].id for named, _ in claims if len(named) == 1}
+    found: dict[Run, Placement] = {}
+    for named, own in claims:
+        left = named if len(named) == 1 else [job for job in named if job.id not in settled]
+        for job in left:
+            details = _DETAIL.findall(own) if len(left) == 1 and job.run not in found else []
+            found[job.run] = [(n, text.gres(gres)) for at, gres in details for n in text.hosts(at)]
+    return found
 
 
 def _is_same(one: str, other: str) -> bool:

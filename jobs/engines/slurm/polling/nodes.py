@@ -83,10 +83,11 @@ class Node:
                 holders.setdefault(index, set()).add(job)
         for index in _cards(self.used, types):
             holders.setdefault(index, {UNNAMED})
-        # GPUs that gres.conf gives no files are only counted, so any will stand for them.
+        # GPUs are only counted if they have no device files, and until their node has registered.
         counted = sum(each.count for each in self.used if each.name == GPU and not each.indexes)
-        for index in [i for i in range(len(types)) if i not in holders][:counted]:
-            holders[index] = {UNNAMED}
+        counted = counted and (self._allocated.gpus or counted)
+        unheld = [index for index in range(len(types)) if index not in holders]
+        holders |= {index: {UNNAMED} for index in unheld[: max(0, counted - len(holders))]}
         is_certain = [kind.lower() for kind, _ in files] == [kind.lower() for kind in types]
         return [
             Slot(i, kind, sorted(holders.get(i, ())), files[i][1] if is_certain else None)
@@ -101,7 +102,7 @@ class Node:
                 total[name] = count
                 listed = sum(each.count for each in self.used if each.name == name)
                 # Of shards, older releases list only how many cards have any in use.
-                used[name] = text.tres(self.given.get("AllocTRES", "")).gres.get(name, listed)
+                used[name] = self._allocated.gres.get(name, listed)
         if slots:
             total[GPU], used[GPU] = len(slots), sum(bool(slot.holders) for slot in slots)
         state, word = self._state()
@@ -115,6 +116,10 @@ class Node:
             labels=kind.features,
             slots=slots,
         )
+
+    @property
+    def _allocated(self) -> text.Tres:
+        return text.tres(self.given.get("AllocTRES", ""))
 
     def _state(self) -> tuple[NodeState, str]:
         flags = set(self.given.get("State", "UNKNOWN").replace("*", "+NOT_RESPONDING").split("+"))
