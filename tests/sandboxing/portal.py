@@ -24,7 +24,7 @@ def run_beside(
         home = Home.open(demo="--demo" in options)
         os.environ["GPUYARD_HOME"] = str(home.path)
         with sandbox(home) as cluster:
-            sys.exit(subprocess.call([*GPUYARD, "cluster", "add", *cluster]) or _up(options))
+            sys.exit(_add(cluster) or _up(options))
     except (SandboxError, UnusableHome, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
@@ -33,6 +33,13 @@ def run_beside(
 
 def say(line: str) -> None:
     print(line, flush=True)
+
+
+def _add(cluster: list[str]) -> int:
+    """Its advice is for a real cluster's operator, so it is shown only if a check fails."""
+    done = subprocess.run([*GPUYARD, "cluster", "add", *cluster], stdout=subprocess.PIPE, text=True)
+    say(done.stdout if done.returncode else f"Added it as the cluster {cluster[0]}.")
+    return done.returncode
 
 
 def _up(options: list[str]) -> int:
