@@ -15,6 +15,8 @@ from jobs.runner.slurm.acting import RUNNER
 
 # For the first commands and the job's files, before its own time limit starts to count.
 STARTING_SECONDS = 300
+# A limit this long may be just what a QOS allows, so Slurm may take the extra time away again.
+SHORTEST_WALL_SECONDS = 600
 
 _SCRIPT = """\
 #!/bin/bash
@@ -73,7 +75,11 @@ def groups_of(tasks: Sequence[TaskLaunch]) -> list[Group]:
 
 
 def options_for(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
-    common = [f"--job-name={job_name(launch.folder)}", "--no-requeue", *_terms(launch, config)]
+    common = [
+        f"--job-name={job_name(launch.folder)}",
+        "--no-requeue",
+        *_terms(launch, config, facts),
+    ]
     options = [f"--output={layout.SLURM_LOG}", "--open-mode=append"]
     for number, group in enumerate(groups_of(launch.tasks)):
         options += [":"] * bool(number) + common + _size(group, facts, launch.spread)
@@ -95,7 +101,7 @@ def script_for(launch: Launch, config: SlurmConfig) -> str:
     )
 
 
-def _terms(launch: Launch, config: SlurmConfig) -> list[str]:
+def _terms(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
     partition, qos = launch.queue, launch.qos
     if launch.opportunistic:
         partition = config.opportunistic_partition or partition
@@ -104,9 +110,11 @@ def _terms(launch: Launch, config: SlurmConfig) -> list[str]:
     names["constraint"] = launch.node_label
     terms = [f"--{option}={_name(name)}" for option, name in names.items() if name]
     if limit := launch.time_limit_seconds:
-        # Where the partition allows less than is asked for, Slurm may cut it to the least.
         wanted = limit + launch.grace_seconds + STARTING_SECONDS
-        terms += [f"--time={math.ceil(wanted / 60)}", f"--time-min={math.ceil(limit / 60)}"]
+        longest = (found := facts.partition(partition or "")) and found.time_limit_seconds
+        terms.append(f"--time={math.ceil(min(wanted, longest or wanted) / 60)}")
+        if limit >= SHORTEST_WALL_SECONDS:
+            terms.append(f"--time-min={math.ceil(limit / 60)}")
     return terms
 
 
