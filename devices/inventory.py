@@ -144,6 +144,7 @@ def record_nodes(
             seen[uuid] = node, card
     ids = {uuid: row.pk for uuid, row in before.items()}
     common = {"plugin": plugin, "missing_since": None, "retired": False, "holders": None}
+    common |= {"slot": None, "slot_type": "", "possible_slots": []}  # It may come from a slot.
     fields = {
         uuid: card_fields(card)
         | health.judge(

@@ -195,6 +195,11 @@ class Device(Drainable):
         return self.slot is not None and not self.read_at
 
     @property
+    def is_sourced(self) -> bool:
+        """A source lists it now, and is believed before its scheduler and before any job."""
+        return bool(self.sourced_at and timezone.now() - self.sourced_at <= STALE_AFTER)
+
+    @property
     def is_stale(self) -> bool:
         return self.is_stale_at(timezone.now())
 

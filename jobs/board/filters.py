@@ -85,9 +85,9 @@ class Filters:
         models = self._models(whole)
 
         def is_wanted(node: Node, device: Device | None) -> bool:
-            model, uuid = (device.model, device.uuid) if device else ("", "")
+            names, uuid = (_names(device), device.uuid) if device else (set(), "")
             is_named = not self.q or self.q in node.name.casefold() or self.q in uuid.casefold()
-            return is_named and self._has_cluster(node) and (not self.model or model in models)
+            return is_named and self._has_cluster(node) and (not self.model or bool(names & models))
 
         return free_now(whole, is_wanted, gpus=self.gpus or 1, memory_gib=self.memory)
 
@@ -97,14 +97,14 @@ class Filters:
     def _models(self, whole: Board) -> set[str]:
         """The model of that very name, or else all that have its words."""
         slots = whole.slots if self.model else []
-        names = {part.device.model for slot in slots for part in (slot, *slot.slices)}
+        names = {n for slot in slots for part in (slot, *slot.slices) for n in _names(part.device)}
         exact = {name for name in names if name.casefold() == self.model}
         return exact or {name for name in names if is_model(self.model, name)}
 
     def _matches(self, slot: Slot, node_is_named: bool, models: set[str]) -> bool:
         return (
             (self.state in ("", slot.state) or (slot.is_idle and self.state == DeviceState.IDLE))
-            and (not self.model or slot.device.model in models)
+            and (not self.model or bool(_names(slot.device) & models))
             and (not self.memory or (whole_gib(slot.device.memory_mib) or 0) >= self.memory)
             and (not self.team or any(self.team == each.team.casefold() for each in slot.holders))
             and (
@@ -113,3 +113,8 @@ class Filters:
                 or any(self.q in each.user.casefold() for each in slot.holders)
             )
         )
+
+
+def _names(device: Device) -> set[str]:
+    """A card that has been proven is still of its slot's type."""
+    return {device.model, device.charged_model}

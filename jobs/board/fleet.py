@@ -37,7 +37,7 @@ class NodeBoard:
 
     @property
     def models(self) -> list[str]:
-        return sorted({slot.device.model for slot in self.slots} - {""})
+        return sorted({slot.device.charged_model for slot in self.slots} - {""})
 
     @property
     def oldest_stale(self) -> Device | None:
@@ -107,7 +107,7 @@ class Board:
         unlisted = [state for node in self.nodes for state in node.unlisted]
         slots = defaultdict[str, list[Slot]](list, {"": []} if unlisted else {})
         for slot in self.slots:
-            slots[slot.device.model].append(slot)
+            slots[slot.device.charged_model].append(slot)
         return _largest_first(_tally(m, own, () if m else unlisted) for m, own in slots.items())
 
     @cached_property

@@ -12,8 +12,10 @@ from django.db import DataError, IntegrityError, connection
 from devices.errors import Refused, Unreachable
 from devices.locks import lock
 from devices.models import Cluster
-from jobs.clusters.backends import backend_for, known_backend
+from jobs.clusters.backends import backend_for, known_backend, traits_of
+from jobs.clusters.joining import join_readings
 from jobs.clusters.polling import writing_nodes
+from jobs.clusters.sightings import merged_hosts
 from jobs.clusters.watched import record_answers
 from jobs.engines.sources.base import Answer, Source
 from jobs.engines.sources.kinds import sources_of
@@ -132,7 +134,11 @@ class Asker:
 
     def _store(self, answers: dict[str, Answer]) -> None:
         with writing_nodes(self.cluster):  # Or older settings could undo what newer ones stored.
-            if self._take(answers):
+            if not self._take(answers):
+                return
+            if traits_of(self.cluster).has_scheduler:
+                join_readings(self.cluster, merged_hosts(self.answers.values(), answers.keys()))
+            else:
                 record_answers(self.cluster, list(self.sources), self.answers, answers.keys())
 
     def _take(self, answers: dict[str, Answer]) -> bool:

@@ -12,8 +12,10 @@ from devices.node_states import NodeState
 from jobs.clusters.accounts import account_of
 from jobs.clusters.asking import ask_all
 from jobs.clusters.backends import backend_for, inventory_of, is_known
+from jobs.clusters.joining import check_joining
 from jobs.clusters.polling import poll_cluster, read_node, record_readings
 from jobs.clusters.saving import store_settings
+from jobs.clusters.sightings import merged_hosts
 from jobs.clusters.watched import check_counting
 from jobs.engines.backend import Checkup, Finding
 from jobs.engines.fit import GPU
@@ -44,8 +46,10 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
             store_settings(cluster, finding.learned)
         trial &= finding.level != "failure"
         yield finding
-    yield from check_sources(backend, ask_all(cluster))
+    yield from check_sources(backend, answers := ask_all(cluster))
     yield from check_counting(cluster)
+    if answers and backend.traits.has_scheduler:
+        yield from check_joining(cluster, merged_hosts(answers.values(), answers.keys()))
     account = backend.trial_account(checkup.accounts)
     if trial and backend.takes_jobs and account is not None:
         yield try_a_job(backend, account)

@@ -60,14 +60,15 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
             bulk.create(Change, changes)
         work_lists.store(cluster, seen)
         if slots := {node.name: node.slots for node in seen.nodes if node.slots is not None}:
-            record_slots(cluster, slots, has_sources=has_sources(cluster))
+            record_slots(cluster, slots, has_sources=_has_sources(cluster))
     vars(cluster).update(news)
     due = Q(devices_asked_at=None) | Q(devices_asked_at__lt=now - NODE_POLL)
     return list(cluster.nodes.exclude(address="").filter(due))
 
 
-def has_sources(cluster: Cluster) -> bool:
-    return any(cluster.config.get(name) for name in SourcesConfig.model_fields)
+def _has_sources(cluster: Cluster) -> bool:
+    config = backend_for(cluster).config
+    return isinstance(config, SourcesConfig) and bool(config.places)
 
 
 def writing_nodes(cluster: Cluster) -> AbstractContextManager[bool]:
@@ -160,8 +161,31 @@ def record_readings(cluster: Cluster, readings: Mapping[int, NodeReading]) -> No
 
         cards_on = {node: list(map(as_stored, each.holders)) for node, each in answered.items()}
         if cards_on:
-            record_nodes(cards_on, cluster.engine, held, applications=held)
+            spared = _leave_to_sources(cluster, cards_on, held)
+            record_nodes(cards_on, cluster.engine, held, applications=held, spared=spared)
         bulk.update(Node, [(node.pk, _outcome(node, each)) for node, each in nodes.items()])
+
+
+def _leave_to_sources(
+    cluster: Cluster, cards_on: dict[Node, list[Card]], held: Mapping[str, str]
+) -> set[str]:
+    """Take out the cards that a source reads, and store only their holders. Return their UUIDs."""
+    if not _has_sources(cluster):
+        return set()
+    listed = Device.objects.filter(node__in=cards_on, missing_since=None, retired=False).order_by()
+    known = {device.uuid: device for device in listed.exclude(sourced_at=None)}
+    updates = {}
+    for node, cards in cards_on.items():
+        cards_on[node] = []
+        for card in cards:
+            if (device := known.get(card.uuid)) and device.is_sourced:
+                updates[device] = bulk.differing(device, {"application": held.get(card.uuid, "")})
+                continue
+            if device:  # That a source has fallen silent is no sign that a fault is over.
+                card = replace(card, reading=replace(card.reading, faults=device.reading.faults))
+            cards_on[node].append(card)
+    bulk.update(Device, [(device.pk, fields) for device, fields in updates.items()])
+    return {device.uuid for device in updates}
 
 
 def _outcome(node: Node, reading: NodeReading) -> dict[str, Any]:

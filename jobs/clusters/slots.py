@@ -6,7 +6,7 @@ Callers hold `writing_nodes`.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -128,7 +128,7 @@ def _refit(node: Node, wanted: dict[int, dict[str, Any]]) -> None:
         else:
             if device.possible_slots and before.keys() != wanted.keys():  # Cards may have moved up.
                 alike = [m for m, each in wanted.items() if each["slot_type"] == device.slot_type]
-                _write(device, {"possible_slots": sorted(alike)})
+                narrow(device, alike)
             _write(device, wanted[n])
     for n in wanted.keys() - before.keys():
         _fill(_unnamed(node.cluster, node.pk, node.name, wanted[n]))
@@ -147,7 +147,7 @@ def unname(device: Device, why: str) -> Device:
     return _fill(_unnamed(node.cluster, node.pk, node.name, fields))
 
 
-def seat(device: Device, uuid: str, slots: Sequence[int]) -> Device:
+def seat(device: Device, uuid: str, slots: Iterable[int]) -> Device:
     """Put a card, which is in one of `slots`, into this device's slot. Return the card's device."""
     card = {"uuid": uuid, "possible_slots": sorted(slots)}
     if not (device.possible_slots or Device.objects.filter(uuid=uuid).exists()):
@@ -171,6 +171,10 @@ def swap(card: Device, other: Device) -> None:
         _fill(_unnamed(node.cluster, node.pk, node.name, vacated))
 
 
+def narrow(card: Device, slots: Iterable[int | None]) -> None:
+    _write(card, {"possible_slots": sorted(n for n in slots if n is not None)})
+
+
 def _of_slot(device: Device) -> dict[str, Any]:
     return {name: getattr(device, name) for name in (*OF_SLOT, "simulated")}
 
@@ -190,7 +194,7 @@ def _fill(wanted: Device) -> Device:
     names = ["node_id", "plugin", "retired", "possible_slots", "sliced", "parent_id", "unusable"]
     names += [] if wanted.possible_slots else ["model"]
     fields = {name: getattr(wanted, name) for name in names}
-    return _write(known, UNSOURCED | _of_slot(wanted) | fields | {"share": 1})
+    return _write(known, UNSOURCED | _of_slot(wanted) | fields | {"share": 1, "holders": None})
 
 
 def _write(device: Device, fields: dict[str, Any]) -> Device:

@@ -36,6 +36,7 @@ class Traits:
     account: str = ""  # Its word for whom a job runs as. Empty if jobs run as nobody in particular.
     group: str = ""  # Its word for what it books work to, which an admin can map to a team.
     spec_keys: frozenset[str] = frozenset()  # Which of `OPTIONAL_KEYS` and `placement` it takes.
+    proving_cards: str = ""  # What would show which card is in which slot, as a sentence.
     # The portal makes its one cluster and keeps its inventory. No admin connects it.
     built_in: bool = False
     # Our scheduler chooses its tasks' devices, and so enforces drains. Otherwise the cluster does.

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from devices.plugins.base import Card
 from jobs.engines.folder import AttemptFolder
 from jobs.runner.files.entries import Entry
 from jobs.runner.files.unpacking import Limits
@@ -147,7 +148,17 @@ class TaskReport:
     isolation: Annotated[str, Field(max_length=30)] = ""
     isolation_layers: Annotated[list[Layer], Field(max_length=10)] = field(default_factory=list)
     devices: dict[str, list[str] | None] = field(default_factory=dict)
+    # Where its scheduler has slots: those of its node that it shares out with the tasks beside it.
+    slots: Annotated[list[int], Field(max_length=1024)] = field(default_factory=list)
     result: TaskResult | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A runner's latest readings of its own cards."""
+
+    id: str  # Changes with each. There is no time, since a node's clock may be wrong.
+    cards: dict[str, Card]  # By UUID.
 
 
 @dataclass(frozen=True)
@@ -169,6 +180,7 @@ class Observation:
     failure: Failure | None = None  # The first one; later ones are mostly its echoes.
     waiting: str = ""
     metered: Metered | None = None  # Only where the grants are the job's own word.
+    samples: dict[int, Sample] = field(default_factory=dict)  # By task. Not in every observation.
 
 
 def first_failure(tasks: list[TaskReport]) -> Failure | None:

@@ -1,5 +1,6 @@
 """A kind of cluster declares its settings once. The form and the command are made from that."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -42,7 +43,9 @@ class Config(BaseModel, frozen=True, str_strip_whitespace=True, validate_default
 
     @classmethod
     def options(cls) -> Iterator[tuple[str, FieldInfo, Option]]:
-        for name, field in cls.model_fields.items():
+        """Those that it inherits come last."""
+        own, fields = inspect.get_annotations(cls), cls.model_fields
+        for name, field in sorted(fields.items(), key=lambda pair: pair[0] not in own):
             yield from ((name, field, each) for each in field.metadata if isinstance(each, Option))
 
     @classmethod

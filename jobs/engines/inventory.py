@@ -132,6 +132,8 @@ class Inventory(BaseModel, frozen=True):
     # Where the poll itself lists everyone's work. `waiting` is in the order of their turns.
     running: Sequence[ListedWork] | None = None
     waiting: Sequence[ListedWork] | None = None
+    # Where a node has a slot for each of its cards, slot N is the Nth card by PCI address.
+    slots_follow_bus: bool = False
     # The backend's own JSON. It is stored when it changes, and handed back.
     notes: dict[str, Any] = {}
 

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 from devices.models import Device, DeviceQuerySet
 from jobs.engines.base import Grant, Metered, Observation
+from jobs.engines.fit import GPU
 from jobs.engines.inventory import device_name
+from jobs.lifecycle.slots import Placed
 from jobs.models import Allocation, Job, Task
 from jobs.usage.ledger import charging
 
@@ -17,7 +19,7 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def record_grants(job: Job, tasks: list[Task], observation: Observation) -> None:
+def record_grants(job: Job, tasks: list[Task], observation: Observation, placed: Placed) -> None:
     """Containers that were given back unused are charged too: nobody else could have them."""
     lines = defaultdict(list)
     for line in Allocation.objects.filter(task__in=tasks) if observation.grants else ():
@@ -26,7 +28,9 @@ def record_grants(job: Job, tasks: list[Task], observation: Observation) -> None
     for grant in observation.grants:
         task, counts = tasks[grant.task], specs[grant.task].resources.device_counts
         own = lines[grant.id] or _open(job, task, grant, counts)
-        if grant.launched:
+        if grant.task in placed:
+            _put_on_slots(task, grant, own, placed[grant.task])
+        elif grant.launched:
             reported = observation.tasks[grant.task].devices
             _locate(job, task, grant, own, {name: reported.get(name) or [] for name in counts})
         if grant.released_at and any(line.ended_at is None for line in own):
@@ -82,12 +86,10 @@ def _locate(
         for resource, names in reported.items()
         for name in names
     }
-    if (task.node, task.devices) != (grant.node, list(uuids)):
-        task.node, task.devices = grant.node, list(uuids)
-        task.save(update_fields=["node", "devices"])
+    _show(task, grant.node, list(uuids))
     unplaced = [line for line in lines if not line.device_id]
     placed = [line.device_id for line in lines if line.device_id]
-    devices = _devices_on(job, grant).filter(uuid__in=uuids).exclude(pk__in=placed)
+    devices = _devices_on(job, grant).filter(uuid__in=uuids, slot=None).exclude(pk__in=placed)
     for device in devices if unplaced else ():
         for line in unplaced:
             if not line.device_id and line.resource == device.resource:
@@ -95,6 +97,22 @@ def _locate(
                     update_fields=["device", "model", "simulated"]
                 )
                 break
+
+
+def _put_on_slots(
+    task: Task, grant: Grant, lines: list[Allocation], devices: list[Device] | None
+) -> None:
+    _show(task, grant.node, task.devices if devices is None else [each.uuid for each in devices])
+    own = sorted((line for line in lines if line.resource == GPU), key=lambda line: line.pk)
+    for line, device in zip(own, devices or (), strict=False):
+        if (line.device_id, line.model) != (device.pk, device.charged_model):
+            charging.on_device(line, device).save(update_fields=["device", "model", "simulated"])
+
+
+def _show(task: Task, node: str, uuids: list[str]) -> None:
+    if (task.node, task.devices) != (node, uuids):
+        task.node, task.devices = node, uuids
+        task.save(update_fields=["node", "devices"])
 
 
 def _only_model(devices: DeviceQuerySet, resource: str) -> str:

@@ -181,7 +181,7 @@ def _charge_as_recorded(job: Job, attempt: Attempt, observation: Observation) ->
         line.activity = activity.mark(line.activity, line.ended_at, activity.UNMEASURED)
         line.ended_at = None
         line.save(update_fields=["activity", "ended_at"])
-    record_grants(job, list(attempt.tasks.all()), observation)
+    record_grants(job, list(attempt.tasks.all()), observation, {})
     charging.close(lines, attempt.ended_at or timezone.now(), estimated=True)
     lines.update(outcome=job.state)
 

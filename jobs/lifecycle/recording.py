@@ -10,6 +10,7 @@ from jobs.engines.base import Failure, Observation, TaskReport
 from jobs.lifecycle import states
 from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
+from jobs.lifecycle.slots import place_tasks
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES
@@ -23,6 +24,7 @@ _last_event = precompiled(lambda job: Event.objects.filter(job=job).order_by("-i
 def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
     # Before the ledger frees the devices for the next job, and outside any transaction.
     problems = _release_devices(attempt, observation)
+    placed = place_tasks(attempt, observation)
     with states.changing(job_id) as job:
         if job.ended_at:  # It was marked lost while we waited for this answer.
             return job
@@ -31,7 +33,7 @@ def record(job_id: int, attempt: Attempt, observation: Observation) -> Job:
         tasks = attempt.all_tasks()
         for task, report in zip(tasks, observation.tasks, strict=True):
             _record_task(job, task, report, is_over=observation.phase == "ended")
-        record_grants(job, tasks, observation)
+        record_grants(job, tasks, observation, placed)
         if job.stale_since:
             Job.objects.filter(pk=job.pk).update(stale_since=None, details="")
             job.allocations.open().update(estimated=False)

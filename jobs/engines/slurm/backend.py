@@ -53,6 +53,8 @@ class SlurmBackend(Backend[SlurmConfig]):
         summary="Its board, queue and history, from one ordinary account. Then jobs, if you like.",
         account="Unix account",
         group="Slurm account",
+        proving_cards="Give the login node a gres.conf with AutoDetect=nvml, or with a NodeName "
+        "and a File on each line. Jobs that are started here prove their own cards.",
         spec_keys=frozenset({"queue", "node_label", "account", "qos", "placement"}),
         shares_files=True,
     )

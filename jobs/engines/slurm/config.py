@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from jobs.engines.config import Config, Option, matching
+from jobs.engines.config import Option, matching
+from jobs.engines.sources.config import SourcesConfig
 from jobs.engines.ssh import Address
 
 JOBS, DEFAULTS, PLACES = "Running jobs", "Defaults for jobs", "Where things are on the cluster"
@@ -32,7 +33,7 @@ def _day(text: str) -> str:
     return str(day or "")
 
 
-class SlurmConfig(Config, frozen=True):
+class SlurmConfig(SourcesConfig, frozen=True):
     login: Annotated[str, AfterValidator(_login), Option("--slurm", "local|ssh://USER@HOST")] = (
         Field(
             "",

@@ -34,6 +34,7 @@ class Settings(BaseModel, frozen=True):
     sees_all: bool = True  # Nothing is private, or the portal's account is an operator.
     tracks_memory: bool = True
     confines_devices: bool = False
+    opens_all_devices: bool = False  # Neither is true where Slurm does not tell.
     select_plugin: str = ""  # Such as `cons_tres`.
     kill_wait_seconds: int = 30
     sizing: Sizing = Sizing()
@@ -89,6 +90,7 @@ class Facts(BaseModel, frozen=True):
     kinds: list[NodeKind] = []
     # The types and minor numbers of GPUs, as gres.conf lists them for a range of hosts.
     device_files: list[tuple[str, list[tuple[str, int]]]] = []
+    detects_cards: bool = False  # On every node, by NVML.
     # The type of each slot, for nodes where jobs have shown that it is not in the order listed.
     slot_types: dict[str, list[str]] = {}
 

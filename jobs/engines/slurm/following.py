@@ -13,9 +13,11 @@ from jobs.engines.slurm import text
 from jobs.engines.slurm.gate import Gate, checked
 from jobs.engines.slurm.observation import PEEKED, Folder, SlurmJob, observation_of
 from jobs.engines.slurm.sbatch import job_name
+from jobs.runner import layout
 
 # While the folders show nothing new, the controller is left alone for this long.
 QUIET_SECONDS = 5
+SAMPLE_SECONDS = 10  # Samples are the largest of a folder's files, and are not read in each pass.
 MOST_NAMES = 2000  # In one argument.
 PEOPLE_AT_ONCE = 8  # sshd refuses logins beyond ten that have yet to authenticate.
 
@@ -25,6 +27,7 @@ SACCT = "JobIDRaw,JobID,JobName,State,Start,End,NodeList,AllocTRES"
 Jobs = dict[tuple[str, str], SlurmJob]  # By name and id.
 
 _listings: dict[Gate, tuple[float, Jobs]] = {}
+_sampled_at: dict[Handle, float] = {}
 
 
 def observe(gate: Gate, handles: Sequence[Handle]) -> Observed:
@@ -69,7 +72,7 @@ def _observe(gate: Gate, folders: dict[Handle, Folder], listed: Jobs) -> Observe
         if unsure and not (job or folder.tells_how_it_ended):
             yield handle, unsure
         else:
-            yield handle, observation_of(job, folder)
+            yield handle, replace(observation_of(job, folder), samples=folder.samples)
 
 
 def _cancel_strays(gate: Gate, folders: dict[Handle, Folder], jobs: Jobs) -> None:
@@ -92,9 +95,17 @@ def _key(handle: Handle) -> tuple[str, str]:
 def _peek(gate: Gate, handles: Sequence[Handle]) -> dict[Handle, Folder]:
     if not handles:
         return {}
-    asked = [[handle.folder, handle.tasks] for handle in handles]
-    found = checked(list[dict[str, str]], gate.call("peek", attempts=asked, names=PEEKED))
-    return {h: Folder(files, h.tasks) for h, files in zip(handles, found, strict=True)}
+    now = time.monotonic()
+    for handle, at in _sampled_at.copy().items():
+        if now - at > SAMPLE_SECONDS:
+            _sampled_at.pop(handle, None)
+    asked = [
+        [h.folder, h.tasks, [*PEEKED, *[layout.CARDS] * (h not in _sampled_at)]] for h in handles
+    ]
+    found = checked(list[dict[str, str]], gate.call("peek", attempts=asked))
+    folders = {h: Folder(files, h.tasks) for h, files in zip(handles, found, strict=True)}
+    _sampled_at.update({handle: now for handle, folder in folders.items() if folder.has_samples})
+    return folders
 
 
 def _listing(gate: Gate, handles: Sequence[Handle], folders: dict[Handle, Folder]) -> Jobs:

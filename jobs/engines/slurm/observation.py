@@ -13,12 +13,14 @@ from jobs.engines.base import (
     Grant,
     Metered,
     Observation,
+    Sample,
     TaskReport,
     first_failure,
     report_from,
 )
 from jobs.engines.fit import GPU
 from jobs.engines.folder import document_in
+from jobs.engines.slurm.samples import sample_in
 from jobs.runner import layout
 from jobs.runner.slurm.submitting import CANCELLED
 
@@ -89,6 +91,15 @@ class Folder:
     def nodes(self) -> dict[int, str]:
         places = enumerate(self._documents(layout.PLACE))
         return {index: str(place.get("node")) for index, place in places if place}
+
+    @property
+    def has_samples(self) -> bool:
+        return any(name.endswith(layout.CARDS) for name in self.files)
+
+    @property
+    def samples(self) -> dict[int, Sample]:
+        texts = (self.files.get(layout.task_file(n, layout.CARDS)) for n in range(self.count))
+        return {n: found for n, text in enumerate(texts) if text and (found := sample_in(text))}
 
     @property
     def log(self) -> str:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from jobs.engines.config import AbsolutePath, BadSetting, Config, Option, matching
+from jobs.engines.config import AbsolutePath, BadSetting, Option, matching
+from jobs.engines.sources.config import SourcesConfig
 from jobs.engines.yarn.hadoop import Security
 from jobs.engines.yarn.hadoop.addresses import parse_addresses
 from jobs.engines.yarn.hadoop.site_files import read_site
@@ -24,7 +25,7 @@ _Addresses = Annotated[
 ]
 
 
-class YarnConfig(Config, frozen=True):
+class YarnConfig(SourcesConfig, frozen=True):
     yarn_urls: Annotated[
         _Addresses,
         matching(".+", "Give the ResourceManager's web address."),

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 RESUME, RUNNER = f"{layout.STAGED}/resume", f"{layout.STAGED}/runner"
 PASSING = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN)
 MAX_DOCUMENT_BYTES = 64 << 10
+MAX_SAMPLE_BYTES = 256 << 10  # amd-smi's output is kept whole.
 LOG_TAIL_BYTES = 4000
 
 
@@ -188,10 +189,10 @@ class Actions:
         else:
             self._submission(folder, name).stop(job, grace_seconds)
 
-    def peek(self, attempts: list[list[Any]], names: list[str]) -> list[dict[str, str]]:
-        """For each folder and number of tasks, those of its small files that exist."""
+    def peek(self, attempts: list[list[Any]]) -> list[dict[str, str]]:
+        """For each folder, number of tasks and names of their files, those that exist."""
         found = []
-        for folder, tasks in attempts:
+        for folder, tasks, names in attempts:
             root, files = self._path(folder), {}
             for within, wanted in [("", [layout.STOP, CANCELLED])] + [
                 (layout.task_file(index, ""), names) for index in range(tasks)
@@ -199,7 +200,8 @@ class Actions:
                 # Listing a folder makes NFS forget that a file in it was absent.
                 with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
                     for name in set(os.listdir(f"{root}/{within}")).intersection(wanted):
-                        files[within + name] = _text(f"{root}/{within}{name}")
+                        most = MAX_SAMPLE_BYTES if name == layout.CARDS else MAX_DOCUMENT_BYTES
+                        files[within + name] = _text(f"{root}/{within}{name}", most)
             with contextlib.suppress(OSError):
                 files[layout.SLURM_LOG] = _text(f"{root}/{layout.SLURM_LOG}", LOG_TAIL_BYTES)
             found.append(files)

@@ -173,7 +173,7 @@ class SlurmHost(FolderHost):
         return None
 
     def report_start(self, document: dict[str, Any]) -> None:
-        super().report_start(document)
+        super().report_start({**document, "slots": cards.own_slots()})
         if self._sampler:
             self._sampler.start()
         threading.Thread(target=self._keep_log_visible, daemon=True).start()

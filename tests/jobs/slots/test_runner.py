@@ -2,12 +2,15 @@
 
 import json
 import os
+from dataclasses import replace
 
 import psutil
 import pytest
 
+from devices.plugins import nvidia
+from jobs.engines.slurm.samples import sample_in
 from jobs.runner.slurm import cards
-from tests.support import wait_for
+from tests.support import shared_data, wait_for
 
 LISTING = "GPU 0: Tesla K80 (UUID: GPU-b)\nGPU 1: Tesla K80 (UUID: GPU-a)\n"
 
@@ -24,10 +27,10 @@ def tool(tmp_path, monkeypatch):
     return install
 
 
-def add_amd_cards(folder, *unique_ids):
+def add_amd_cards(folder, *unique_ids, bus=1):
     for n, unique_id in enumerate([None, *unique_ids]):
         (folder / f"kfd/{n * 5}").mkdir(parents=True)
-        card = f"drm_render_minor {127 + n}\nunique_id {unique_id}\nlocation_id {n << 8}\n"
+        card = f"drm_render_minor {127 + n}\nunique_id {unique_id}\nlocation_id {n * bus << 8}\n"
         (folder / f"kfd/{n * 5}/properties").write_text(card if n else "drm_render_minor 0\n")
 
 
@@ -37,7 +40,7 @@ def sample_of(uuids, path):
         wait_for(path.exists)
     finally:
         sampler.stop()
-    return json.loads(path.read_text())
+    return path.read_text()
 
 
 @pytest.mark.parametrize(
@@ -81,3 +84,46 @@ def test_a_tool_that_hangs_is_no_child_of_the_runner_and_ends_with_the_task(
 
     wait_for(lambda: not hanging.is_running() or hanging.status() == psutil.STATUS_ZOMBIE)
     assert not (tmp_path / "sample").exists()
+
+
+@pytest.mark.parametrize(
+    ("capture", "place"), [("telegraf_dual_a5000-v13.xml", 1), ("telegraf_tesla-t4.xml", 0)]
+)
+def test_a_sample_tells_the_portal_what_the_whole_report_would(tool, tmp_path, capture, place):
+    path = shared_data(f"nvidia/xml/{capture}")
+    tool("nvidia-smi", f"cat {path}")
+    whole = nvidia.cards_elsewhere(lambda *_, **__: path.read_bytes())[place]
+
+    text = sample_of([whole.uuid], tmp_path / "sample")
+
+    (kept,) = sample_in(text).cards.values()
+    assert (kept.uuid, kept.model, kept.memory_mib) == (whole.uuid, whole.model, whole.memory_mib)
+    assert kept.reading == replace(whole.reading, faults=())
+    assert len(text) < 3000
+
+
+def test_an_amd_card_is_sampled_by_its_address(tool, tmp_path):
+    path = shared_data("amd/rocm-smi_telegraf_mi100_rocm602.json")
+    second = json.loads(path.read_text())["card1"]
+    tool("rocm-smi", f"cat {path}")
+    add_amd_cards(tmp_path, 0xAA, bus=int(second["PCI Bus"].split(":")[1], 16))
+
+    sample = sample_in(sample_of(cards.own_cards(["0"]), tmp_path / "sample"))
+
+    reading = sample.cards["GPU-00000000000000aa"].reading
+    assert reading.temperature_c == float(second["Temperature (Sensor edge) (C)"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[" * 100_000,
+        '{"id": "1", "outputs": {}}',
+        '{"id": "1", "outputs": {"nvidia-smi -x -q": "<nvidia_smi_log><gpu></nvidia_smi_log>"}}',
+        '{"id": "1", "outputs": {"amd-smi static --json": "{}"}, "buses": {"a": "b"}}',
+    ],
+    ids=len,
+)
+def test_a_damaged_sample_is_none(text):
+    assert sample_in(text) is None

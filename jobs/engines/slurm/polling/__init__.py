@@ -65,6 +65,7 @@ def _poll(gate: Gate, facts: Facts, now: float) -> Inventory:
         news["device_files"] = []
         with suppress(ValueError):  # The login node's copy may be one that Slurm never reads.
             news["device_files"] = settings.read_device_files(_if_any(second["gres"]))
+        news["detects_cards"] = settings.detects_cards(_if_any(second["gres"]))
     facts = facts.model_copy(update=news)
     hidden = {"jobs": facts.settings.hides("jobs")}
     hidden |= {"nodes": bool(first[0].exit_code), "partitions": bool(first[1].exit_code)}
@@ -120,7 +121,8 @@ def _inventory(
             held[host].append((job.work_id, gres))
             gpus[job.id] += sum(each.count for each in gres if each.name == GPU)
     files = defaultdict[str, list[tuple[str, int]]](list)
-    for hosts, cards in facts.device_files:
+    # A job that can open every card takes its slot's number for CUDA's, whatever the slot's file.
+    for hosts, cards in facts.device_files if facts.settings.confines_devices else ():
         for host in text.hosts(hosts):
             # Where several ranges name a host, the order of its lines has not been kept.
             files[host] = [] if host in files else cards
@@ -139,5 +141,6 @@ def _inventory(
         queues=queue.queues(facts, running, waiting),
         running=running,
         waiting=waiting,
+        slots_follow_bus=facts.detects_cards or facts.settings.opens_all_devices,
         notes=facts.model_dump(mode="json"),
     )

@@ -34,6 +34,8 @@ def read_settings(config: str, account: str, users: str, now: float) -> Settings
         tracks_memory="MEMORY" in given.get("SelectTypeParameters", "").upper(),
         confines_devices="cgroup" in given.get("TaskPlugin", "")
         and given.get("ConstrainDevices") == "yes",
+        opens_all_devices="cgroup" not in given.get("TaskPlugin", "cgroup")
+        or given.get("ConstrainDevices") == "no",
         select_plugin=given.get("SelectType", "").removeprefix("select/"),
         kill_wait_seconds=_number(given.get("KillWait", "30").removesuffix(" sec")),
         sizing=_sizing(given),
@@ -79,8 +81,7 @@ def read_device_files(gres_conf: str) -> list[tuple[str, list[tuple[str, int]]]]
     With AutoDetect, Slurm sorts a node's cards by their PCI address instead. A line that names no
     node is about whichever machine has that file, and the nodes' own copies may differ.
     """
-    lines = [line.partition("#")[0].split() for line in gres_conf.replace("\\\n", " ").split("\n")]
-    given = [{k.lower(): v.strip('"') for k, _, v in (w.partition("=") for w in x)} for x in lines]
+    given = _lines(gres_conf)
     general = [each for each in given if "nodename" not in each]
     if any("include" in each or each.get("name", "").lower() == "gpu" for each in general):
         return []
@@ -101,6 +102,20 @@ def read_device_files(gres_conf: str) -> list[tuple[str, list[tuple[str, int]]]]
         and doubtful.isdisjoint(text.hosts(hosts))
         and all(minor >= 0 for _, minor in listed)
     ]
+
+
+def detects_cards(gres_conf: str) -> bool:
+    """Whether every node finds its cards by NVML."""
+    given = _lines(gres_conf)
+    ways = {
+        (each["autodetect"].lower(), "nodename" in each) for each in given if "autodetect" in each
+    }
+    return ways - {("nvml", True)} == {("nvml", False)} and not any("include" in x for x in given)
+
+
+def _lines(gres_conf: str) -> list[dict[str, str]]:
+    lines = [line.partition("#")[0].split() for line in gres_conf.replace("\\\n", " ").split("\n")]
+    return [{k.lower(): v.strip('"') for k, _, v in (w.partition("=") for w in x)} for x in lines]
 
 
 def _minors(files: str) -> list[int]:
