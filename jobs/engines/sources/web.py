@@ -19,6 +19,7 @@ from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from devices.errors import Refused, Unreachable
+from jobs.engines.runs import TooWide
 from jobs.engines.sources import urls
 from jobs.localization.sources.addresses import Url
 from jobs.localization.sources.web import hanging_up_after
@@ -36,10 +37,6 @@ class Page:
     def said(self) -> str:
         phrase = next((f" {known.phrase}" for known in HTTPStatus if known == self.status), "")
         return f"{self.status}{phrase}"
-
-
-class TooLarge(Unreachable):
-    pass
 
 
 @dataclass(frozen=True)
@@ -84,10 +81,10 @@ class Client:
                     if location := response.get_redirect_location():
                         return location
                     body = bytearray()
-                    for chunk in response.stream(CHUNK_BYTES):
+                    for chunk in response.stream(CHUNK_BYTES, decode_content=True):
                         body += chunk
                         if len(body) > self.most_mib << 20:
-                            raise TooLarge(f"{url.origin} sent more than {self.most_mib} MiB.")
+                            raise TooWide(f"{url.origin} sent more than {self.most_mib} MiB.")
                     left()  # Where no length was given, our own hanging up looks like the end.
                     return Page(response.status, bytes(body))
 

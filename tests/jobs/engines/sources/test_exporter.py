@@ -52,11 +52,14 @@ def test_a_bad_address_is_refused_without_its_password(field, typed):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_it_is_asked_directly_whatever_proxy_is_set(monkeypatch):
-    def packed(handler):
-        handler.reply(gzip.compress(PAGE), Content_Encoding="gzip")
+def in_chunks(packed):
+    """As Go's server sends all but the shortest pages."""
+    body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(packed), packed)
+    return lambda handler: handler.reply(body, Content_Encoding="gzip", Transfer_Encoding="chunked")
 
-    with Exporter(packed) as server, Exporter(b"") as proxy:
+
+def test_it_is_asked_directly_whatever_proxy_is_set(monkeypatch):
+    with Exporter(in_chunks(gzip.compress(PAGE))) as server, Exporter(b"") as proxy:
         monkeypatch.setenv("http_proxy", f"http://{proxy.address}")
         monkeypatch.setenv("no_proxy", "")
         assert use_at(server.address) == 90
@@ -89,7 +92,7 @@ def endless(handler):
 
 def test_a_large_answer_is_cut_off_before_it_fills_the_memory():
     bomb = gzip.compress(bytes(2**20)) * 500
-    for answer in (endless, lambda handler: handler.reply(bomb, Content_Encoding="gzip")):
+    for answer in (endless, in_chunks(bomb), lambda h: h.reply(bomb, Content_Encoding="gzip")):
         tracemalloc.start()
         with Exporter(answer) as server, pytest.raises(Unreachable, match="more than 4 MiB"):
             use_at(server.address)
