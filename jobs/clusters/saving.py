@@ -14,7 +14,7 @@ from jobs.clusters.backends import backend_for, traits_of
 from jobs.engines.base import Handle
 from jobs.engines.config import BadSetting
 from jobs.engines.registry import UnknownKind, kind_named
-from jobs.models import Attempt
+from jobs.models import Attempt, HistoryCursor
 from jobs.people import audit, secrets
 
 # What an admin sets on a cluster of any kind, besides its name.
@@ -47,6 +47,9 @@ def save_cluster(stored: Cluster, changes: Mapping[str, Any], *, by: str) -> Clu
         cluster.save(update_fields=columns if stored.pk else None)
         if stored.pk and changed:
             store_settings(cluster, changed)
+            old, new = (backend_for(each).past for each in (stored, cluster))
+            if old and old.origin != (new and new.origin):
+                HistoryCursor.objects.filter(cluster=cluster).delete()
         if text := "; ".join(_describe(stored, cluster)):
             record(cluster, text if stored.pk else f"Connected. {text}", by=by)
     return cluster

@@ -156,7 +156,7 @@ class _Recording:
         if self.cluster.has_simulated_devices:
             cards = [replace(card, simulated=True) for card in cards]
         self.cards_on[node] = cards
-        self.holders |= _holders(reading)
+        self.holders |= holders_in(reading)
         answering = {each.address for each in machine.sightings if each.reading}
         expected = {u for each in stored_on(node) if each.address in answering for u in each.cards}
         for each in machine.sightings:
@@ -208,7 +208,7 @@ def _with_slices(uuids: Collection[str]) -> Q:
     return Q(uuid__in=uuids) | Q(parent__uuid__in=uuids)
 
 
-def _holders(reading: HostReading) -> dict[str, Sequence[Holder]]:
+def holders_in(reading: HostReading) -> dict[str, Sequence[Holder]]:
     """Of every card: the work that a source names, or else whoever computes on it."""
     found: dict[str, Sequence[Holder]] = {}
     with_slices = {card.parent for card in reading.cards}

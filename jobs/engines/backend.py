@@ -18,6 +18,7 @@ from jobs.engines.config import Config
 from jobs.engines.fit import Resources
 from jobs.engines.inventory import Inventory, NodeReading, NodeReport, OutsideWork
 from jobs.engines.runs import Export, History, Run
+from jobs.engines.sources.base import Past
 from jobs.localization.cache import Cache
 from jobs.localization.sources.base import Found, Rules
 from jobs.machine.isolation import Machine
@@ -212,6 +213,11 @@ class Backend(Generic[C]):
 
     def history(self, seen: Inventory) -> History | None:
         """Its records replace what `running_work` charged. Without them, that is an estimate."""
+        return None
+
+    @property
+    def past(self) -> Past | None:
+        """Where no scheduler keeps a `history`, usage can be estimated from old readings."""
         return None
 
     def outside_work(self, since: datetime) -> list[OutsideWork]:

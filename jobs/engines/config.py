@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BaseModel, ValidationError
@@ -110,4 +111,15 @@ def _absolute(path: str) -> str:
     return path
 
 
+def _day(text: str) -> str:
+    try:
+        day = date.fromisoformat(text) if text else None
+    except ValueError:
+        raise ValueError("Give a date, such as 2026-01-31.") from None
+    if day and day.year < 2000:
+        raise ValueError("Give a date in 2000 or later.")
+    return str(day or "")
+
+
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+Day = Annotated[str, AfterValidator(_day)]

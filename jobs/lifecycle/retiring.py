@@ -10,6 +10,7 @@ from devices.models import Cluster
 from devices.models.hardware import GONE
 from jobs.clusters.polling import writing_nodes
 from jobs.clusters.saving import WAY_OUT, record
+from jobs.usage.ledger.availability import keep_places
 from jobs.usage.ledger.metering import stop_metering
 
 
@@ -38,6 +39,7 @@ def restore_cluster(cluster: Cluster, *, by: str) -> None:
 @transaction.atomic
 def remove_cluster(cluster: Cluster, *, by: str) -> None:
     stop_metering(cluster)
+    keep_places(cluster)
     try:
         cluster.delete()
     except ProtectedError:

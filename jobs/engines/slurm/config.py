@@ -1,11 +1,10 @@
 """A Slurm cluster's settings."""
 
-from datetime import date
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from jobs.engines.config import Option, matching
+from jobs.engines.config import Day, Option, matching
 from jobs.engines.sources.config import SourcesConfig
 from jobs.engines.ssh import Address
 
@@ -23,16 +22,6 @@ def _login(text: str) -> str:
     return LOCAL if text.lower() == LOCAL else f"ssh://{Address.parse(text)}"
 
 
-def _day(text: str) -> str:
-    try:
-        day = date.fromisoformat(text) if text else None
-    except ValueError:
-        raise ValueError("Give a date, such as 2026-01-31.") from None
-    if day and day.year < 2000:
-        raise ValueError("Give a date in 2000 or later.")
-    return str(day or "")
-
-
 class SlurmConfig(SourcesConfig, frozen=True):
     login: Annotated[str, AfterValidator(_login), Option("--slurm", "local|ssh://USER@HOST")] = (
         Field(
@@ -42,7 +31,7 @@ class SlurmConfig(SourcesConfig, frozen=True):
         )
     )
 
-    history_since: Annotated[str, AfterValidator(_day), Option("--history-since", "DATE")] = Field(
+    history_since: Annotated[Day, Option("--history-since", "DATE")] = Field(
         "",
         title="read history back to",
         description="Such as 2026-01-31. Without it, 90 days. It can be moved further back later.",

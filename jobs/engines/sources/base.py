@@ -1,8 +1,9 @@
 """What every source of readings gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from datetime import date
+from typing import NamedTuple, Protocol
 
 from devices.plugins.base import Card
 
@@ -40,6 +41,15 @@ class Source(Protocol):
 
     def read(self) -> list[HostReading]:
         """Bounded in time and in size. Raises `Unreachable` or `Refused`."""
+
+
+class Past(NamedTuple):
+    """Readings from before a cluster was watched."""
+
+    origin: str  # When it changes, there may be more to find in the same days.
+    since: date | None  # The first day that the admin wants, if they have named one.
+    # What `Source.read` would have given at each of these Unix times. Raises `TooWide`.
+    read: Callable[[range], Iterable[tuple[int, list[HostReading]]]]
 
 
 @dataclass(frozen=True)

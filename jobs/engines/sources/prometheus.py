@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 from devices.errors import Refused, Unreachable
 from jobs.engines.backend import Finding, Site
+from jobs.engines.runs import TooWide
 from jobs.engines.sources import series, series_faults, urls, web
 from jobs.engines.sources.base import Answer, HostReading
 from jobs.engines.sources.config import SourcesConfig
@@ -59,7 +60,6 @@ class Prometheus:
         )
 
     def read_past(self, moments: range) -> Iterator[tuple[int, list[HostReading]]]:
-        """What `read` would have given at each of these Unix times. Raises `web.TooLarge`."""
         found = self._series("query_range", start=moments[0], end=moments[-1], step=moments.step)
         at_moment = defaultdict(list)
         for name, labels, values in found:
@@ -113,7 +113,7 @@ class Prometheus:
                 f"{said} That was not Prometheus's API. Check the address, with any path before "
                 "/api/v1."
             ) from None
-        error = web.TooLarge if "too many samples" in why else Unreachable
+        error = TooWide if "too many samples" in why else Unreachable
         raise error(f"{said} It says: {why!a}")
 
 

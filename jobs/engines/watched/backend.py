@@ -1,15 +1,25 @@
 """A cluster that is only its sources of readings, and has no engine."""
 
 from collections.abc import Iterator
-from typing import Self
+from datetime import date
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from jobs.engines.backend import Backend, Checkup, Finding, Traits
-from jobs.engines.sources.config import SourcesConfig
+from jobs.engines.config import Day, Option
+from jobs.engines.sources.base import Past
+from jobs.engines.sources.config import PROMETHEUS, SourcesConfig
+from jobs.engines.sources.prometheus import Prometheus
 
 
 class WatchedConfig(SourcesConfig, frozen=True):
+    history_since: Annotated[Day, Option("--history-since", "DATE", PROMETHEUS)] = Field(
+        "",
+        title="fill in the past back to",
+        description="Such as 2026-01-31. Without it, as much of 90 days as Prometheus holds.",
+    )
+
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
         if not self.places:
@@ -35,6 +45,16 @@ class WatchedBackend(Backend[WatchedConfig]):
     def how_to_run(self) -> str:
         """Exporters may as well be those of a Kubernetes cluster, whose nodes nobody logs in to."""
         return "Log in to the machine" if self.config.ssh_hosts else "Start work there as usual"
+
+    @property
+    def past(self) -> Past | None:
+        if not (config := self.config).prometheus:
+            return None
+        return Past(
+            f"{config.prometheus} {config.prometheus_labels}",
+            date.fromisoformat(config.history_since) if config.history_since else None,
+            Prometheus(config, self.site.decrypt).read_past,
+        )
 
     def checks(self, checkup: Checkup) -> Iterator[Finding]:
         yield Finding("ok", "Jobs", f"{self.name} is only watched, and takes no jobs.")

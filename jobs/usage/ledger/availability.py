@@ -1,5 +1,6 @@
 """Records which cards there are, and whether jobs could have them. Only a change is a write."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +8,8 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from devices.models import Device, Node
+from devices import bulk
+from devices.models import Cluster, Device, Node
 from devices.states import DeviceState, node_trouble, trouble
 from jobs.models import Availability
 from jobs.spec import GPU
@@ -38,6 +40,20 @@ class Look:
 
 def card_place(device_id: int) -> str:
     return f"card-{device_id}"
+
+
+def former_place(uuid: str) -> str:
+    """That of a card that has no row. By this its past is found, should it come back."""
+    return f"was-{hashlib.blake2b(uuid.encode(), digest_size=12).hexdigest()}"
+
+
+def keep_places(cluster: Cluster) -> None:
+    """Before its cards' rows are deleted."""
+    cards = Device.objects.filter(node__cluster=cluster).values_list("pk", "uuid")
+    places = {card_place(pk): former_place(uuid) for pk, uuid in cards}
+    spans = Availability.objects.values_list("pk", "place").iterator()
+    moved = [(pk, {"place": places[place]}) for pk, place in spans if place in places]
+    bulk.update(Availability, moved)
 
 
 def card_at(place: str) -> int | None:

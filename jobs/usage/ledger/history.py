@@ -14,6 +14,7 @@ from devices.errors import Refused, Unreachable
 from devices.models import Cluster
 from jobs.clusters.backends import known_backend, last_poll
 from jobs.engines.runs import History, TooWide
+from jobs.engines.sources.base import Past
 from jobs.models import HistoryCursor
 from jobs.usage.ledger.days import start_of
 from jobs.usage.ledger.runs import RunLedger
@@ -63,13 +64,13 @@ class Progress(NamedTuple):
 def progress_of(cluster: Cluster) -> Progress | None:
     """None if the cluster is not known to keep a record."""
     backend, seen = known_backend(cluster), last_poll(cluster)
-    if not (backend and seen and (history := backend.history(seen))):
+    if not (history := backend and (backend.past or (seen and backend.history(seen)))):
         return None
     cursor = HistoryCursor.objects.filter(cluster=cluster).first()
-    return Progress(_since(history, cursor), cursor)
+    return Progress(first_day(history, cursor), cursor)
 
 
-def _since(history: History, cursor: HistoryCursor | None) -> date:
+def first_day(history: History | Past, cursor: HistoryCursor | None) -> date:
     begun = timezone.localdate(cursor.begun_at if cursor else None)
     return history.since or begun - timedelta(days=DEFAULT_DAYS)
 
@@ -77,7 +78,9 @@ def _since(history: History, cursor: HistoryCursor | None) -> date:
 def read_history(ledger: RunLedger, history: History, seconds: float, *, at_once: bool) -> None:
     """Do what is due, for about so long. With `at_once`, the present is due too."""
     now = timezone.now().replace(microsecond=0)
-    cursor, _ = HistoryCursor.objects.get_or_create(cluster=ledger.cluster, defaults=_anew(now))
+    cursor, _ = HistoryCursor.objects.get_or_create(
+        cluster=ledger.cluster, defaults=new_cursor(now)
+    )
     reading = _Reading(ledger, history, cursor, time.monotonic() + seconds)
     asked_at = cursor.asked_at
     is_due = at_once or not (asked_at and timedelta(0) <= now - asked_at < EVERY)
@@ -94,7 +97,7 @@ def read_history(ledger: RunLedger, history: History, seconds: float, *, at_once
         cursor.save()
 
 
-def _anew(now: datetime) -> dict[str, object]:
+def new_cursor(now: datetime) -> dict[str, object]:
     times = dict.fromkeys(("begun_at", "read_from", "read_until"), now)
     return {**times, "settled_until": now - UNSETTLED, "window": FIRST, "widest": WIDEST}
 
@@ -124,7 +127,7 @@ class _Reading(NamedTuple):
                     return
 
     def go_back(self) -> None:
-        cursor, first = self.cursor, start_of(_since(self.history, self.cursor))
+        cursor, first = self.cursor, start_of(first_day(self.history, self.cursor))
         while cursor.read_from > first and time.monotonic() < self.deadline:
             if self._read(start := max(first, cursor.read_from - cursor.window), cursor.read_from):
                 cursor.read_from = start

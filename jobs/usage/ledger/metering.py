@@ -17,6 +17,7 @@ from jobs.models import LedgerState, Source, State
 from jobs.usage.ledger.charging import UNKNOWN_OUTCOME
 from jobs.usage.ledger.history import Progress, progress_of, read_history
 from jobs.usage.ledger.outside import record_applications
+from jobs.usage.ledger.past import read_past
 from jobs.usage.ledger.rollups import not_rolled_up
 from jobs.usage.ledger.runs import RunLedger
 
@@ -49,6 +50,8 @@ def meter(cluster: Cluster, seconds: float = TURN_SECONDS, *, at_once: bool = Fa
         since = last - OVERLAP if last else datetime.fromtimestamp(0, UTC)
         record_applications(cluster, backend.outside_work(since), now)
         cluster.outside_applications.filter(ended_at__lt=since - timedelta(days=7)).delete()
+        if past := backend.past:
+            read_past(cluster, past, seconds, at_once=at_once)
     except (Unreachable, Refused) as error:
         log.warning("Cluster %s: %s", cluster, error)
 

@@ -72,7 +72,7 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
         if is_unbroken and not {line.key for line in own}.isdisjoint(keys):
             start = min(own[0].ended_at, read_at)  # Someone came or went, and the rest carried on.
         for holder, key, owners in zip(device.holders, keys, names, strict=True):
-            line = _new_line(device, holder, key, owners)
+            line = new_line(device, holder, key, owners)
             line.started_at, line.ended_at = start, read_at
             new.append(line)
     over += [line for own in lines.values() for line in own]
@@ -83,7 +83,7 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
             bulk.create(Allocation, new)
 
 
-def _new_line(
+def new_line(
     device: Device, holder: Mapping[str, Any], key: str, names: Mapping[str, Any]
 ) -> Allocation:
     node = device.node
