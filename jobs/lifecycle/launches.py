@@ -89,7 +89,7 @@ def _over_memory(job: JobSpec, spec: TaskSpec, memory_mib: int) -> str:
     if spec.resources.memory:
         origin, advice = f"which {key} asks for", "Raise that"
     else:
-        share = f"this machine's share for {gpus_in_words(gpus)}"
+        share = f"the share for {gpus_in_words(gpus)}"
         origin = f"which is {share if gpus else 'the default without GPUs'}"
         advice = f"Set {key} to more"
     return (

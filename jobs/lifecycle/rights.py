@@ -6,6 +6,7 @@ from pathlib import Path
 from django.conf import settings
 
 from devices.errors import Refused
+from devices.models import Cluster
 from devices.statements import precompiled
 from jobs.clusters.backends import traits_of
 from jobs.errors import Invalid
@@ -16,6 +17,7 @@ from jobs.models.site import DEFAULT_ENVIRONMENT
 from jobs.runner.confinement import RESERVED_FOLDERS
 from jobs.runner.files.archives import LocalizationError
 from jobs.runner.search_paths import entries_of
+from jobs.spec import JobSpec
 
 PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib64")
 
@@ -48,10 +50,16 @@ def environment_for(name: str | None, reader: Reader) -> Environment | None:
     )
 
 
+def own_environment(spec: JobSpec, cluster: Cluster) -> Environment | None:
+    """A folder on the cluster, which the job reads with its own account's rights."""
+    is_path = (spec.environment or "").startswith("/") and traits_of(cluster).shares_files
+    return Environment(path=os.path.normpath(spec.environment or "")) if is_path else None
+
+
 def check_rights(job: Job) -> None:
     """Before every start, since a job may wait for days with its files in place."""
     spec, reader = job.parsed_spec, Reader(job.owner, job.team)
-    if path := job.environment_path:
+    if (path := job.environment_path) and not own_environment(spec, job.cluster):
         name = spec.environment or DEFAULT_ENVIRONMENT
         named = Environment.objects.filter(name__iexact=name, path=path).first()
         if not reader.is_among(Places().teams_of(named or Environment(path=path))):

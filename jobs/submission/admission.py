@@ -17,7 +17,7 @@ from jobs.errors import Invalid
 from jobs.files.admission import admit_files
 from jobs.files.origins import earlier_job
 from jobs.files.places import Reader
-from jobs.lifecycle.rights import environment_for
+from jobs.lifecycle.rights import environment_for, own_environment
 from jobs.models import Environment, Job, JobFile, State, Team, Upload
 from jobs.models.team import manages
 from jobs.people.secrets import secret_refusals
@@ -56,7 +56,7 @@ def admit(owner: User, spec: JobSpec) -> Admission:
         team=team,
         cluster=cluster,
         run_as=account_of(owner, cluster),
-        environment=environment_for(spec.environment, reader),
+        environment=own_environment(spec, cluster) or environment_for(spec.environment, reader),
         files=files,
         uploads=uploads,
     )

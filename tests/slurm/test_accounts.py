@@ -2,7 +2,7 @@
 
 import pytest
 
-from devices.errors import Denied, Refused
+from devices.errors import Denied, Refused, Unreachable
 from tests.slurm.attempts import Attempt, launch_of, task
 from tests.slurm.portal import engine_on
 
@@ -50,3 +50,16 @@ def test_by_key_a_person_is_told_the_line_that_lets_the_portal_in(slurm, tmp_pat
     attempt = Attempt.start(engine, task("id -un"))
 
     assert (attempt.end().failure, attempt.log()) == (None, "carol\n")
+
+
+def test_a_login_node_that_hangs_keeps_only_one_request_waiting(slurm, tmp_path, monkeypatch):
+    gate = engine_on(slurm, tmp_path).gate
+    gate.call("check")
+
+    with slurm.paused("sshd"), pytest.raises(Unreachable, match=r"within 0\.5 s"):
+        gate.call("check", seconds=0.5)
+
+    with pytest.raises(Unreachable, match=r"within 0\.5 s"):
+        gate.call("check")
+    monkeypatch.setattr("jobs.engines.slurm.gate.HUNG_SECONDS", 0)
+    assert gate.call("has", folder="none") is False

@@ -120,3 +120,20 @@ def test_doctor_prints_a_rule_that_lets_the_portal_in(slurm, portal, api):
         assert "Trial job: It ran on n" in portal.run("cluster", "add", "slurm").stdout
     finally:
         portal.run("cluster", "add", "slurm", "--no-trial", *slurm.connecting_options)
+
+
+def test_an_environment_may_be_a_folder_of_ones_own_there(slurm, alice):
+    slurm.run("alice", "python3", "-m", "venv", "--without-pip", "env")
+    spec = {"environment": (folder := f"{slurm.home('alice')}/env")}
+
+    assert alice.succeed("python -c 'import sys; print(sys.prefix)'", **spec) == f"{folder}\n"
+    refused = alice.request("POST", "jobs/", json={"command": "true", "cluster": "local", **spec})
+    assert list(refused.json()) == ["environment"]
+
+
+def test_the_folder_for_jobs_cannot_be_changed_under_a_running_job(portal, alice):
+    alice.wait(alice.submit("sleep 600"), "running")
+
+    done = portal.run("cluster", "add", "slurm", "--jobs-folder", "~/elsewhere", check=False)
+
+    assert "--jobs-folder: Jobs are using the present" in done.stderr

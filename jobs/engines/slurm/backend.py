@@ -18,6 +18,7 @@ from jobs.engines.backend import (
     Waiting,
 )
 from jobs.engines.base import Handle
+from jobs.engines.config import BadSetting
 from jobs.engines.fit import Resources
 from jobs.engines.inventory import Inventory
 from jobs.engines.runs import History, Run
@@ -41,6 +42,7 @@ from jobs.spec import JobSpec, TaskSpec
 ACCOUNT = re.compile(r"(?![0-9]+$)\w[\w.@-]*", re.ASCII)
 # Others are known by their uids, which only the cluster can tell.
 SERVICE_ACCOUNTS = ("root", "slurm", "munge", "nobody")
+PLACES = ("login", "jobs_folder", "run_as", "gate")  # The settings that lead to a job's folder.
 
 
 class SlurmBackend(Backend[SlurmConfig]):
@@ -67,6 +69,18 @@ class SlurmBackend(Backend[SlurmConfig]):
     def addresses(self) -> list[str]:
         address = self.config.address
         return [f"{address and (address.host, address.port)} {self.config.slurm_conf}"]
+
+    def check_move(self, before: SlurmConfig, handles: Sequence[Handle]) -> None:
+        now = self.config
+        if not (changed := [key for key in PLACES if getattr(before, key) != getattr(now, key)]):
+            return
+        try:
+            if all(self.engine(handle.account).has_folder(handle.folder) for handle in handles):
+                return
+            problem = "Their folders are not to be found this way."
+        except (Unreachable, Refused) as error:
+            problem = str(error)
+        raise BadSetting({changed[0]: problem})
 
     def checks(self, checkup: Checkup) -> Iterator[Finding]:
         return checks.check_cluster(self.name, self._gate, self.own_account, checkup)

@@ -105,6 +105,7 @@ def _accounts(cluster: str, gate: Gate, own: str, people: Sequence[str]) -> Iter
         people = [own]
     elif not people:
         cure = f"Map someone, and check again: gpuyard cluster user {cluster} PERSON ACCOUNT"
+        cure = "Add a person, and check again." if gate.config.own_names else cure
         yield Finding("warning", "Accounts", f"Nobody can run jobs there yet. {cure}")
         yield _how_to_let_in(gate, own, "ok")
     with ThreadPoolExecutor() as threads:

@@ -77,6 +77,9 @@ class SlurmEngine:
     def folder(self, folder: str) -> AttemptFolder:
         return AttemptFolder(GateStore(self.gate, folder))
 
+    def has_folder(self, folder: str) -> bool:
+        return bool(self.gate.call("has", folder=folder))
+
     def _handle(self, folder: str, tasks: int, job: object) -> Handle:
         return Handle(folder, tasks, checked(_JobId, job), self.gate.account)
 

@@ -68,7 +68,8 @@ def _add_to_cache(gate: Gate, entry: Entry, launch: Launch, cache: Cache) -> Non
             with cache.draft() as draft:
                 materialize(entry, draft / CONTENT, launch.limits, writable=False)
                 launch.progress(entry.index, "staging")
-                gate.call("receive", transfer.pack(str(draft), [CONTENT]), key=entry.key)
+                content = transfer.pack(str(draft), [CONTENT])
+                gate.call("receive", content, SLOW_SECONDS, key=entry.key)
         except Refused as error:
             raise LocalizationError(str(error)) from None
 

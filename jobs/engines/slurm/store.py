@@ -9,6 +9,7 @@ from pydantic import Field
 from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
 from jobs.runner.store import Item
 
+SECONDS = 20  # A page may be waiting.
 Size = Annotated[int, Field(ge=0, lt=1 << 63)]
 _Item = tuple[Any, Size, bool, float, bool, int]
 
@@ -23,7 +24,7 @@ class GateStore:
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         asked = {"folder": self.folder, "method": "read", "arguments": [path, offset, length]}
-        for chunk in self.gate.ask("store", asked):
+        for chunk in self.gate.ask("store", asked, seconds=SECONDS):
             if length is not None and (length := length - len(chunk)) < 0:
                 return
             yield chunk
@@ -37,9 +38,9 @@ class GateStore:
     def delete(self, path: str) -> None:
         self._call("delete", path, seconds=SLOW_SECONDS)
 
-    def _call(self, method: str, argument: Any, **patience: Any) -> Any:
+    def _call(self, method: str, argument: Any, seconds: float = SECONDS) -> Any:
         asked = {"folder": self.folder, "method": method, "arguments": [argument]}
-        return self.gate.call("store", **asked, **patience)
+        return self.gate.call("store", seconds=seconds, **asked)
 
 
 def _item(fields: _Item) -> Item:

@@ -180,6 +180,9 @@ class Actions:
         except OSError as error:  # Slurm may have it, so this must not pass for a refusal.
             raise Unreachable(f"On the cluster, {root}: {error.strerror}.") from None
 
+    def has(self, folder: str) -> bool:
+        return os.path.isdir(self._path(folder))
+
     def find(self, folder: str, name: str) -> str | None:
         return self._submission(folder, name).find()
 

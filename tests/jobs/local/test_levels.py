@@ -46,7 +46,7 @@ def small_machine(settings):
     ("resources", "words"),
     [
         ({"memory": "64M"}, "64M of memory, which `resources.memory` asks for. Raise that"),
-        ({"gpus": 2}, "50M of memory, which is this machine's share for 2 GPUs. Set `resources."),
+        ({"gpus": 2}, "50M of memory, which is the share for 2 GPUs. Set `resources."),
         ({}, "100M of memory, which is the default without GPUs. Set `resources.memory` to more"),
     ],
 )

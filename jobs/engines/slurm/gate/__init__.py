@@ -5,6 +5,7 @@ It runs as the portal's own account to read the cluster, and as a person's to ac
 
 import json
 import shlex
+import time
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,6 +23,7 @@ from jobs.runner.slurm import commands, frames
 MAX_OUTPUT_BYTES = 512 << 20
 SECONDS = commands.SECONDS + 20
 SLOW_SECONDS = 3600  # For what goes through all of a folder.
+HUNG_SECONDS = 15
 ERRORS = {kind.__name__: kind for kind in (Denied, NotFound, Postponed, Unreachable)}
 SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
 
@@ -29,6 +31,7 @@ SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
 NOT_A_GATE = "The login node's answer is not a gate's."
 
 _pool = Pool()
+_hung: dict["Gate", tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Gate:
         """Yields the answer's data, and returns its result."""
         settings = self.config.model_dump(include={"slurm_conf", "jobs_folder"})
         request = {"operation": operation, "arguments": arguments, "settings": settings}
+        self._spare_a_hung_login_node()
         session = None
         try:
             session = _pool.take(self) or self._start()
@@ -93,12 +97,24 @@ class Gate:
                 yield frame[1]
             _pool.give_back(self, session)
             session = None
+            _hung.pop(self, None)
         except Broken as broken:
-            raise self._explain(broken) from None
+            error = self._explain(broken)
+            if broken.exit_code is None or "timed out" in str(broken):
+                _hung[self] = time.monotonic(), str(error)
+            raise error from None
         finally:
             if session:
                 session.close()
         return _result(frame[1])
+
+    def _spare_a_hung_login_node(self) -> None:
+        """One request finds out whether it is back. The rest keep no page or worker waiting."""
+        if hung := _hung.get(self):
+            since, why = hung
+            if time.monotonic() - since < HUNG_SECONDS:
+                raise Unreachable(why)
+            _hung[self] = time.monotonic(), why
 
     @property
     def authorized_key(self) -> str:
