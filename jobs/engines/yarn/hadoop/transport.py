@@ -1,13 +1,16 @@
 """One request to one Hadoop daemon. Each way of failing becomes one of our errors."""
 
+import os
 import re
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 
 from devices.errors import NotFound, Refused, Unreachable
 
@@ -17,6 +20,8 @@ from .security import MAX_SKEW_SECONDS, SKEW_ADVICE, Misconfigured, NotAProxy, S
 T = TypeVar("T")
 
 CONNECT_SECONDS = 3.0
+# Less than a daemon or a firewall lets a connection idle, or a request could meet its closing.
+REUSE_SECONDS = 8
 JAVA_CLASSES = re.compile(r"^([\w.]+Exception: )+")
 TRY_LATER = {"StandbyException", "RetriableException", "SafeModeException"}
 NOT_A_PROXY = re.compile("is not allowed to impersonate|Unauthorized connection for super-user")
@@ -45,29 +50,37 @@ def send(
 ) -> requests.Response:
     """Return the reply with its body unread. `who` begins the message of any error."""
     # Hadoop's cookie outranks whoever a request says it is from, so no session serves twice.
-    with requests.Session() as session:
-        session.trust_env = False
-        session.headers.update({"Accept": "application/json", "X-XSRF-Header": "gpuyard"})
-        try:
-            return session.request(
-                method,
-                url,
-                timeout=(min(CONNECT_SECONDS, timeout), timeout),
-                verify=security.ca_file or True,
-                allow_redirects=False,
-                stream=True,
-                **options,
-            )
-        except requests.Timeout as error:
-            raise Unreachable(f"{who} did not answer in time.") from error
-        except requests.exceptions.SSLError as error:
-            raise _tls_problem(who, str(error)) from error
-        except requests.ConnectionError as error:
-            raise Unreachable(f"{who} cannot be reached.") from error
-        except requests.RequestException as error:
-            raise Refused(f"{url.partition('?')[0]} is not a usable address.") from error
-        except OSError as error:
-            raise Misconfigured("Certificate", f"{error}. Check --ca-file.") from error
+    session = requests.Session()
+    session.trust_env = False
+    session.headers.update({"Accept": "application/json", "X-XSRF-Header": "gpuyard"})
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _connections(os.getpid(), time.monotonic() // REUSE_SECONDS))
+    try:
+        return session.request(
+            method,
+            url,
+            timeout=(min(CONNECT_SECONDS, timeout), timeout),
+            verify=security.ca_file or True,
+            allow_redirects=False,
+            stream=True,
+            **options,
+        )
+    except requests.Timeout as error:
+        raise Unreachable(f"{who} did not answer in time.") from error
+    except requests.exceptions.SSLError as error:
+        raise _tls_problem(who, str(error)) from error
+    except requests.ConnectionError as error:
+        raise Unreachable(f"{who} cannot be reached.") from error
+    except requests.RequestException as error:
+        raise Refused(f"{url.partition('?')[0]} is not a usable address.") from error
+    except OSError as error:
+        raise Misconfigured("Certificate", f"{error}. Check --ca-file.") from error
+
+
+@lru_cache(maxsize=1)
+def _connections(process: int, period: float) -> HTTPAdapter:
+    """Shared by one process's threads, for one period. They close once nothing refers to them."""
+    return HTTPAdapter(pool_connections=32, pool_maxsize=64)
 
 
 def check(who: str, reply: requests.Response, security: Security) -> None:

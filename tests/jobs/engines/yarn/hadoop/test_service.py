@@ -3,12 +3,14 @@
 import json
 import socket
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from devices.errors import Refused, Unreachable
-from jobs.engines.yarn.hadoop import ResourceManager, WebHdfs
+from jobs.engines.yarn.hadoop import ResourceManager, WebHdfs, transport
 from tests.support import free_port
 
 NO_NODES = '{"nodes": {}}'
@@ -23,15 +25,24 @@ def serve():
         received = []
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def handle(self):
+                with suppress(ConnectionError):  # From a client that read no further.
+                    super().handle()
+
             def do_GET(self):
+                self.headers.connection = self.connection
                 received.append(self.headers)
                 self.send_response(status)
                 for name, value in (headers or {}).items():
                     self.send_header(name, value)
+                self.send_header("Content-Length", str(len(body.encode())))
                 self.end_headers()
                 self.wfile.write(body.encode())
 
-        server = HTTPServer(("127.0.0.1", 0), Handler)
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         servers.append(server)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         return f"http://127.0.0.1:{server.server_port}", received
@@ -123,3 +134,19 @@ def test_requests_carry_no_cookie_and_take_no_proxy(serve, monkeypatch):
 
     assert proxied == []
     assert [(sent["Cookie"], sent["X-XSRF-Header"]) for sent in received] == [(None, "gpuyard")] * 2
+
+
+def test_a_connection_serves_anyone_until_it_is_old_or_the_daemon_closes_it(serve, monkeypatch):
+    url, received = serve(NO_NODES, headers={"Set-Cookie": "hadoop.auth=ann"})
+
+    def connection_at(seconds, user):
+        monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: seconds))
+        assert ResourceManager(url, user).nodes() == []
+        assert received[-1]["Cookie"] is None
+        return received[-1].connection
+
+    first = connection_at(0, "ann")
+    assert connection_at(1, "bob") is first
+    first.shutdown(socket.SHUT_RDWR)
+    second = connection_at(2, "ann")
+    assert len({first, second, connection_at(2 + transport.REUSE_SECONDS, "ann")}) == 3
