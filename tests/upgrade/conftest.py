@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-import tarfile
+import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
@@ -46,8 +46,7 @@ def upgraded(slow, request, tmp_path_factory):
 def unpack(archive, home):
     """An upgrade leaves the state folder where it is, and its attempts name it by its path."""
     home.mkdir(mode=0o700)
-    with tarfile.open(archive) as tar:
-        tar.extractall(home, numeric_owner=True, filter="fully_trusted")
+    subprocess.run(["tar", "-xpf", archive, "--numeric-owner", "-C", home], check=True)
     for pattern in ("launch.json", "tasks/*/scratch/mounts.json"):
         for file in home.glob(f"attempts/*/*/{pattern}"):
             before = file.stat()

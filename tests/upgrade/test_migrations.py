@@ -3,7 +3,6 @@ import os
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 
 import pytest
@@ -34,8 +33,9 @@ def rows(folder, query):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_released_migrations_still_make_the_schema_that_the_release_had(release, tmp_path):
     released, today = tmp_path / "released", tmp_path / "today"
-    with tarfile.open(release / "state.tar.xz") as tar:
-        tar.extractall(released, [m for m in tar if m.name.startswith(DATABASE)], filter="data")
+    released.mkdir()
+    unpack = ["tar", "-xf", release / "state.tar.xz", "--wildcards", f"{DATABASE}*"]
+    subprocess.run(unpack, cwd=released, check=True)
     applied = rows(released, "SELECT app || '.' || name FROM django_migrations ORDER BY id")
     variables = {"GPUYARD_HOME": str(today), "DJANGO_SETTINGS_MODULE": "portal.settings"}
 
