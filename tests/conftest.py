@@ -47,33 +47,29 @@ def machine(db):
 
 
 @pytest.fixture(scope="session")
-def sandbox(tmp_path_factory):
+def sandbox(tmp_path_factory, until_group_ends):
     require("java", "javac", "mvn")
     scheduler = os.environ.get("SANDBOX_SCHEDULER", "capacity")
-    with Sandbox(tmp_path_factory.mktemp("sandbox"), scheduler=scheduler) as running:
-        yield running
+    return until_group_ends(Sandbox(tmp_path_factory.mktemp("sandbox"), scheduler=scheduler))
 
 
 @pytest.fixture(scope="session")
-def secured_sandbox(tmp_path_factory):
+def secured_sandbox(tmp_path_factory, until_group_ends):
     require("java", "javac", "mvn")
     if missing := missing_for_kerberos():
         unavailable(missing)
-    with Sandbox(tmp_path_factory.mktemp("secured"), secure=True, paired=True) as running:
-        yield running
+    return until_group_ends(Sandbox(tmp_path_factory.mktemp("secured"), secure=True, paired=True))
 
 
 @pytest.fixture(scope="session")
-def slurm(tmp_path_factory):
+def slurm(tmp_path_factory, until_group_ends):
     if folder := os.environ.get("SANDBOX_SLURM"):
-        yield Slurm.attach(folder)
-        return
+        return Slurm.attach(folder)
     if missing := missing_programs():
         unavailable(missing)
     if os.geteuid() != 0:
         unavailable("the Slurm sandbox needs root")
-    with Slurm(tmp_path_factory.mktemp("slurm")) as running:
-        yield running
+    return until_group_ends(Slurm(tmp_path_factory.mktemp("slurm")))
 
 
 @pytest.fixture

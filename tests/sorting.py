@@ -1,6 +1,7 @@
 """A pytest plugin that marks tests by what they use, and groups them to run side by side."""
 
 import gc
+from contextlib import ExitStack
 
 import pytest
 
@@ -43,6 +44,26 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+_of_this_group = ExitStack()
+
+
+@pytest.fixture(scope="session")
+def until_group_ends():
+    """Enters a cluster that serves one group. Left to idle, it would slow all the later ones."""
+    with _of_this_group:
+        yield _of_this_group.enter_context
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    try:
+        return (yield)
+    finally:
+        is_grouped = item.config.getoption("loadgroup", False)
+        if is_grouped and nextitem and group_of(nextitem) != group_of(item):
+            _of_this_group.close()
 
 
 def start_slow_groups_first(items):

@@ -106,6 +106,8 @@ def _hdfs(addresses: dict[str, str]) -> Settings:
         "dfs.client.block.write.replace-datanode-on-failure.enable": "false",
         "dfs.permissions.enabled": "true",
         "dfs.heartbeat.interval": 1,
+        # By default an idle NameNode looks for deleted blocks a hundred times a second.
+        "dfs.namenode.block.deletion.unlock.interval.ms": 1000,
         "dfs.namenode.safemode.extension": 0,
         "dfs.namenode.safemode.min.datanodes": 1,
         "dfs.webhdfs.rest-csrf.enabled": "true",
@@ -154,6 +156,10 @@ def _node(shape: Shape, folder: Path, addresses: dict[str, str], node: int) -> S
         "resource.cpu-vcores": 8,
         "opportunistic-containers-max-queue-length": NODE_QUEUE_LENGTH,
         "vmem-check-enabled": "false",
+        # Nothing reads the machine's load or a container's directory.info, and both cost CPU.
+        "resource-monitor.interval-ms": 600_000,
+        "container-monitor.interval-ms": 3000,
+        "log-container-debug-info.enabled": "false",
         # By default Hadoop leaves the limit to cgroups, whether or not it uses them.
         "resource.memory.enforced": "false",
         "disk-health-checker.max-disk-utilization-per-disk-percentage": 100,

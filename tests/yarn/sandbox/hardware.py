@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import sys
 import uuid
 from pathlib import Path
 
+# The one on PATH may be a version manager's script, which costs more than Python's own start.
+PYTHON = Path(sys.executable).resolve()
 GPU_MODEL = "Simulated GPU 16GB"
 # By node, in index order. Real machines do not always number the two alike either.
 MINOR_NUMBERS = [(0, 1, 2, 3), (1, 2, 3, 0)]
@@ -64,8 +67,11 @@ def install_hardware(node: int, folder: Path, *, isolated: bool) -> None:
     _write_script(folder / "nvidia-smi", f"exec cat {folder}/gpus.xml")
     _write_script(folder / "container-executor", f'echo "$@" >> {folder}/isolation.log')
     shutil.rmtree(folder / "bin", ignore_errors=True)
+    (folder / "bin").mkdir()
     if isolated:
         _install_isolation(node, folder)
+    else:
+        (folder / "bin/python3").symlink_to(PYTHON)
 
 
 def _install_isolation(node: int, folder: Path) -> None:
@@ -74,11 +80,10 @@ def _install_isolation(node: int, folder: Path) -> None:
         (card / "information").write_text(
             f"GPU UUID: {gpu_uuid(node, index)}\nDevice Minor: {minor}\n"
         )
-    for name in ("bin", "dev"):
-        (folder / name).mkdir(exist_ok=True)
+    (folder / "dev").mkdir(exist_ok=True)
     as_root = "" if os.geteuid() == 0 else "--map-root-user"
     _write_script(folder / "bin/python3", f'exec unshare --mount {as_root} {folder}/isolate "$@"')
-    _write_script(folder / "isolate", ISOLATE.format(folder=folder, python=shutil.which("python3")))
+    _write_script(folder / "isolate", ISOLATE.format(folder=folder, python=PYTHON))
 
 
 def _write_script(path: Path, line: str) -> None:

@@ -18,6 +18,8 @@ SHARED_OPTIONS = [
     "-XX:-UsePerfData",
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",  # It is a good part of each JVM's start.
+    "-XX:GuaranteedSafepointInterval=0",  # Or an idle JVM keeps waking up.
+    "-Djdk.lang.Process.launchMechanism=VFORK",  # A node starts many small programs.
     "-Djava.net.preferIPv4Stack=true",
 ]
 
