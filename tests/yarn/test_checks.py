@@ -27,6 +27,8 @@ from tests.yarn.sandbox import Sandbox
 
 pytestmark = pytest.mark.yarn
 
+NEW = "/settings/clusters/new/?engine=yarn"
+
 
 @pytest.fixture
 def cluster(db, sandbox):
@@ -140,15 +142,15 @@ def test_an_image_is_asked_for_through_yarns_runtime_variables(cluster):
 
 def test_an_admin_connects_a_cluster_by_page_and_nobody_else_can(client, admin, lead, sandbox):
     client.force_login(lead)
-    assert client.get("/settings/clusters/new/").status_code == 403
+    assert client.get(NEW).status_code == 403
     client.force_login(admin)
     yarn_cluster("old", is_default=True)
-    typed = fields_of(client.get("/settings/clusters/new/"))
+    typed = fields_of(client.get(NEW))
     typed |= {"name": "lab", "webhdfs_urls": sandbox.webhdfs_url, "is_default": "on"}
 
-    refused = client.post("/settings/clusters/new/", typed | {"yarn_urls": sandbox.webhdfs_url})
+    refused = client.post(NEW, typed | {"yarn_urls": sandbox.webhdfs_url})
     page = client.post(
-        "/settings/clusters/new/", typed | {"yarn_urls": sandbox.resource_manager_url}
+        NEW, typed | {"yarn_urls": sandbox.resource_manager_url}
     )
 
     assert "yarn.resourcemanager.webapp.address" in refused.text
