@@ -28,7 +28,9 @@ class Postgres:
         self.url = f"postgres://postgres@/postgres?host={self._folder}"
         self._run("initdb", "-U", "postgres", "-A", "trust", "--locale", "C.UTF-8", "--no-sync")
         # Only processes crash here, never the machine, so nothing is lost without fsync.
-        self._options = ("-l", "log", "-o", f"-c listen_addresses= -c fsync=off -k {self._folder}")
+        # Autovacuum would find only rolled-back rows, and then queries are planned for none.
+        settings = "-c listen_addresses= -c fsync=off -c autovacuum=off"
+        self._options = ("-l", "log", "-o", f"{settings} -k {self._folder}")
         self._run("pg_ctl", *self._options, "start")
         return self
 
