@@ -31,6 +31,7 @@ LONGEST = (
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if not is_needless(item)]
     for item in items:
         for fixture in MARKS_OF_FIXTURES.keys() & set(item.fixturenames):
             item.add_marker(MARKS_OF_FIXTURES[fixture])
@@ -40,6 +41,10 @@ def pytest_collection_modifyitems(config, items):
     yield
     if config.getoption("loadgroup", False):
         start_slow_groups_first(items)
+
+
+def is_needless(item):
+    return item.get_closest_marker("variation") and item.name.endswith(("[toy]", "[secured]"))
 
 
 def pytest_collection_finish():

@@ -7,6 +7,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 import psutil
+import pytest
 
 from tests.support import wait_for
 
@@ -67,6 +68,7 @@ def test_a_project_runs_with_its_files_and_leaves_a_log_and_outputs(api):
     assert api.request("GET", f"jobs/{job['id']}/outputs/outside").status_code == 404
 
 
+@pytest.mark.variation
 def test_a_failing_command_gives_the_job_its_code_and_keeps_its_outputs(api):
     exits = submit(api, "echo half > model.pt; exit 3")
     first_line_fails = submit(api, "false\necho done")
@@ -121,6 +123,7 @@ def test_a_worker_with_one_gpu_is_a_rank_and_has_room_for_sockets_in_its_tmpdir(
     assert api.log(job["id"]) == "0 0\n"
 
 
+@pytest.mark.variation
 def test_two_distributed_jobs_each_meet_on_a_port_of_their_own(api):
     command = """python - <<'END'
 import os, socket, time
@@ -184,6 +187,7 @@ def test_cancelling_gives_a_grace_period_and_then_leaves_nothing(api):
     assert state_of_gpu() == ("free", None)
 
 
+@pytest.mark.variation
 def test_a_cancelled_program_saves_beside_its_helper_and_behind_a_pipe(api):
     command = """
 cat > train.py <<'END'
@@ -219,6 +223,7 @@ def test_a_job_cancelled_at_once_ends_cancelled(api):
     assert not is_sleeping(api)
 
 
+@pytest.mark.variation
 def test_a_time_limit_stops_the_job_and_is_not_retried(api):
     command = "trap 'echo told; exit 0' TERM; sleep 600 & wait"
 
@@ -229,6 +234,7 @@ def test_a_time_limit_stops_the_job_and_is_not_retried(api):
     assert "told" in api.log(job["id"])
 
 
+@pytest.mark.variation
 def test_a_retry_resumes_from_the_outputs_of_the_attempt_before(api):
     command = """
         cd "$GPUYARD_OUTPUT_DIR"
@@ -250,6 +256,7 @@ def test_a_retry_resumes_from_the_outputs_of_the_attempt_before(api):
     assert [api.log(job["id"], attempt=n) for n in (1, 2)] == ["attempt 1\n", "attempt 2\n"]
 
 
+@pytest.mark.variation
 def test_gpu_time_is_charged_once_for_each_gpu(api):
     def gpu_seconds():
         return api.get("usage/").json()["total"]["gpu_hours"] * 3600
