@@ -149,9 +149,7 @@ def test_an_admin_connects_a_cluster_by_page_and_nobody_else_can(client, admin, 
     typed |= {"name": "lab", "webhdfs_urls": sandbox.webhdfs_url, "is_default": "on"}
 
     refused = client.post(NEW, typed | {"yarn_urls": sandbox.webhdfs_url})
-    page = client.post(
-        NEW, typed | {"yarn_urls": sandbox.resource_manager_url}
-    )
+    page = client.post(NEW, typed | {"yarn_urls": sandbox.resource_manager_url})
 
     assert "yarn.resourcemanager.webapp.address" in refused.text
     assert sandbox.webhdfs_url in refused.text
