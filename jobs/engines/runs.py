@@ -35,7 +35,7 @@ class Keeping(NamedTuple):
     """How a cluster's record stands."""
 
     settled_at: datetime | None  # Its own time now, or None while records are on their way.
-    is_partial: bool  # It hides other people's work.
+    is_partial: bool | None  # Whether it hides other people's work. None if it does not say.
 
 
 class Records(NamedTuple):

@@ -60,6 +60,9 @@ def run_in(cells: Mapping[str, str], time_in: Callable[[str], datetime]) -> Run 
     end = None if state in ("RUNNING", "SUSPENDED") else moment("end")
     if cells.get("hosts") == "None assigned":  # Older releases give its end as its start.
         start = None
+    # After a resize, 22.05 gives the job's first start again, and the resize as its submission.
+    if start and submit and end and start < submit <= end:
+        start = submit
     ready = None if "eligible" in cells else submit
     with suppress(ValueError):  # Its owner may have it begin in any century.
         ready = moment("eligible") or ready

@@ -67,9 +67,11 @@ class SlurmHistory:
     def keeping(self) -> Keeping:
         """The controller holds records back while it cannot reach slurmdbd."""
         diagnosis, config = self.gate.run(["sdiag"], ["sacctmgr", "show", "config"])
-        private = "".join(re.findall(r"(?m)^PrivateData *=(.*)", config.text))
-        is_partial = "jobs" in private and not facts_of(self.seen).settings.is_operator
-        shown = "" if diagnosis.exit_code else diagnosis.text
+        settings, shown = (each.content.decode(errors="replace") for each in (config, diagnosis))
+        # slurmdbd has a setting of its own. While it is down, only the controller's are listed.
+        private = re.search(r"(?ms)^SlurmDBD configuration.*^PrivateData *=([^\n]*)", settings)
+        is_operator = facts_of(self.seen).settings.is_operator
+        is_partial = "jobs" in private[1] and not is_operator if private else None
         now = re.search(r"output at .*\(([0-9]{1,10})\)", shown)
         if not (now and (held_back := re.search("DBD Agent queue size: *([0-9]+)", shown))):
             return Keeping(datetime.now(UTC) - CLOCK_SLACK, is_partial)

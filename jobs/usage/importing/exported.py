@@ -28,6 +28,7 @@ def runs_in(
 ) -> Iterator[tuple[int, HistoryRow | LeftOut | str]]:
     """A run that held GPUs of several models has a row for each. Its steps have none."""
     assert table.export
+    resizes: dict[tuple[str, str, datetime], list[datetime]] = {}
     for line, cells in _whole_rows(table):
         try:
             run, cluster = _run_of(_readings(table, table.export, cells), table.export, time_in)
@@ -37,8 +38,13 @@ def runs_in(
                 why = LeftOut.NO_GPU if run.ended_at else LeftOut.RUNNING
                 yield line, why if run.started_at else LeftOut.NEVER_STARTED
                 continue
+            # The parts of a resized job may all be given its first start.
+            job, end = (cluster, run.label, run.started_at), run.ended_at
+            start = max((at for at in resizes.get(job, ()) if at < end), default=run.started_at)
+            if run.outcome == "resized":
+                resizes.setdefault(job, []).append(end)
             for model, gpus in run.gpus.items():
-                span, name = (run.started_at, run.ended_at), (run.name or run.label)[:200]
+                span, name = (start, end), (run.name or run.label)[:200]
                 row = HistoryRow(name, run.user, gpus, *span, "", run.outcome, model, cluster)
                 row = checked(row._replace(run=run))
                 # Exports of periods that touch both have the jobs that ran across their edge.

@@ -110,6 +110,7 @@ class _Reading(NamedTuple):
 
     def keep_up(self, now: datetime) -> None:
         cursor, (settled, is_partial) = self.cursor, self.history.keeping()
+        is_partial = cursor.was_partial if is_partial is None else is_partial
         if cursor.was_partial and not is_partial:  # It hid work in what has been read.
             cursor.read_from = cursor.read_until
         cursor.was_partial, cursor.asked_at = is_partial, now

@@ -98,6 +98,17 @@ def test_steps_and_unfinished_jobs_are_left_out_and_the_rest_have_models(load):
     assert (waits.jobs, waits.p90_wait_seconds, waits.unmet_gpu_hours) == (2, 1800, 1)
 
 
+@pytest.mark.parametrize("column", ["Submit", "Reservation"])
+def test_the_parts_of_a_resized_job_do_not_overlap(load, column):
+    """As Slurm 22.05 lists them."""
+    load(
+        f"JobID|User|State|{column}|Start|End|AllocTRES\n"
+        f"7|ana|RESIZING|{DAY}09:00:01|{DAY}10:00:01|{DAY}11:00:01|gres/gpu=2\n"
+        f"7|ana|COMPLETED|{DAY}11:00:01|{DAY}10:00:01|{DAY}14:00:01|gres/gpu=1\n"
+    )
+    assert hours("state") == {"resized": 2, "succeeded": 3}
+
+
 FORMS = {
     "-p": joined(ROWS, "|"),
     "reversed": joined(row[::-1] for row in ROWS),
