@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from devices.errors import Unreachable
 from devices.models import Cluster
+from jobs.clusters.backends import backend_for, last_poll
 from jobs.clusters.polling import poll_cluster
 from jobs.clusters.saving import store_settings
 from jobs.engines.slurm.usage import SlurmHistory
@@ -164,6 +165,8 @@ def test_the_past_is_read_in_windows_that_slurmdbd_allows_and_late_records_too(
 
     with slurm.stopped("slurmdbd"):
         slurm.run("bob", "srun", f"-J{LATE}", "--gpus=1", "true")
+        history = backend_for(lab).history(last_poll(lab))
+        wait_for(lambda: history.keeping() == (None, None))
         with pytest.raises(Unreachable, match="Problem talking to the database"):
             list(catch_up(lab))
         assert "tried again every minute" in client.get(f"/settings/clusters/{lab.pk}/").text

@@ -14,7 +14,6 @@ from jobs.engines.slurm import sacct, text
 from jobs.engines.slurm.facts import facts_of
 from jobs.engines.slurm.gate import Gate
 from jobs.engines.slurm.polling import jobs
-from jobs.spec.values import is_model
 
 HOLDING = "RUNNING,SUSPENDED,CONFIGURING,STOPPED,RESIZING,SIGNALING"
 GPU_TRES = "gres/gpu"
@@ -116,21 +115,19 @@ class SlurmHistory:
 
 
 def _modeller(seen: Inventory) -> Callable[[Mapping[str, float], str], Mapping[str, float]]:
-    """Names a job's GPUs as the cards of its nodes are named, where that leaves no doubt."""
+    """Gives a job's untyped GPUs the model of its nodes, if they have only one."""
     by_node = {node.name: node.gpu_models for node in seen.nodes}
 
     @lru_cache(maxsize=4096)
-    def model_of(kind: str, hosts: str) -> str:
+    def model_on(hosts: str) -> str:
         models = {model for host in text.hosts(hosts) for model in by_node.get(host, [""])}
-        fitting = [model for model in models if not kind or is_model(kind, model)]
-        return fitting[0] if len(fitting) == 1 else kind
+        return min(models) if len(models) == 1 else ""
 
     def with_models(gpus: Mapping[str, float], hosts: str) -> Mapping[str, float]:
-        named: dict[str, float] = {}
-        for kind, count in gpus.items():
-            model = model_of(kind, hosts)
-            named[model] = named.get(model, 0) + count
-        return named
+        if "" not in gpus or not (model := model_on(hosts)):
+            return gpus
+        typed = {kind: count for kind, count in gpus.items() if kind}
+        return typed | {model: typed.get(model, 0) + gpus[""]}
 
     return with_models
 
