@@ -196,12 +196,11 @@ def _outsiders(devices: list[Device], viewer: User) -> dict[int, Holder]:
     """By device, for work that clusters name as holders. Of ours, the ledger has the newer word."""
     if not devices:
         return {}
-    clusters = {device.node.cluster_id: device.node.cluster for device in devices}
     keys = {(device.node.cluster_id, device.application) for device in devices}
     listed = {
         (pk, application): holder
-        for pk, cluster in clusters.items()
-        for application, holder in _listed(cluster, keys, viewer)
+        for pk in {pk for pk, _ in keys}
+        for application, holder in _listed(pk, keys, viewer)
     }
     ids = {application for _, application in keys - listed.keys()}
     ours = Attempt.objects.filter(application__in=ids).values_list("job__cluster", "application")
@@ -229,12 +228,13 @@ def _outsiders(devices: list[Device], viewer: User) -> dict[int, Holder]:
 
 
 def _listed(
-    cluster: Cluster, keys: set[tuple[int, str]], viewer: User
+    cluster_id: int, keys: set[tuple[int, str]], viewer: User
 ) -> Iterator[tuple[str, Holder | None]]:
     """Where the poll that named a holder also told whose it is, before the ledger has it."""
-    running = work_lists.listed(cluster.pk, "running") or ()
-    if not (works := {work.id: work for work in running if (cluster.pk, work.id) in keys}):
+    running = work_lists.listed(cluster_id, "running") or ()
+    if not (works := {work.id: work for work in running if (cluster_id, work.id) in keys}):
         return
+    cluster = Cluster.objects.get(pk=cluster_id)
     attempts = Attempt.objects.filter(job__cluster=cluster, application__in=works).order_by()
     visible = Job.objects.visible_to(viewer).unfinished().filter(cluster=cluster)
     names = {pk: JobName(pk, name) for pk, name in visible.values_list("pk", "name")}

@@ -50,7 +50,7 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
         known = {node.name: node for node in cluster.nodes.order_by()}
         new, updates, changes = _compare_nodes(cluster, known, reported)
         running = {name for name, node in known.items() if node.state == NodeState.RUNNING}
-        if running - reported.keys():
+        if running - reported.keys() and not seen.partial:
             news = {}  # Queues' limits are shares of the nodes that are listed.
         with transaction.atomic():
             if not row.update(polled_at=now, problem="", **news):

@@ -94,6 +94,7 @@ class Replay:
     cards: dict = field(default_factory=dict)
     calls: Counter = field(default_factory=Counter)
     printed: dict = field(default_factory=dict)  # In place of what a command would print.
+    denied: tuple = ()
 
     def node(self, name, **given):
         self.nodes[name] = line(f"NodeName={name}", NODE, **given)
@@ -133,7 +134,9 @@ class Replay:
             command = argv[argv.index("show") + 1] if "show" in argv else argv[0]
             self.calls[command] += 1
             printed = self.printed.get(command) or self.text_of(command)
-            outputs.append(Output(argv[0], 0, printed.encode(errors="replace"), ""))
+            output = Output(argv[0], 0, printed.encode(errors="replace"), "")
+            refusal = Output(argv[0], 1, b"", "slurm_load_node error: Access/permission denied")
+            outputs.append(refusal if command in self.denied else output)
         return outputs
 
     @contextmanager

@@ -154,9 +154,18 @@ def test_an_id_means_a_job_only_on_its_cluster_and_in_its_time(owner, outsider, 
 def test_a_long_queue_is_not_in_the_facts_and_costs_no_more_queries(
     admin, client, django_assert_max_num_queries
 ):
-    cluster = replayed("lab", large(nodes=2, jobs=450))
+    cluster = replayed("lab", large(nodes=30, jobs=674))
     assert len(json.dumps(cluster.facts)) < 2000
     client.force_login(admin)
     with django_assert_max_num_queries(30):
         shown = client.get("/queue/?cluster=lab&page=2").text
-    assert "101 to 200 of 434" in shown and "16 jobs that were not started here" in shown
+    with django_assert_max_num_queries(30):
+        assert "user7" in client.get("/devices/").text
+    assert "101 to 200 of 434" in shown and "240 jobs that were not started here" in shown
+
+
+def test_nodes_that_become_private_are_said_to_be_at_once(admin, client):
+    cluster, replay = replayed("lab", large(nodes=1, jobs=1)), Replay(denied=("node", "partition"))
+    with replay.answering():
+        polled(cluster)
+    assert "Slurm hides its nodes and its partitions" in page(client, admin, "/devices/")

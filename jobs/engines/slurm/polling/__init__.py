@@ -84,8 +84,9 @@ def _if_any(output: Output) -> str:
 def _partial(hidden: Sequence[str]) -> str:
     if not hidden:
         return ""
+    what = " and ".join(filter(None, [", ".join(hidden[:-1]), hidden[-1]]))
     return (
-        f"Slurm hides {' and '.join(hidden)} from the portal's account (PrivateData). "
+        f"Slurm hides {what} from the portal's account (PrivateData). "
         "An account that is an operator in Slurm sees everything."
     )
 
