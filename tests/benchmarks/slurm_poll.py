@@ -7,6 +7,7 @@ It runs on SQLite, or in a database of its own on the PostgreSQL server in TEST_
 import json
 import os
 import resource
+import statistics
 import time
 
 import django
@@ -52,10 +53,12 @@ def replace_jobs(replay, count):
 
 
 def time_page(client, address):
-    client.get(address)
-    cpu = time.process_time()
-    assert client.get(address).status_code == 200
-    return address, ms(time.process_time() - cpu)
+    times = []
+    for _ in range(5):
+        cpu = time.process_time()
+        assert client.get(address).status_code == 200
+        times.append(time.process_time() - cpu)
+    return address, ms(statistics.median(times))
 
 
 def report():

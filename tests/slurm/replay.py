@@ -21,12 +21,14 @@ MARK = "~5f3a90c1~"
 CONFIG = {
     "AccountingStorageTRES": "cpu,mem,energy,node,billing,gres/gpu",
     "AccountingStorageType": "accounting_storage/slurmdbd",
+    "ConstrainDevices": "yes",
     "KillWait": "30 sec",
     "PrivateData": "none",
     "SelectType": "select/cons_tres",
     "SelectTypeParameters": "CR_CORE_MEMORY",
     "SLURM_CONF": "/etc/slurm/slurm.conf",
     "SLURM_VERSION": "22.05.8",
+    "TaskPlugin": "task/cgroup",
 }
 NODE = (
     "Arch=x86_64 CoresPerSocket=32 CPUAlloc=0 CPUEfctv=64 CPUTot=64 CPULoad=5.16 "

@@ -132,12 +132,12 @@ def told(replay, job):
 def test_a_waiting_job_is_told_its_reason_its_place_and_slurm_s_estimate():
     replay = lab()
     replay.job(7, start=str(NOW + 3600))
-    replay.job(8, priority="200")
+    replay.job(8, priority="200", label="8_[1-5]")
     replay.job(9, priority="300", reason="Dependency")
     observed = Observation("scheduled", [], waiting="Priority")
     wait = told(replay, Waiting(1, spec_of(), Handle("f", 1, "7"), observed))
-    assert wait.why == "Jobs of higher priority are ahead of it. It is number 2 in partition main."
-    assert (wait.position, wait.estimated_start.timestamp()) == (2, NOW + 3600)
+    assert wait.why == "Jobs of higher priority are ahead of it. It is number 6 in partition main."
+    assert (wait.position, wait.estimated_start.timestamp()) == (6, NOW + 3600)
 
 
 def test_a_job_that_is_being_typed_is_told_what_it_would_wait_for():

@@ -82,7 +82,8 @@ def test_the_first_poll_shows_who_holds_what_and_who_waits(slurm, lab, client, a
         "lab/n3": ["bob", "bob", None, None],
     }
     held = Device.objects.exclude(application="").order_by("node__name", "slot")
-    assert [(each.application, each.sharers, each.minor) for each in held][-3:] == [
+    assert all(each.minor == (each.slot if slurm.confined else None) for each in held)
+    assert [(each.application, each.sharers, each.slot) for each in held][-3:] == [
         (leader, [], 2),
         (shards[0], shards[1:], 0),
         (leader, [], 1),

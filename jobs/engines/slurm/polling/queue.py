@@ -47,8 +47,9 @@ def waiting_work(jobs: Sequence[Job], facts: Facts, now: float) -> list[ListedWo
             continue
         position = None
         if reasons.is_in_line(job.reason) and not facts.settings.hides("jobs"):
-            places.update(partitions := job.partition.split(","))
-            position = min(places[name] for name in partitions)
+            partitions = job.partition.split(",")
+            position = 1 + min(places[name] for name in partitions)
+            places.update(dict.fromkeys(partitions, job.array_size))
         found[key] = ListedWork(
             *_identity(job),
             job.gpus,
