@@ -13,7 +13,7 @@ from devices.plugins.base import GPU, Card, Fault, Process, Reading
 from devices.topology import Topology, merged
 
 # The fields of a node that its scheduler no longer lists.
-GONE = {
+GONE: dict[str, object] = {
     "state": NodeState.GONE,
     "reported_state": "",
     "address": "",

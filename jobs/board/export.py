@@ -43,7 +43,9 @@ def _row(slot: Slot) -> dict[str, object]:
     row = {name: getattr(device, name) for name in OWN_COLUMNS}
     row |= {"slice_of": device.parent and device.parent.uuid, "state": slot.state, "why": slot.why}
     if holder:
-        row |= {"user": holder.user, "team": holder.team, "held_since": holder.since}
+        row["held_since"] = holder.since
+        for column in ("user", "team"):
+            row[column] = ", ".join(sorted({getattr(each, column) for each in slot.holders} - {""}))
     if slot.is_idle:
         row["idle_since"] = slot.since
     if holder and holder.job:

@@ -77,14 +77,18 @@ class Asker:
         self._arrivals = SimpleQueue[Answer]()
 
     def due(self) -> list[str]:
-        """Those that failed last time go last, so that they keep no other waiting for a thread."""
+        """Those that failed last time get half of the threads, so that they hold up no other."""
         machines = max(len(self.sources), sum(len(each.hosts) for each in self.answers.values()))
         period = min(max(machines * SECONDS_A_MACHINE, SHORTEST_PERIOD), LONGEST_PERIOD)
         before = time.monotonic() - period
-        due = [each for each in self.sources if self._asked_at.get(each, before) <= before]
-        return sorted(
-            due, key=lambda each: each in self.answers and bool(self.answers[each].problem)
+        idle = [each for each in self.sources if each not in self.busy]
+        due = sorted(
+            (each for each in idle if self._asked_at.get(each, before) <= before),
+            key=lambda each: self._asked_at.get(each, before - period),
         )
+        failing = {address for address, answer in self.answers.items() if answer.problem}
+        room = max(0, AT_ONCE // 2 - len(failing & self.busy))
+        return [e for e in due if e not in failing] + [e for e in due if e in failing][:room]
 
     def ask(self, addresses: Iterable[str]) -> None:
         for address in addresses:
@@ -148,10 +152,7 @@ class Asker:
             self.sources = {}
             return False
         if is_changed := cluster.config != self.cluster.config:
-            self.sources, self._asked_at = (
-                sources_of(backend_for(cluster)),
-                {address: at for address, at in self._asked_at.items() if address in self.busy},
-            )
+            self.sources = sources_of(backend_for(cluster))
         self.cluster = cluster
         if answers or is_changed:
             known = self.answers | answers

@@ -42,7 +42,10 @@ class Machine:
 
 
 def stored_on(node: Node) -> list[Sighting]:
-    return [Sighting(*each, node=node) for each in node.sightings]
+    return [
+        Sighting(address, host, cards, failed_at, problem, node)
+        for address, host, cards, failed_at, problem in node.sightings
+    ]
 
 
 def machines_of(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count, groupby
 from textwrap import shorten
 from typing import Any
@@ -27,6 +27,7 @@ from jobs.engines.sources.merging import merged, short_name
 
 # A machine's cards are unknown as soon as it is silent. After this long, admins are told.
 LOST_AFTER_SECONDS = 45
+SAME_STAY = timedelta(minutes=15)  # Whoever is still on a card after a shorter silence never left.
 ELSEWHERE = "The cluster {} has the same cards, and they count there."
 ANSWERING = {"state": NodeState.RUNNING, "reported_state": "", "silent_since": None}
 BLANK = dict.fromkeys([*MEASURES, "processes", "quiet_since"])
@@ -189,7 +190,8 @@ class _Recording:
             bulk.create(Change, self.changes)
 
     def _amend(self, card: Card, before: Device | None) -> dict[str, Any]:
-        earlier = (before.holders if before and not before.retired else None) or []
+        is_recent = before and before.read_at and self.now - before.read_at < SAME_STAY
+        earlier = (before.holders if before and is_recent else None) or []
         since = {(each["id"], each["user"]): each["since"] for each in earlier}
         holders = [
             asdict(each) | {"since": since.get((each.id, each.user), self.now.timestamp())}

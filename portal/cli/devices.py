@@ -75,6 +75,6 @@ def _row(device: dict[str, Any], number: str) -> list[str]:
         device["state"],
         UNKNOWN if use is None else f"{use:.0f}%",
         UNKNOWN if used is None else f"{memory} GiB",
-        ", ".join(holder["user"] for holder in device["holders"]),
+        ", ".join(dict.fromkeys(holder["user"] for holder in device["holders"])),
         "; ".join(filter(None, notes)),
     ]

@@ -10,7 +10,7 @@ from jobs.clusters.asking import Asker, ask_all
 from jobs.engines.sources import kinds
 from jobs.lifecycle.retiring import retire_cluster
 from tests.support import wait_for
-from tests.watched.conftest import Fleet, card, host
+from tests.watched.conftest import OFF, Fleet, card, host
 
 
 @pytest.fixture
@@ -87,3 +87,17 @@ def test_more_sources_than_threads_are_all_asked_once_a_period(db, says, monkeyp
         asker.store(asker.gather())
 
     assert (Device.objects.count(), asker.due()) == (5, [])
+
+
+def test_those_that_failed_leave_threads_for_the_rest(db, says, monkeypatch):
+    says |= dict.fromkeys("ABCDE", OFF) | {"F": host("F", card("F"))}
+    asker = Asker(watching(says))
+    asker.ask(asker.due())
+    while asker.busy:
+        asker.store(asker.gather())
+    monkeypatch.setattr(asking, "AT_ONCE", 4)
+    monkeypatch.setattr(asking, "LONGEST_PERIOD", 0)
+
+    assert asker.due() == ["F", "A", "B"]
+    asker.ask("AB")
+    assert asker.due() == ["F"]

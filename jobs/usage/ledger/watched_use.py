@@ -7,17 +7,16 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 from django.db import transaction
 
 from devices import bulk
-from devices.models import Device, Node
+from devices.models import Cluster, Device, Node
 from jobs.models import Allocation, LedgerState, Source, State
 from jobs.models.ledger import AllocationQuerySet
 from jobs.usage.ledger import charging
-from jobs.usage.ledger.aliases import charged_to
+from jobs.usage.ledger.aliases import all_charged_to
 from jobs.usage.ledger.availability import Look
 from jobs.usage.ledger.rollups import not_rolled_up
 
@@ -52,15 +51,16 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
     lines = defaultdict(list)
     rows = growing(ledger).values_list("device", "pk", "key", "user", "team", "ended_at")
     for device_id, pk, key, user, team, ended_at in rows:
+        assert ended_at
         lines[device_id].append(_Line(pk, key, (user, team), ended_at))
-    names_of = cache(charged_to)
+    held = [device for device in look.devices if device.holders and not device.is_unknown]
+    charged = _charged(held)
     grown: list[bulk.Update] = []
     over, new = [], []
-    for device in look.devices:
-        if not device.holders or device.is_unknown or not (read_at := device.read_at):
-            continue
-        own, cluster = lines.pop(device.pk, []), device.node.cluster
-        names = [names_of(whose(each), cluster, each["group"]) for each in device.holders]
+    for device in held:
+        assert device.holders and device.read_at
+        own, read_at, cluster_id = lines.pop(device.pk, []), device.read_at, device.node.cluster_id
+        names = [charged[cluster_id][whose(each), each["group"]] for each in device.holders]
         keys = [key_of(device.node, each) for each in device.holders]
         wanted = {(key, (n["user_id"], n["team_id"])) for key, n in zip(keys, names, strict=True)}
         is_unbroken = own and not look.follows_gap
@@ -81,6 +81,14 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
         with transaction.atomic():
             bulk.update(Allocation, grown + ended)
             bulk.create(Allocation, new)
+
+
+def _charged(devices: list[Device]) -> dict[int, dict[tuple[str, str], dict[str, Any]]]:
+    """By the id of the cluster."""
+    accounts = defaultdict[Cluster, set[tuple[str, str]]](set)
+    for device in devices:
+        accounts[device.node.cluster] |= {(whose(e), e["group"]) for e in device.holders or ()}
+    return {cluster.pk: all_charged_to(own, cluster) for cluster, own in accounts.items()}
 
 
 def new_line(
