@@ -75,15 +75,17 @@ def test_hosts_become_a_board_a_ledger_and_an_alert(tmp_path, chromium, hosts, m
             )
 
         refused = portal.run("cluster", "add", "lab", "--ssh", hosts.addresses, check=False)
-        print(refused.stdout)
         assert refused.returncode == 1
         for host in hosts:
             host.authorize(next(e for e in refused.stdout.splitlines() if "ssh-ed25519" in e))
-        print(portal.run("cluster", "add", "lab").stdout)
+        portal.run("cluster", "add", "lab")
         by_ssh = [(h.name, *state) for h in hosts for state in (("allocated", ME), ("free",))]
         assert cards() == by_ssh
 
-        tab.page.goto("/settings/")
+        tab.page.goto("/settings/clusters/new/?engine=slurm")
+        tab.page.get_by_text("Readings of its cards").click()
+        look_at(tab, "slurm-form")
+        look_at(tab, "settings", "/settings/")
         tab.follow("Watch machines")
         look_at(tab, "form")
         tab.page.get_by_text("More about Prometheus").click()
@@ -116,7 +118,7 @@ def test_hosts_become_a_board_a_ledger_and_an_alert(tmp_path, chromium, hosts, m
         assert len(cards()) == 6
         for name in ("", "capacity/", "details/"):
             look_at(tab, f"usage-{name.strip('/')}", f"/usage/{name}")
-        print(portal.run("devices", GPUYARD_TOKEN=admin).stdout)
-        print(portal.run("doctor", "--no-trial", check=False).stdout)
+        assert "cannot be reached by ssh" in portal.run("doctor", "--no-trial", check=False).stdout
         tab.close()
-        assert "Traceback" not in portal.output
+        logs = [path.read_text() for path in portal.folder.rglob("*.log")]
+        assert not [text for text in logs if "Traceback" in text]

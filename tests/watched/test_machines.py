@@ -9,8 +9,12 @@ from devices.health import ALERTS
 from devices.inventory import poll_local
 from devices.models import Change, Cluster, Device, Node
 from devices.plugins.base import Fault
+from jobs.board import board
+from jobs.clusters.joining import join_readings
 from jobs.engines.sources.base import HostReading
 from jobs.lifecycle.retiring import restore_cluster, retire_cluster
+from tests.jobs.slots.conftest import Lab
+from tests.jobs.usage.test_observing import by
 from tests.watched.conftest import OFF, card, device, host, shown
 
 ECC = (Fault("ecc", "It has uncorrected errors.", unfit=True),)
@@ -233,3 +237,26 @@ def test_a_scheduler_that_knows_no_uuids_keeps_its_machine(fleet, owner):
 
     watched = Node.objects.filter(cluster__name="lab").exclude(state="gone")
     assert [node.name for node in watched] == ["gpu2"]
+
+
+def test_machines_that_later_get_a_scheduler_count_there_for_as_long_as_it_is_in_use(fleet, admin):
+    def homes():
+        return [slot.device.node.cluster.name for slot in board(admin).slots if slot.device.read_at]
+
+    cards = [card(f"GPU-{name}", 90, users=["ann"], minor=n) for n, name in enumerate("ABCD")]
+    fleet.watch(one=host("n1", *cards))
+    fleet.run(2)
+    slurm = Lab("slurm", admin)
+    slurm.minors = {("n1", n): n for n in range(4)}
+    for _ in range(3):
+        slurm.poll()
+        join_readings(slurm.cluster, [fleet.says["one"]])
+        fleet.run(1)
+        assert homes() == ["slurm"] * 4
+        assert board(admin).gpus.total == 8
+    assert by("cluster")["lab"] == 4 * 2
+
+    retire_cluster(slurm.cluster, by="admin")
+    fleet.run(1)
+    assert shown(admin) == {"n1": ["allocated ann"] * 4}
+    assert not Change.objects.filter(kind__in=ALERTS).exists()

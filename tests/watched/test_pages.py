@@ -5,6 +5,7 @@ from click.testing import CliRunner
 from django.test import Client
 
 from devices.models import Cluster, Device, Node
+from jobs.engines.yarn import connecting
 from jobs.errors import Invalid
 from jobs.models import Team
 from jobs.spec import parse_spec
@@ -50,12 +51,23 @@ def test_the_command_returns_with_cards_on_the_board(machine, exporter, owner):
     [
         ([], "Say where its GPUs are"),
         (["--ssh-user", "ann"], "Give hosts to read by ssh, exporters or a Prometheus."),
-        (["--ssh", "127.0.0.1:1", "--default"], "takes no jobs, so it cannot be the default"),
+        (["--default", "--exporters", "ADDRESS"], "takes no jobs, so it cannot be the default"),
     ],
 )
-def test_the_command_refuses_what_cannot_work(db, arguments, refusal):
+def test_the_command_refuses_what_cannot_work(db, exporter, arguments, refusal):
+    arguments = [each.replace("ADDRESS", exporter.address) for each in arguments]
     assert refusal in CliRunner().invoke(add, ["lab", *arguments]).output
     assert not Cluster.objects.exists()
+
+
+def test_beside_a_scheduler_sources_belong_to_its_cluster(db, exporter, monkeypatch):
+    monkeypatch.setattr(connecting, "try_out", lambda config, before: config)
+    with Exporter(lambda handler: handler.send_error(503)) as no_yarn:
+        for arguments in (["--yarn", no_yarn.address], ["--ssh-user", "ann"]):
+            CliRunner().invoke(add, ["lab", *arguments, "--exporters", exporter.address])
+
+    (cluster,) = Cluster.objects.all()
+    assert (cluster.engine, cluster.config["ssh_user"], len(exporter.asked)) == ("yarn", "ann", 2)
 
 
 def test_the_help_lists_each_option_once():
