@@ -89,7 +89,8 @@ class Filters:
             is_named = not self.q or self.q in node.name.casefold() or self.q in uuid.casefold()
             return is_named and self._has_cluster(node) and (not self.model or bool(names & models))
 
-        return free_now(whole, is_wanted, gpus=self.gpus or 1, memory_gib=self.memory)
+        only = is_wanted if self.q or self.cluster or self.model else None
+        return free_now(whole, only, gpus=self.gpus or 1, memory_gib=self.memory)
 
     def _has_cluster(self, node: Node) -> bool:
         return not self.cluster or self.cluster == node.cluster.name.casefold()

@@ -179,7 +179,7 @@ def _unlisted(node: Node, slots: list[Slot]) -> list[DeviceState]:
 def by_cluster(whole: Board, shown: list[NodeBoard], clusters: list[Cluster]) -> list[ClusterBoard]:
     running = OutsideApplication.objects.filter(ended_at=None).exclude(gpus=0)
     outside = list(running.order_by(F("gpus").desc(nulls_last=True), "application"))
-    return [
+    sections = [
         ClusterBoard(
             cluster,
             Board([entry for entry in whole.nodes if entry.node.cluster_id == cluster.pk]),
@@ -188,3 +188,5 @@ def by_cluster(whole: Board, shown: list[NodeBoard], clusters: list[Cluster]) ->
         )
         for cluster in sorted(clusters, key=_rank)
     ]
+    # This machine comes first, unless it has no cards.
+    return sorted(sections, key=lambda each: not (_rank(each.cluster) or each.whole.slots))

@@ -1,23 +1,25 @@
 """Where can I run now? The free GPUs by model and memory, and the machines that have them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
 from django.utils import timezone
 
-from devices.models import Cluster, Device, Node
+from devices.models import STALE_AFTER, Cluster, Device, Node
 from jobs.board.fleet import Board, NodeBoard
 from jobs.board.slots import FREE
-from jobs.clusters.backends import known_backend, takes_jobs
+from jobs.clusters.backends import known_backend, takes_jobs, traits_of
 from jobs.engines.fit import CPUS, GPU, MEMORY
 
-# Why a card that is listed as free is not offered, after "3 more" or "1 more".
+# Why a card that is listed as free is not offered. Each follows a number.
 UNHEARD = "free when last heard of"
 NO_ROOM = "on machines with no CPUs or memory left"
 NO_SIZE = "of unknown memory"
+
+Wanted = Callable[[Node, Device | None], bool]  # With None for a card that its node only counts.
 
 
 @dataclass(frozen=True)
@@ -68,34 +70,33 @@ def whole_gib(mib: int | None) -> int | None:
 
 def free_now(
     board: Board,
-    is_wanted: Callable[[Node, Device | None], bool],
+    is_wanted: Wanted | None,
     *,
     gpus: int = 1,
     memory_gib: int = 0,
 ) -> Free:
-    """Machines that have `gpus` of one kind. `is_wanted` gets None for an unlisted card."""
-    now, left_out = timezone.now(), Counter[str]()
+    """On machines that have at least `gpus` of one kind."""
+    old, left_out = timezone.now() - STALE_AFTER, Counter[str]()
     places, clusters, models = defaultdict(list), {}, defaultdict(set)
     for entry in board.nodes:
-        node, kinds = entry.node, Counter[tuple[str, str, int | None, bool]]()
+        node, kinds = entry.node, defaultdict[tuple[str, str, int | None, bool], int](int)
         clusters[node.cluster_id] = node.cluster
-        models[node.cluster_id].update(slot.device.charged_model for slot in entry.slots)
-        doubt = _doubt(node)
-        for device in _listed_as_free(entry):
-            size = whole_gib(device.memory_mib) if device else None
-            is_slice = bool(device and device.parent_id)  # A program can use only one.
-            is_small = size is not None and size < memory_gib
-            if is_small or (is_slice and gpus > 1) or not is_wanted(node, device):
+        models[node.cluster_id] |= {slot.device.charged_model for slot in entry.slots}
+        for (model, asked_as, mib, is_slice, is_old), count in _listed(
+            entry, is_wanted, old
+        ).items():
+            size = whole_gib(mib)
+            # A program can use only one slice.
+            if (size is not None and size < memory_gib) or (is_slice and gpus > 1):
                 continue
             if (
-                why := doubt
-                or _doubt_of(device, now)
+                why := UNHEARD * is_old
+                or _doubt(node)
                 or NO_SIZE * (size is None and memory_gib > 0)
             ):
-                left_out[why] += 1
+                left_out[why] += count
             else:
-                names = (device.model, device.charged_model) if device else ("", "")
-                kinds[*names, size, is_slice] += 1
+                kinds[model, asked_as, size, is_slice] += count
         # A scheduler counts what it has given out sooner than its nodes say which cards they are.
         most = node.free.get(GPU) if node.used.get(GPU) else None
         for kind, count in kinds.items():
@@ -116,22 +117,31 @@ def free_now(
     return Free(offers, dict(left_out))
 
 
-def _listed_as_free(entry: NodeBoard) -> Iterator[Device | None]:
-    for card in entry.slots:
-        for slot in card.slices or (card,):
-            if slot.state is FREE and slot.device.resource == GPU:
-                yield slot.device
-    yield from (None for state in entry.unlisted if state is FREE)
+def _listed(
+    entry: NodeBoard, is_wanted: Wanted | None, old: datetime
+) -> Counter[tuple[str, str, int | None, bool, bool]]:
+    """Those that are listed as free. Of a slot, its scheduler tells at each poll whether it is."""
+    parts = (part for card in entry.slots for part in card.slices or (card,))
+    found = Counter(
+        (
+            device.model,
+            device.charged_model,
+            device.memory_mib,
+            device.parent_id is not None,
+            device.slot is None and (device.read_at or old) < old,
+        )
+        for part in parts
+        if part.state is FREE and (device := part.device).resource == GPU
+        if not is_wanted or is_wanted(entry.node, device)
+    )
+    if FREE in entry.unlisted and (not is_wanted or is_wanted(entry.node, None)):
+        found["", "", None, False, False] = entry.unlisted.count(FREE)
+    return found
 
 
 def _doubt(node: Node) -> str:
-    if node.cluster.problem or node.cluster.is_stale:
+    cluster = node.cluster
+    # Without a scheduler, each card's own reading tells.
+    if (cluster.problem or cluster.is_stale) and traits_of(cluster).has_scheduler:
         return UNHEARD
-    free = node.free
-    return NO_ROOM * any(node.total.get(name) and not free[name] for name in (CPUS, MEMORY))
-
-
-def _doubt_of(device: Device | None, now: datetime) -> str:
-    """Of a slot, its scheduler tells at each poll whether it is held."""
-    is_old = device and device.slot is None and device.read_at and device.is_stale_at(now)
-    return UNHEARD if is_old else ""
+    return NO_ROOM * any(0 < node.total.get(n, 0) <= node.used.get(n, 0) for n in (CPUS, MEMORY))

@@ -69,6 +69,11 @@ def checks(config: SourcesConfig, site: Site, answers: Sequence[Answer]) -> Iter
     for text, names in list(hosts.items())[:MOST_NAMED]:
         more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
         yield Finding("warning", ", ".join(names[:MOST_NAMED]) + more, text)
+    text = (
+        "Each host needs this line in the account's `~/.ssh/authorized_keys`. "
+        "It lets the key read the cards, and do nothing else."
+    )
+    yield Finding("ok", "The portal's key", text, to_copy=key_line)
     noted = [(each.host, client.fingerprint(each.target)) for each in sources[:MOST_NAMED]]
     if lines := [f"{host} {fingerprint}" for host, fingerprint in noted if fingerprint]:
         if len(sources) > MOST_NAMED:
@@ -77,11 +82,6 @@ def checks(config: SourcesConfig, site: Site, answers: Sequence[Answer]) -> Iter
             )
         text = "These were noted at first contact, and any other is refused."
         yield Finding("ok", "Host keys", "\n".join([text, *lines]))
-    text = (
-        "Each host needs this line in the account's `~/.ssh/authorized_keys`. "
-        "It lets the key read the cards, and do nothing else."
-    )
-    yield Finding("ok", "The portal's key", text, to_copy=key_line)
 
 
 def _warnings(source: SshSource) -> list[str]:

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cache
 
 from devices.errors import Unreachable
 from devices.plugins import answers, nvidia, tools
@@ -22,6 +23,7 @@ GREETING, READY = b"\ngpuyard-readings", b"\ngpuyard-ready\n"
 # With no single quote, backslash or exclamation mark, it means the same to every login shell.
 # It answers once for each line that it is sent. That line marks the parts of the answer, so that
 # neither login scripts nor the names of processes can pass for one. It is only ever printed.
+# `ps` itself names no user of more than 32 characters.
 # `timeout` stays for as long as a tool is stuck in the driver, which the next login then tells.
 _SCRIPT = """
 PATH="$PATH:{folders}"; exec 3>&1;
@@ -49,7 +51,8 @@ while read -r mark; do
   [ -d /sys/class/kfd ] &&
     run grep -HE "drm_render_minor|unique_id" /sys/class/kfd/kfd/topology/nodes/*/properties &&
     run ls -d /sys/bus/pci/devices/*/drm/renderD*;
-  run ps -ww -e -o pid= -o user:256=; run cat /etc/subuid; run uname -n;
+  run ps -e -o pid= -o uid=; run getent passwd $(ps -e -o uid= | sort -u) 3>&1 | cut -d: -f1,3;
+  run cat /etc/subuid; run uname -n;
   echo "$mark end";
 done
 """
@@ -103,17 +106,19 @@ class Transcript:
 
     def users(self, pids: Collection[int]) -> dict[int, str]:
         """A rootless container's processes are those of the person who was lent its uids."""
-        listed = dict(re.findall(r"^ *(\d+) +(.*)", self._text("ps"), re.MULTILINE)) if pids else {}
-        users = {pid: answers.line(listed[str(pid)], 150) for pid in pids if str(pid) in listed}
-        lent = re.findall(r"^([^:\n]+):(\d{1,10}):(\d{1,10})$", self._text("cat"), re.MULTILINE)
-        owners = {
-            uid: answers.line(owner, 150)
-            for uid in set(users.values())
-            if uid.isdecimal()
-            for owner, first, count in lent
-            if 0 <= int(uid) - int(first) < int(count)
-        }
-        return {pid: owners.get(user, user) for pid, user in users.items()}
+        uids = dict(re.findall(r"(?m)^ *(\d+) +(\d{1,10})$", self._text("ps"))) if pids else {}
+        named = re.findall(r"(?m)^([^:\n]+):(\d+)$", self._text("getent"))
+        names = {uid: name for name, uid in named}
+        lent = re.findall(r"(?m)^([^:\n]+):(\d{1,10}):(\d{1,10})$", self._text("cat"))
+
+        @cache
+        def name_of(uid: str) -> str:
+            owners = (
+                name for name, first, count in lent if 0 <= int(uid) - int(first) < int(count)
+            )
+            return answers.line(names.get(uid) or next(owners, uid), 150)
+
+        return {pid: name_of(uids[str(pid)]) for pid in pids if str(pid) in uids}
 
     @property
     def sees_all_processes(self) -> bool:

@@ -115,6 +115,10 @@ def test_polls_share_one_login_and_tell_cards_slices_and_users(hosts, smi, sourc
     assert [(c.uuid, c.minor, c.reading.utilization) for c in reading.cards] == [("GPU-0", 0, 7)]
     assert reading.users == {os.getpid(): ME}
 
+    long_name = "someone.with.a.long.name@directory.example.org"
+    hosts[0].tool("getent").says("*", f"{long_name}:hash:{os.getuid()}:0::/:/bin/sh\n")
+    assert read(source).users == {os.getpid(): long_name}
+
     smi.says("-x -q", report(sliced_gpu([mig_device(0), mig_device(1)])))
     smi.says("-L", listing("3g.40gb", "1g.10gb"))
     cards = [(card.uuid, card.parent) for card in read(source).cards]
@@ -172,10 +176,15 @@ def test_an_amd_card_has_the_id_that_its_kernel_driver_gives():
 
 
 def test_a_rootless_container_s_processes_are_its_owner_s():
-    listed = "   10 a.rather.long.name@example.org\n   11 165600\n   12 4000\n"
-    answer = answer_of({"ps -e": listed, "cat /etc/subuid": "ann:100000:65536\nbo:165536:65536\n"})
+    answer = answer_of(
+        {
+            "ps -e": "   10 100001\n   11 165600\n   12 4000\n",
+            "getent passwd": "cy:100001\n",
+            "cat /etc/subuid": "ann:100000:65536\nbo:165536:65536\n",
+        }
+    )
     users = answer.users([10, 11, 12, 13])
-    assert users == {10: "a.rather.long.name@example.org", 11: "bo", 12: "4000"}
+    assert users == {10: "cy", 11: "bo", 12: "4000"}
     assert not answer.sees_all_processes
 
 
@@ -189,7 +198,7 @@ def test_the_printed_line_lets_the_key_read_and_do_nothing_else(client, hosts, s
         host.authorize("")
     with pytest.raises(Unreachable, match="does not accept the portal's key"):
         read(source)
-    keys, key = findings("Refused.")
+    key, keys = findings("Refused.")
     listed = subprocess.check_output(["ssh-keygen", "-lf", hosts.folder / "host_key"], text=True)
     assert f"127.0.0.2 ED25519 {listed.split()[1]}" in keys.text
 
@@ -204,6 +213,7 @@ def test_the_printed_line_lets_the_key_read_and_do_nothing_else(client, hosts, s
     said = subprocess.run(other, input=b"$(touch $HOME/made) /*\n", capture_output=True).stdout
     assert b"$(touch $HOME/made) /* end" in said
     assert not (hosts[0].home / "made").exists()
+    assert f"\n{ME}:{os.getuid()}\n".encode() in said  # With no more of its entry.
     assert {
         p.stat().st_mode & 0o77 for p in client.folder.iterdir() if p != client.known_hosts
     } == {0}
