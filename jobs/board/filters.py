@@ -41,8 +41,10 @@ class FilterForm(forms.Form):
         """Without those that were refused."""
         self.is_valid()
         given = {name: value for name, value in self.cleaned_data.items() if value}
-        texts = {name: value.casefold() for name, value in given.items() if isinstance(value, str)}
-        return Filters(**given | texts)
+        given.update(
+            {name: text.casefold() for name, text in given.items() if isinstance(text, str)}
+        )
+        return Filters(**given)
 
 
 @dataclass(frozen=True)

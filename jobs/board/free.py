@@ -77,7 +77,7 @@ def free_now(
 ) -> Free:
     """On machines that have at least `gpus` of one kind."""
     old, left_out = timezone.now() - STALE_AFTER, Counter[str]()
-    places, clusters, models = defaultdict(list), {}, defaultdict(set)
+    places, clusters, models = defaultdict(list), {}, defaultdict[int, set[str]](set)
     for entry in board.nodes:
         node, kinds = entry.node, defaultdict[tuple[str, str, int | None, bool], int](int)
         clusters[node.cluster_id] = node.cluster

@@ -16,7 +16,7 @@ def test_the_board_leads_to_a_nodes_topology_and_a_cards_charts(admin_tab):
 def test_the_board_s_free_cards_lead_to_a_form_that_asks_for_them(admin_tab):
     page = admin_tab.page
     page.goto("/devices/")
-    page.get_by_label("At least this many free GPUs").fill("2")
+    page.get_by_label("free on one machine").fill("2")
     admin_tab.press("Search")
     page.wait_for_url("**gpus=2*")
     page.get_by_role("link", name="Submit here").first.click()

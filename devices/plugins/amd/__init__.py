@@ -40,7 +40,7 @@ class AmdPlugin(Plugin):
         if len(cards) < 2:
             return Topology()
         by_amd_smi = cards[0].details["tool"] == "amd-smi"
-        return (amd_smi if by_amd_smi else rocm_smi).topology(run_tool, cards)
+        return (amd_smi.topology if by_amd_smi else rocm_smi.topology)(run_tool, cards)
 
     def access(self, cards: Sequence[Card]) -> Access:
         # HIP numbers the cards that the runtime below it lets through, and reads either variable.

@@ -27,7 +27,7 @@ def ask(run: Run, tool: str, *options: str, tolerated_codes: Sequence[int] = ())
     output = run(tool, *options, "--json", tolerated_codes=tolerated_codes)
     text = output.decode(errors="replace")
     # Warnings may stand round the answer.
-    if start := re.search(r"^\s*?([\[{])(?=\s*[\]{}\"])", text, re.MULTILINE):
+    if start := re.search(r"^[^\S\n]*([\[{])(?=\s*[\]{}\"])", text, re.MULTILINE):
         with contextlib.suppress(RecursionError, ValueError):
             return json.JSONDecoder().raw_decode(text, start.start(1))[0]
     raise Unreachable(f"{tool} did not answer in JSON: {text[:200].strip() or 'no output'}")

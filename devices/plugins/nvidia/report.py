@@ -18,6 +18,7 @@ POWER = (
     "gpu_power_readings/power_draw",
     "gpu_power_readings/instant_power_draw",
 )
+END = "</nvidia_smi_log>"
 PROHIBITED = "Its compute mode is Prohibited. `nvidia-smi -c DEFAULT` lets jobs use it."
 NO_UUID = "nvidia-smi gives it no UUID, so no job could be held to it. Try a newer driver."
 NOT_PERSISTENT = (
@@ -37,10 +38,11 @@ def parse(output: bytes) -> list[Element]:
     """An element for each card, in the order of their indexes."""
     # Warnings may stand round the report, and the process names in it may hold any byte.
     text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", output.decode(errors="replace"))
-    if not (xml := re.search(r"<nvidia_smi_log>.*</nvidia_smi_log>", text, re.DOTALL)):
+    start, end = text.find("<nvidia_smi_log>"), text.rfind(END)
+    if not 0 <= start < end:
         raise Unreachable(f"nvidia-smi gave no whole report: {text[:200].strip() or 'no output'}")
     try:
-        return ElementTree.fromstring(xml[0]).findall("gpu")
+        return ElementTree.fromstring(text[start:end] + END).findall("gpu")
     except (ParseError, ValueError) as error:
         raise Unreachable(f"nvidia-smi did not answer in XML: {error}.") from error
 

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -162,6 +163,13 @@ def answer_of(runs):
     return ssh_command.Transcript("".join(parts).encode(), b"M")
 
 
+def test_the_longest_rubbish_is_only_a_problem():
+    half = ssh_connection.MOST_BYTES // 32
+    runs = {"nvidia-smi -x -q": "<nvidia_smi_log>" * half, "amd-smi static --json": "\n" * half}
+    cards, problems = answer_of(runs).cards("a")
+    assert (cards, len(problems)) == ([], 2)
+
+
 def test_an_amd_card_has_the_id_that_its_kernel_driver_gives():
     static = [{"gpu": 0, "asic": {"asic_serial": "0x1"}, "bus": {"bdf": "0000:0C:00.0"}}]
     answer = answer_of(
@@ -255,7 +263,6 @@ def test_a_hung_tool_is_ended_and_a_stuck_one_is_not_joined(
 ):
     monkeypatch.setattr(ssh_command, "TOOL_SECONDS", 1)
     hosts.admit(client.folder.parents[1])
-    smi.hangs("*")
     smi.hangs("-x -q")
     assert read(source).problem == "nvidia-smi gave no answer in 1 seconds."
 
@@ -263,8 +270,10 @@ def test_a_hung_tool_is_ended_and_a_stuck_one_is_not_joined(
     smi.path.write_text(f"#!/bin/sh\ntrap '' TERM; echo $$ >> {started}; exec sleep 60\n")
     try:
         with monkeypatch.context() as patch, pytest.raises(Unreachable, match="no whole answer"):
-            patch.setattr(ssh_connection, "SECONDS", 3)
+            patch.setattr(ssh_connection, "SECONDS", 1)
             read(source)
+        stuck = psutil.Process(int(wait_for(lambda: started.exists() and started.read_text())))
+        wait_for(lambda: time.time() - stuck.create_time() > 3.1)  # Its age is in whole seconds.
         with pytest.raises(Unreachable, match="nvidia-smi is stuck"):
             read(source)
     finally:
@@ -273,7 +282,8 @@ def test_a_hung_tool_is_ended_and_a_stuck_one_is_not_joined(
         for pid in pids:
             os.kill(int(pid), signal.SIGKILL)
     assert len(pids) == 1
-    assert read(source).cards
+    wait_for(lambda: not stuck.is_running())
+    wait_for(lambda: read(source).cards)
 
 
 def test_a_connection_ends_when_unused_and_when_the_portal_is_killed(
