@@ -143,8 +143,9 @@ def record_nodes(
             card = health.with_known_faults(card, before[uuid], is_read=uuid not in unread)
             seen[uuid] = node, card
     ids = {uuid: row.pk for uuid, row in before.items()}
-    common = {"plugin": plugin, "missing_since": None, "retired": False, "holders": None}
-    common |= {"slot": None, "slot_type": "", "possible_slots": []}  # It may come from a slot.
+    common: dict[str, Any] = {"plugin": plugin, "missing_since": None, "retired": False}
+    # It may come from a cluster of another kind.
+    common |= {"holders": None, "slot": None, "slot_type": "", "possible_slots": []}
     fields = {
         uuid: card_fields(card)
         | health.judge(

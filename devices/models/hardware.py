@@ -22,6 +22,9 @@ GONE: dict[str, object] = {
     "silent_since": None,
 }
 
+# `Device.charged_model`, for queries.
+CHARGED_MODEL = Coalesce(NullIf("slot_type", models.Value("")), "model")
+
 
 class Drainable(models.Model):
     """Only `devices.drains` changes these."""
@@ -91,10 +94,6 @@ class DeviceQuerySet(models.QuerySet["Device"]):
     def installed(self) -> "DeviceQuerySet":
         """What jobs could be given if every card were well, back and left alone."""
         return self.filter(retired=False, unusable="", sliced=False)
-
-    def with_charged_model(self) -> "DeviceQuerySet":
-        """`Device.charged_model`, under the name `charged`."""
-        return self.annotate(charged=Coalesce(NullIf("slot_type", models.Value("")), "model"))
 
     def usable(self) -> "DeviceQuerySet":
         """What a new job may be given, once no other job holds it."""

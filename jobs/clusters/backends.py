@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from devices.errors import NotFound
 from devices.models import Cluster, ClusterQuerySet, Device, Node
+from devices.models.hardware import CHARGED_MODEL
 from devices.node_states import NodeState
 from devices.statements import precompiled
 from jobs.clusters import this_machine
@@ -130,7 +131,7 @@ def inventory_of(cluster: Cluster) -> Inventory | None:
         return None
     gpus = Device.objects.filter(node__cluster=cluster, resource=GPU, missing_since=None)
     models = defaultdict(set)
-    for node_id, model in gpus.with_charged_model().order_by().values_list("node", "charged"):
+    for node_id, model in gpus.order_by().values_list("node", CHARGED_MODEL).distinct():
         models[node_id].add(model)
     nodes = cluster.nodes.exclude(state=NodeState.GONE).defer("topologies").order_by("name")
     reports = [report_of(node, frozenset(models[node.pk])) for node in nodes]

@@ -107,11 +107,15 @@ def _by_minor(host: HostReading) -> dict[int | None, Card]:
 
 
 def _prove(seating: Seating, host: HostReading, *, follow_bus: bool) -> None:
-    for uuids, among in _evidence(seating.devices, host, follow_bus=follow_bus):
+    def is_news(uuids: list[str], among: list[int]) -> bool:
         there = [seating.devices[n] for n in among]
-        is_news = {each.uuid for each in there} != set(uuids)
-        if is_news or any(not set(each.possible_slots) <= set(among) for each in there):
-            with transaction.atomic():
+        is_narrower = any(not set(each.possible_slots) <= set(among) for each in there)
+        return is_narrower or {each.uuid for each in there} != set(uuids)
+
+    evidence = _evidence(seating.devices, host, follow_bus=follow_bus)
+    if news := [each for each in evidence if is_news(*each)]:
+        with transaction.atomic():
+            for uuids, among in news:
                 seating.prove(uuids, among, Witness.SOURCE)
 
 
@@ -196,11 +200,17 @@ def check_joining(cluster: Cluster, hosts: Sequence[HostReading]) -> Iterator[Fi
     if joined:
         yield Finding("ok", "Readings", f"Every card is measured on {_some(joined)}.")
     if unsure:
+        advice = traits_of(cluster).proving_cards
+        untold = (named[n] for n in named if not _by_minor(hosts[n]))
+        if any(
+            d.minor is not None for node in untold if node.name in unsure for d in devices[node.pk]
+        ):
+            advice = "Have dcgm-exporter give DCGM_FI_DEV_MINOR_NUMBER, or read them by ssh."
         yield Finding(
             "warning",
             "Readings",
             f"On {_some(unsure)}, it is not proven which card {scheduler} gives to whom, so some "
-            f"use is not measured. {traits_of(cluster).proving_cards}".strip(),
+            f"use is not measured. {advice}".strip(),
         )
     if unread:
         uuids = {device.uuid for own in devices.values() for device in own}

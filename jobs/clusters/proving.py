@@ -65,7 +65,7 @@ class Seating:
 
     def _add(self, uuid: str, among: Collection[int], device: Device, by: Witness) -> None:
         n = device.slot or 0
-        elsewhere = Device.objects.filter(uuid=uuid).select_related("node__cluster").first()
+        elsewhere = Device.objects.filter(uuid=uuid).order_by("pk").first()
         if elsewhere and not self._may_take(elsewhere, by):
             return
         rest = (self.devices.get(each) for each in device.possible_slots if each not in among)

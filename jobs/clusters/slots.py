@@ -182,8 +182,8 @@ def _of_slot(device: Device) -> dict[str, Any]:
 def _unseat(device: Device, why: str) -> None:
     if not device.retired:
         Change.objects.create(node=device.node, device=device, kind=Change.Kind.RETIRED, text=why)
-    empty = {"slot": None, "possible_slots": [], "application": "", "sharers": [], "retired": True}
-    _write(device, UNSOURCED | empty | {"missing_since": device.missing_since or timezone.now()})
+    gone = UNSOURCED | {"retired": True, "missing_since": device.missing_since or timezone.now()}
+    _write(device, gone | {"slot": None, "possible_slots": [], "application": "", "sharers": []})
 
 
 def _fill(wanted: Device) -> Device:

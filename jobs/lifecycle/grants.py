@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from devices.models import Device, DeviceQuerySet
+from devices.models.hardware import CHARGED_MODEL
 from jobs.engines.base import Grant, Metered, Observation
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import device_name
@@ -116,8 +117,8 @@ def _show(task: Task, node: str, uuids: list[str]) -> None:
 
 
 def _only_model(devices: DeviceQuerySet, resource: str) -> str:
-    present = devices.filter(resource=resource, retired=False).with_charged_model().order_by()
-    models = present.values_list("charged", flat=True).distinct()
+    present = devices.filter(resource=resource, retired=False).order_by()
+    models = present.values_list(CHARGED_MODEL, flat=True).distinct()
     return models[0] if len(models) == 1 else ""
 
 

@@ -46,7 +46,8 @@ def place_tasks(attempt: Attempt, observation: Observation) -> Placed:
     ):
         before[task].append(device_id)
     for node, own in devices.items():
-        placed |= _OnNode(attempt, observation, counts[node], own).place(before)
+        placed |= (on_node := _OnNode(attempt, observation, counts[node], own)).place(before)
+        on_node.sort_by_file()
     _record_samples(attempt, observation, placed)
     return placed
 
@@ -84,6 +85,16 @@ class _OnNode:
         is_all_there_is = has_ended or (is_hidden and self._look_free(claimed))
         return self._share(claimed) if is_proven or is_all_there_is else unknown
 
+    def sort_by_file(self) -> None:
+        """Among the slots that the poll gives it, where the scheduler tells each one's file."""
+        own = [d for d in self.devices.values() if d.application == self.attempt.application]
+        files = {d.minor: d.slot or 0 for d in own if d.minor is not None}
+        unsure = {d.uuid for d in own if len(d.possible_slots) > 1}
+        samples = filter(None, map(self.observation.samples.get, self.counts))
+        for card in (card for sample in samples for card in sample.cards.values()):
+            if card.uuid in unsure and card.minor in files and not card.parent:
+                self._seat([card.uuid], {files[card.minor]}, Witness.UNSEEN_JOB)
+
     def _look_free(self, slots: set[int]) -> bool:
         devices, attempt = [self.devices[n] for n in slots], self.attempt
         holders = {work for d in devices for work in (d.application, *d.sharers)}
@@ -100,13 +111,16 @@ class _OnNode:
     def _prove(self, among: set[int], by: Witness) -> bool:
         """Return whether each card that the runners found is now in one of these slots."""
         if uuids := [uuid for task in self.counts for uuid in self._found_by(task)]:
-            node = self.devices[min(among)].node
-            with writing_nodes(node.cluster), transaction.atomic():
-                seating = Seating(node, slots_on(node))
-                if among <= seating.devices.keys():
-                    seating.prove(uuids, among, by)
-                    self.devices = seating.devices
+            self._seat(uuids, among, by)
         return set(uuids) <= {self.devices[n].uuid for n in among}
+
+    def _seat(self, uuids: list[str], among: set[int], by: Witness) -> None:
+        node = self.devices[min(among)].node
+        with writing_nodes(node.cluster), transaction.atomic():
+            seating = Seating(node, slots_on(node))
+            if self.devices.keys() == seating.devices.keys():
+                seating.prove(uuids, among, by)
+                self.devices = seating.devices
 
     def _share(self, among: set[int]) -> Placed:
         """Each task has the cards that it found, and any others in the order of their slots."""
@@ -126,7 +140,7 @@ def _record_samples(attempt: Attempt, observation: Observation, placed: Placed) 
     with writing_nodes(attempt.job.cluster):
         readings, ids = Readings(), {d.pk: n for n, own in placed.items() for d in own or ()}
         for device in Device.objects.filter(pk__in=ids).exclude(slot=None):
-            sample, fields = observation.samples.get(ids[device.pk]), {}
+            sample, fields = observation.samples.get(ids[device.pk]), dict[str, object]()
             is_needed = not (device.is_sourced or device.missing_since)
             card = sample.cards.get(device.uuid) if sample and is_needed else None
             if sample and card and not has_ended and device.application in ours:

@@ -12,8 +12,12 @@ django.setup()
 from django.db import connection
 
 from devices.models import Cluster, Device, Node
+from devices.plugins.base import Card, Reading
+from jobs.clusters.asking import BATCH
+from jobs.clusters.joining import join_readings
 from jobs.clusters.slots import record_slots
 from jobs.engines.inventory import Slot
+from jobs.engines.sources.base import HostReading
 
 NODES, SLOTS = 1000, 8
 
@@ -32,6 +36,16 @@ def poll(cluster, holder_of):
     return lambda: record_slots(cluster, listed, has_sources=True)
 
 
+def join(cluster):
+    def card(node, n):
+        return Card(f"GPU-{node}-{n}", "A100", index=n, minor=n, reading=Reading(50, 4000, 60, 200))
+
+    hosts = [
+        HostReading(f"n{node}", [card(node, n) for n in range(SLOTS)]) for node in range(NODES)
+    ]
+    return lambda: [join_readings(cluster, hosts[n : n + BATCH]) for n in range(0, NODES, BATCH)]
+
+
 def report():
     cluster = Cluster.objects.create(name="large", engine="slurm")
     Node.objects.bulk_create(Node(cluster=cluster, name=f"n{n}") for n in range(NODES))
@@ -39,6 +53,9 @@ def report():
     measure("Nothing has changed", poll(cluster, lambda n: n))
     measure("Every slot has a new holder", poll(cluster, lambda n: n + 1))
     assert Device.objects.filter(application__gt="0").count() == NODES * SLOTS
+    measure("A source proves every card", join(cluster))
+    measure("It reads them again", join(cluster))
+    assert Device.objects.filter(utilization=50).count() == NODES * SLOTS
 
 
 if __name__ == "__main__":

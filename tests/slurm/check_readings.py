@@ -18,13 +18,11 @@ def test_each_job_gets_the_readings_of_the_card_that_it_can_open(slurm, tmp_path
         job = slurm.run(user, "sbatch", "--parsable", "--gpus=1", "-wn2", input=script).stdout
         file = slurm.outside(slurm.home(user) / f"card-{job.strip()}")
         opened[user] = wait_for(lambda file=file: file.exists() and file.read_text())
-    series = [
-        dcgm(
-            "n2.lab.example", index, 90 * (uuid in opened["alice"]), UUID=uuid, device=f"nvidia{n}"
-        )
-        for index, n in enumerate(MINOR_NUMBERS["n2"])
-        if (uuid := gpu_uuid("n2", n))
-    ]
+    series = []
+    for index, minor in enumerate(MINOR_NUMBERS["n2"]):
+        uuid, also = gpu_uuid("n2", minor), {"MINOR_NUMBER": minor}
+        use = 90 if uuid in opened["alice"] else 0
+        series.append(dcgm("n2.lab.example", index, use, also=also, UUID=uuid))
 
     with (
         Exporter(page(*series)) as exporter,

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slurm
 
 def test_a_job_proves_its_cards_and_is_measured_with_no_exporter(slurm, portal):
     api = portal.add_user("carol")
+    slurm.cancel_all()  # So that it gets the first card.
     slurm.set_utilization("n3", minor=0, percent=77, used_mib=900)
     job = api.submit("sleep 600", resources={"gpus": 1, "gpu_model": "t4"}, grace_period=0)
 

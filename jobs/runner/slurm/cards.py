@@ -32,10 +32,10 @@ ROCM_SMI = (
     "rocm-smi --showid --showproductname --showuniqueid --showbus "
     "--showmeminfo vram --showuse --showtemp --showpower --json"
 )
-# All that the portal takes from a report, which is a fiftieth of it.
+# All that the portal takes from a report, which is a small part of it.
 KEPT = re.compile(
-    r"<(product_name|uuid|mig_mode|mig_devices|fb_memory_usage|utilization|temperature"
-    r"|(?:gpu_)?power_readings|processes)>.*?</\1>",
+    r"<(product_name|uuid|minor_number|mig_mode|mig_devices|fb_memory_usage|utilization"
+    r"|temperature|(?:gpu_)?power_readings|processes)>.*?</\1>",
     re.DOTALL,
 )
 

@@ -9,6 +9,7 @@ from django.db import transaction
 
 from devices import bulk
 from devices.models import Cluster, Device
+from devices.models.hardware import CHARGED_MODEL
 from jobs.engines.inventory import OutsideWork
 from jobs.models import Allocation, Attempt, OutsideApplication, Source
 from jobs.spec import GPU
@@ -65,7 +66,7 @@ class _Stamps:
         """Those of the GPUs that each application holds, and under "" those of all."""
         gpus = Device.objects.filter(node__cluster=self.cluster, resource=GPU).order_by()
         models: dict[str, set[str]] = defaultdict(set)
-        for application, model in gpus.with_charged_model().values_list("application", "charged"):
+        for application, model in gpus.values_list("application", CHARGED_MODEL).distinct():
             models[application].add(model)
             models[""].add(model)
         return models

@@ -75,6 +75,16 @@ def test_cards_are_held_as_soon_as_they_are_shown_and_free_as_soon_as_it_ends(la
     assert all(device.is_unmeasured for device in lab.devices())
 
 
+def test_its_samples_tell_its_cards_apart_where_the_slots_files_are_known(lab, start):
+    lab.minors = {("n1", n): n for n in range(4)}
+    job = start([0, 1], "BA")
+    lab.give("7", 0, 1)
+
+    assert job.seen(card("B", 20, minor=1), card("A", 10, minor=0)) == job.seen() == [uuids("BA")]
+
+    assert (lab.proven(), lab.devices()[0].utilization) == ("AB--", 10)
+
+
 def test_a_job_that_no_poll_saw_is_charged_with_the_model_of_its_slot(lab, start):
     first, second = start([2], "C"), start([3], "D", application="8")
     lab.give("5", 3)  # Other work, which has ended since.

@@ -62,6 +62,13 @@ def test_cards_join_their_slots_by_device_file(with_files, host):
     assert "measured on n1." in advice(lab) and "No source reads n2." in advice(lab)
 
 
+def test_a_source_that_does_not_tell_the_files_is_told_to(with_files):
+    join(with_files, cards := [card(letter) for letter in "ABCD"])
+
+    assert with_files.proven() == "abcd"
+    assert "MINOR_NUMBER" in advice(with_files, HostReading("n1", cards))
+
+
 def test_or_by_their_order_where_the_scheduler_follows_it(lab):
     lab.follows_bus = True
     lab.poll()
