@@ -217,7 +217,9 @@ def _processes(rows: Sequence[Row]) -> tuple[Process, ...]:
     for row in rows:
         if PROCESS in row.values and (pid := _number(row.first("pid"))):
             mib = _figure([row], PROCESS_MEMORY)
-            found[pid] = Process(pid, row.first("process_name"), mib and round(mib))
+            found[pid] = Process(
+                pid, row.first("process_name"), None if mib is None else round(mib)
+            )
     return tuple(found.values())
 
 

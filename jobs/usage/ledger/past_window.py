@@ -104,13 +104,14 @@ class _Window:
     def _recorded(self) -> dict[str, list[tuple[datetime, datetime]]]:
         within = Q(started_at__lt=self.end) & (Q(ended_at=None) | Q(ended_at__gt=self.start))
         spans = Availability.objects.filter(within).values_list("place", "started_at", "ended_at")
-        # A line begins with a reading, which is a moment before its card's first span.
-        lines = Allocation.objects.filter(within, device__node__cluster=self.cluster).values_list(
-            Coalesce("device__parent", "device"), "started_at", "ended_at"
-        )
         found = defaultdict(list)
-        for place, start, end in (*spans, *((card_place(pk), *span) for pk, *span in lines)):
+        for place, start, end in spans:
             found[place].append((start, end or self.end))
+        # A line begins with a reading, which is a moment before its card's first span.
+        lines = Allocation.objects.filter(within, device__node__cluster=self.cluster)
+        whole = Coalesce("device__parent", "device")
+        for card, start, end in lines.values_list(whole, "started_at", "ended_at"):
+            found[card_place(card)].append((start, end or self.end))
         return found
 
     def add(self, host: HostReading, moment: datetime, until: datetime) -> None:
