@@ -18,9 +18,13 @@ from jobs.localization.sources.addresses import Url
 
 SECONDS = 5
 MOST_MIB = 4
-MOST_ROWS = 2000  # Eight cards, each in seven slices that many pods share, stay below this.
+# Sets of labels, of which a long one counts as several. This bounds the parser's time. Eight
+# cards, each in seven slices that many pods share, stay below it.
+MOST_ROWS, USUAL_LENGTH = 2000, 500
 NAMES = series.NAMES | series_faults.NAMES
-SAMPLE = re.compile(r"^[ \t]*(\w+)[ \t]*(\{.{0,8000}\})?[ \t]+(\S+)(?:[ \t]+\d+)?[ \t\r]*$", re.M)
+LONGEST_LABELS = 16_000
+# A name, labels and a value. It never backtracks, so rubbish takes no longer than series do.
+SAMPLE = re.compile(r"^[ \t]*+(\w++)[ \t]*+(?>(\{.*\})?)[ \t]*+(\S++)", re.M)
 
 
 def sources_of(config: SourcesConfig, site: Site) -> list["Exporter"]:
@@ -56,13 +60,16 @@ class Exporter:
         # The library's parser is slow. A card's series all have the same labels, so it is shown
         # those once, and nothing of the series that we have no use for.
         rows: dict[str, Row] = {}
+        count = 0
         for sample in SAMPLE.finditer(page.decode(errors="replace")):
             name, labels, value = sample.groups("")
             if name not in NAMES:
                 continue
+            if value.startswith("{"):  # The line was cut short.
+                labels = value
             if labels not in rows:
-                if len(rows) == MOST_ROWS:
-                    raise Unreachable(f"{self.address} has over {MOST_ROWS:,} sets of labels.")
+                if (count := count + 1 + len(labels) // USUAL_LENGTH) > MOST_ROWS:
+                    raise Unreachable(f"{self.address} has too many labels for one machine.")
                 rows[labels] = Row(self._labels(labels), target)
             with suppress(ValueError):  # Some releases write their error in place of a number.
                 rows[labels].values[name] = float(value)
@@ -74,9 +81,9 @@ class Exporter:
         )
 
     def _labels(self, text: str) -> dict[str, str]:
-        try:
-            [family] = text_string_to_metric_families(f"series{text} 0")
-            return family.samples[0].labels
-        except (ValueError, LookupError):
-            # To skip the line would be to report its card as missing, or as free.
-            raise Unreachable(f"{self.address} gave labels that cannot be read.") from None
+        with suppress(ValueError, LookupError):
+            if len(text) <= LONGEST_LABELS:
+                [family] = text_string_to_metric_families(f"series{text} 0")
+                return family.samples[0].labels
+        # To skip the line would be to report its card as missing, or as free.
+        raise Unreachable(f"{self.address} gave labels that cannot be read.")

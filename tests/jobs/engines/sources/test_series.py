@@ -194,9 +194,12 @@ def test_an_exporter_that_cannot_read_its_cards_says_so():
         (b"<html>\xff\x00", "tells of no GPU"),
         (b"node_load1 0.5\n", "tells of no GPU"),
         (page(dcgm("a", 0)) + b'DCGM_FI_DEV_GPU_UTIL{gpu="1} 3\n', "cannot be read"),
-        (page(*(dcgm("a", n)[:1] for n in range(2001))), "over 2,000"),
+        (page(dcgm("a", 0)) + b'DCGM_FI_DEV_GPU_UTIL{gpu="1",UU', "cannot be read"),
+        (page(dcgm("a", 0, pod="p" * 16_000)), "cannot be read"),
+        (b"a" + b" " * 2**22, "tells of no GPU"),
+        (page(*(dcgm("a", n)[:1] for n in range(2001))), "too many labels"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_rubbish_is_no_reading(body, words):
     with pytest.raises(Unreachable, match=words):
