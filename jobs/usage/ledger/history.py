@@ -8,6 +8,8 @@ import time
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
+from django.db import transaction
+from django.db.models import Sum
 from django.utils import timezone
 
 from devices.errors import Refused, Unreachable
@@ -15,7 +17,7 @@ from devices.models import Cluster
 from jobs.clusters.backends import known_backend, last_poll
 from jobs.engines.runs import History, TooWide
 from jobs.engines.sources.base import Past
-from jobs.models import HistoryCursor
+from jobs.models import Allocation, Availability, CapacityDay, HistoryCursor
 from jobs.usage.ledger.days import start_of
 from jobs.usage.ledger.runs import RunLedger
 
@@ -27,6 +29,7 @@ OVERLAP = timedelta(minutes=2)
 UNSETTLED = timedelta(days=1)
 NARROWEST, FIRST, WIDEST = timedelta(minutes=5), timedelta(hours=1), timedelta(days=7)
 RECORDS_A_WINDOW = 10_000
+BEFORE_WATCHING = "before"  # In place of a card.
 
 
 class Progress(NamedTuple):
@@ -86,6 +89,7 @@ def read_history(ledger: RunLedger, history: History, seconds: float, *, at_once
     is_due = at_once or not (asked_at and timedelta(0) <= now - asked_at < EVERY)
     if cursor.problem and not is_due:
         return
+    read_from = cursor.read_from
     try:
         if is_due or (asked_at and cursor.read_until < asked_at):
             reading.keep_up(now)
@@ -95,6 +99,39 @@ def read_history(ledger: RunLedger, history: History, seconds: float, *, at_once
             cursor.window = max(NARROWEST, cursor.window / 4)
         cursor.problem, cursor.asked_at = str(error), now
         cursor.save()
+    if is_due or cursor.read_from < read_from:
+        _assume_cards(ledger.cluster, cursor.read_from)
+
+
+def _assume_cards(cluster: Cluster, read_from: datetime) -> None:
+    """Take it to have had the cards that it was first seen with, from its first run on.
+
+    They are unobserved. Without them it would seem to have been full until it was watched.
+    """
+    lines = Allocation.objects.filter(cluster_name=cluster.name, ended_at__gte=read_from)
+    first_run = lines.exclude(run_id=None).order_by("ended_at").first()
+    spans = Availability.objects.filter(cluster_name=cluster.name)
+    first = spans.order_by("started_at").first()
+    if not (
+        first_run and first and (start := max(first_run.started_at, read_from)) < first.started_at
+    ):
+        return
+    with transaction.atomic():
+        if not spans.filter(place=BEFORE_WATCHING).update(started_at=start):
+            cards = spans.filter(started_at=first.started_at).values("model", "simulated")
+            same = {"cluster_name": cluster.name, "started_at": start, "ended_at": first.started_at}
+            Availability.objects.bulk_create(
+                Availability(
+                    place=BEFORE_WATCHING,
+                    state="unobserved",
+                    count=each.pop("gpus"),
+                    **each,
+                    **same,
+                )
+                for each in map(dict, cards.annotate(gpus=Sum("count")))
+            )
+        days = map(timezone.localdate, (start, first.started_at))
+        CapacityDay.objects.filter(day__range=tuple(days)).delete()
 
 
 def new_cursor(now: datetime) -> dict[str, object]:

@@ -18,7 +18,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from devices.models import STALE_AFTER
-from jobs.models import Allocation, Availability, CapacityDay, HistoryCursor, LedgerState, Source
+from jobs.models import Allocation, Availability, CapacityDay, LedgerState, Source
 from jobs.spec import GPU
 from jobs.usage.ledger.availability import card_at, card_place
 from jobs.usage.ledger.database import snapshot
@@ -129,7 +129,6 @@ def store_finished_days() -> bool:
         if not (first and ledger.observed_until and ledger.time_zone == zone):
             return False
         last = timezone.localdate(ledger.observed_until - FINISHED_AFTER) - DAY
-        first = min([first, *HistoryCursor.objects.values_list("read_from", flat=True)])
         scope = whole_site(Scope(timezone.localdate(first) - DAY * DAYS_AT_ONCE, last))
         held = _held(scope)
         missing = sorted({*days_from(scope.first, last)} - _stored(scope, held).keys())

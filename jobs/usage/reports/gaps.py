@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from django.db.models import Min
 from django.utils import timezone
 
 from devices.models import Cluster
 from jobs.clusters.backends import connected, last_poll, traits_of
-from jobs.models import Availability, HistoryCursor
-from jobs.usage.ledger.history import progress_of
+from jobs.models import Availability
+from jobs.usage.ledger.history import BEFORE_WATCHING, progress_of
 from jobs.usage.reports.scope import Scope
 
 
@@ -41,13 +40,11 @@ def _gaps(cluster: Cluster, scope: Scope) -> Iterator[str]:
 
 
 def capacity_gaps(scope: Scope) -> Iterator[str]:
-    names = HistoryCursor.objects.values_list("cluster__name", flat=True)
+    spans = Availability.objects.filter(scope.overlap, place=BEFORE_WATCHING)
     if chosen := scope.only.get("cluster"):
-        names = names.filter(cluster__name__in=chosen)
-    spans = Availability.objects.filter(cluster_name__in=names).values_list("cluster_name")
-    for name, first in spans.annotate(Min("started_at")):
-        if first > scope.start:
-            yield (
-                f"{name} has been watched since {timezone.localtime(first):%Y-%m-%d %H:%M}. Before "
-                "then its free cards are not known, so only those that were held are capacity."
-            )
+        spans = spans.filter(cluster_name__in=chosen)
+    for name, first in spans.values_list("cluster_name", "ended_at").distinct():
+        yield (
+            f"{name} has been watched since {timezone.localtime(first):%Y-%m-%d %H:%M}. It is "
+            "taken to have had the same cards before then. Those that no job held are unobserved."
+        )

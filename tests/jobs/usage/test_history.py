@@ -8,9 +8,11 @@ from django.utils import timezone
 from devices.errors import Unreachable
 from devices.models import Cluster
 from jobs.engines.runs import Keeping, Records, Run
-from jobs.models import Allocation, HistoryCursor
+from jobs.models import Allocation, Availability, HistoryCursor
 from jobs.usage.ledger import history
 from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.reports.capacity import capacity_report
+from jobs.usage.reports.scope import Scope
 
 pytestmark = pytest.mark.database
 NOW, HOUR = datetime(2026, 5, 20, 12, tzinfo=UTC), timedelta(hours=1)
@@ -92,3 +94,18 @@ def test_what_was_hidden_is_read_once_it_no_longer_is(record, read):
     assert read() == 120
     record.ends, record.is_partial = everything, False
     assert read(1) == 240
+
+
+def test_before_it_was_watched_the_cards_that_no_job_held_are_unobserved(record, read):
+    for n in range(4):
+        Availability.objects.create(
+            cluster_name="lab", place=f"card-{n}", state="free", started_at=NOW
+        )
+    record.since = date(2026, 5, 18)
+    read()
+    record.since = date(2026, 1, 1)
+    read(1)
+
+    whole = capacity_report(Scope(date(2026, 1, 1), date(2026, 5, 20))).total
+    assert (whole.allocated.held, whole.unobserved) == (240, 3 * 240)
+    assert whole.capacity == pytest.approx(4 * 240 + whole.free)

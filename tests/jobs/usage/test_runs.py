@@ -16,6 +16,7 @@ from jobs.usage.ledger.runs import RunLedger
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope
 
+pytestmark = pytest.mark.database
 START = datetime(2026, 5, 4, 8, tzinfo=UTC)
 
 
