@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.frameworks.launching import PATIENCE_SECONDS
-from tests.frameworks.test_interruptions import (
+from tests.frameworks.interrupting import (
     LAST_STEP,
     LOGGED_EVERY,
     from_the_form,
     span_of,
     steps_of_loss,
 )
+from tests.frameworks.launching import PATIENCE_SECONDS
 from tests.slurm.portal import connected_portal
 from tests.support import wait_for
 
