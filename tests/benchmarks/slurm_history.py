@@ -55,15 +55,15 @@ class Sacct:
         numbers = range(
             min(int(first * self.jobs) + 1, self.jobs) - 1, int(last * self.jobs) - 1, -1
         )
-        chance = random.Random(self.calls)
-        rows = (separator.join(self.row(n, chance)) for n in numbers if n >= 0)
+        rows = (separator.join(self.row(n)) for n in numbers if n >= 0)
         content = "".join(f"{row}{separator}\n" for row in rows).encode()
         self.calls += 1
         self.cpu += time.process_time() - cpu
         self.wall += time.perf_counter() - wall
         return [Output("sacct", 0, content, "")]
 
-    def row(self, n, chance):
+    def row(self, n):
+        chance = random.Random(n)
         number, end = 10_000_000 - n, NOW - int(n * SECONDS / self.jobs)
         start = end - int(min(chance.lognormvariate(7, 2), 14 * 86400))
         submit, user = start - n % 1000, chance.randrange(USERS)
@@ -86,7 +86,7 @@ def load(cluster, jobs):
             rows.append((f"{progress_of(cluster).percent}%", f"{peak} MiB"))
         cpu, wall = time.process_time() - cpu - sacct.cpu, time.perf_counter() - wall - sacct.wall
         longest = ms(waited.value) if waited else ""
-    assert Allocation.objects.count() == jobs
+    assert (count := Allocation.objects.count()) == jobs, count
     table(("Read", "Peak memory"), *rows[:: len(rows) // 5 + 1], rows[-1])
     table(
         ("Jobs a second", "Of CPU time", "Calls", "Another writer waited", f"{TARGET:,} or more"),
@@ -127,8 +127,11 @@ def report(jobs):
 if __name__ == "__main__":
     setup_test_environment()
     name = connection.settings_dict["NAME"]
-    if connection.vendor == "postgresql":
-        connection.settings_dict["TEST"]["NAME"] = "gpuyard_benchmark"
+    # With no name, SQLite's would be in memory.
+    is_file = connection.vendor == "sqlite"
+    connection.settings_dict["TEST"]["NAME"] = (
+        f"{name}-benchmark" if is_file else "gpuyard_benchmark"
+    )
     connection.creation.create_test_db(verbosity=0, autoclobber=True, serialize=False)
     try:
         report(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)

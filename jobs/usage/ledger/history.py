@@ -18,6 +18,7 @@ from jobs.clusters.backends import known_backend, last_poll
 from jobs.engines.runs import History, TooWide
 from jobs.engines.sources.base import Past
 from jobs.models import Allocation, Availability, CapacityDay, HistoryCursor
+from jobs.usage.ledger.availability import Seen
 from jobs.usage.ledger.days import start_of
 from jobs.usage.ledger.runs import RunLedger
 
@@ -112,24 +113,21 @@ def _assume_cards(cluster: Cluster, read_from: datetime) -> None:
     first_run = lines.exclude(run_id=None).order_by("ended_at").first()
     spans = Availability.objects.filter(cluster_name=cluster.name)
     first = spans.order_by("started_at").first()
-    if not (
-        first_run and first and (start := max(first_run.started_at, read_from)) < first.started_at
-    ):
+    if not (first_run and first):
+        return
+    if (start := max(first_run.started_at, read_from)) >= first.started_at:
         return
     with transaction.atomic():
         if not spans.filter(place=BEFORE_WATCHING).update(started_at=start):
-            cards = spans.filter(started_at=first.started_at).values("model", "simulated")
-            same = {"cluster_name": cluster.name, "started_at": start, "ended_at": first.started_at}
-            Availability.objects.bulk_create(
-                Availability(
+            cards = spans.filter(started_at=first.started_at).values_list("model", "simulated")
+            for model, simulated, count in list(cards.annotate(Sum("count"))):
+                seen = Seen(cluster.name, model, count, simulated, Availability.State.UNOBSERVED)
+                Availability.objects.create(
                     place=BEFORE_WATCHING,
-                    state="unobserved",
-                    count=each.pop("gpus"),
-                    **each,
-                    **same,
+                    started_at=start,
+                    ended_at=first.started_at,
+                    **seen._asdict(),
                 )
-                for each in map(dict, cards.annotate(gpus=Sum("count")))
-            )
         days = map(timezone.localdate, (start, first.started_at))
         CapacityDay.objects.filter(day__range=tuple(days)).delete()
 

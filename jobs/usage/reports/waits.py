@@ -141,7 +141,7 @@ class Waits:
     def outside(self) -> Iterator[tuple[str, float, bool, int, int]]:
         """The model, GPUs, whether they are simulated, and the start and end of each such wait."""
         rows = self._outside.values_list("asked", "count", "simulated", "began", "ended")
-        return iter(rows.iterator())
+        yield from rows.iterator()
 
     def totals(self) -> tuple[int, float]:
         """How many jobs, and their unmet GPU-hours."""
