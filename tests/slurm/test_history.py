@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from django.conf import settings
@@ -46,11 +47,13 @@ def records(slurm, user, *options):
 
 def by_sreport(slurm, user):
     """GPU-seconds. Slurm sums an hour once it is over, unless it is told to."""
-    start, end = (f"{datetime.now(UTC) + timedelta(hours=n):%Y-%m-%dT%H:00}" for n in (-1, 1))
-    slurm.run("root", "env", "TZ=UTC", "sacctmgr", "-i", "rollup", start, end)
+    now, root = datetime.now(UTC), ("root", "env", "TZ=UTC")
+    hours = [f"{now + timedelta(hours=n):%Y-%m-%dT%H:00}" for n in (-1, 0, 1)]
+    slurm.run(*root, "sacctmgr", "-i", "rollup", hours[0], hours[-1])
     report = ("sreport", "-nP", "-tseconds", "-Tgres/gpu", "cluster", "AccountUtilizationByUser")
-    span = (f"start={start}", f"end={end}", f"user={user}", "format=used")
-    return int(slurm.run("root", "env", "TZ=UTC", *report, *span).stdout)
+    # It rounds the present to an hour and stops there, unless that leaves it none.
+    spans = ((f"start={a}", f"end={b}", f"user={user}", "format=used") for a, b in pairwise(hours))
+    return sum(int(slurm.run(*root, *report, *span).stdout or 0) for span in spans)
 
 
 def change_record(slurm, job, change):
