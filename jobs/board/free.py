@@ -4,19 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from django.utils import timezone
 
 from devices.models import STALE_AFTER, Cluster, Device, Node
 from jobs.board.fleet import Board, NodeBoard
 from jobs.board.slots import FREE
-from jobs.clusters.backends import known_backend, takes_jobs, traits_of
+from jobs.clusters.backends import known_backend, last_poll, takes_jobs, traits_of
 from jobs.engines.fit import CPUS, GPU, MEMORY
+from jobs.engines.inventory import RESERVED
 
 # Why a card that is listed as free is not offered. Each follows a number.
 UNHEARD = "free when last heard of"
 NO_ROOM = "on machines with no CPUs or memory left"
+KEPT = "on reserved machines"
 NO_SIZE = "of unknown memory"
 
 Wanted = Callable[[Node, Device | None], bool]  # With None for a card that its node only counts.
@@ -78,6 +80,7 @@ def free_now(
     """On machines that have at least `gpus` of one kind."""
     old, left_out = timezone.now() - STALE_AFTER, Counter[str]()
     places, clusters, models = defaultdict(list), {}, defaultdict[int, set[str]](set)
+    reserved = cache(_reserved_nodes)
     for entry in board.nodes:
         node, kinds = entry.node, defaultdict[tuple[str, str, int | None, bool], int](int)
         clusters[node.cluster_id] = node.cluster
@@ -91,7 +94,7 @@ def free_now(
                 continue
             if (
                 why := UNHEARD * is_old
-                or _doubt(node)
+                or _doubt(node, reserved(node.cluster))
                 or NO_SIZE * (size is None and memory_gib > 0)
             ):
                 left_out[why] += count
@@ -139,9 +142,16 @@ def _listed(
     return found
 
 
-def _doubt(node: Node) -> str:
+def _reserved_nodes(cluster: Cluster) -> set[str | None]:
+    seen = last_poll(cluster)
+    return {each.node for each in seen.reservations} if seen else set()
+
+
+def _doubt(node: Node, reserved: set[str | None]) -> str:
     cluster = node.cluster
     # Without a scheduler, each card's own reading tells.
     if (cluster.problem or cluster.is_stale) and traits_of(cluster).has_scheduler:
         return UNHEARD
+    if node.reported_state == RESERVED or node.name in reserved:
+        return KEPT
     return NO_ROOM * any(0 < node.total.get(n, 0) <= node.used.get(n, 0) for n in (CPUS, MEMORY))

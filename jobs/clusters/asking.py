@@ -1,15 +1,18 @@
 """Asks a cluster's sources of readings, each on its own, and has their answers stored."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 
+from django.conf import settings
 from django.db import DataError, IntegrityError, connection
 
-from devices.errors import Refused, Unreachable
+from devices.errors import Denied, Refused, Unreachable
 from devices.locks import lock
 from devices.models import Cluster
 from jobs.clusters.backends import backend_for, known_backend, traits_of
@@ -27,6 +30,8 @@ SECONDS_A_MACHINE, SHORTEST_PERIOD, LONGEST_PERIOD = 0.3, 10.0, 30.0
 PATIENCE_SECONDS = 40.0
 BATCH_SECONDS = 1.0  # Answers that come within this time are stored together.
 BATCH = 100
+# fail2ban bans whoever fails to log in five times in ten minutes, and admins' checks count too.
+DENIED_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +65,31 @@ def _keep_asking(cluster: Cluster, held: ExitStack) -> None:
 def ask_all(cluster: Cluster) -> dict[str, Answer]:
     """Ask each source once, and return when all that came of it is stored. By address."""
     asker = Asker(cluster)
+    for source in asker.sources.values():
+        _denial_of(source).unlink(missing_ok=True)
     while waiting := asker.sources.keys() - asker.answers.keys():
         asker.ask(each for each in asker.sources if each in waiting)
         asker.store(asker.gather())
     return asker.answers
+
+
+def _denial_of(source: Source) -> Path:
+    """A file, so that it holds for every process, and after a restart."""
+    return settings.HOME / "run" / "denied" / hashlib.sha256(source.address.encode()).hexdigest()
+
+
+def _answer_of(source: Source) -> Answer:
+    denial = _denial_of(source)
+    with suppress(FileNotFoundError):
+        if time.time() - denial.stat().st_mtime < DENIED_SECONDS and (why := denial.read_text()):
+            return Answer(source, problem=why)
+    try:
+        return Answer(source, source.read())
+    except (Unreachable, Refused) as error:
+        if isinstance(error, Denied):
+            denial.parent.mkdir(parents=True, exist_ok=True)
+            denial.write_text(str(error))
+        return Answer(source, problem=str(error) or f"{source.address} did not answer.")
 
 
 class Asker:
@@ -99,9 +125,7 @@ class Asker:
 
     def _read(self, source: Source) -> None:
         try:
-            answer = Answer(source, source.read())
-        except (Unreachable, Refused) as error:
-            answer = Answer(source, problem=str(error) or f"{source.address} did not answer.")
+            answer = _answer_of(source)
         except Exception:
             log.exception("%s could not be read.", source.address)
             answer = Answer(source, problem=f"{source.address} could not be read. See the log.")

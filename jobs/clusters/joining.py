@@ -160,6 +160,8 @@ def _read(
         elif card:  # Its faults are its own, whoever holds it.
             faulty = replace(card, reading=Reading(faults=card.reading.faults))
             readings.add(device, faulty, UNREAD | {"sourced_at": readings.now})
+        elif host.why_unread(device.uuid):
+            continue
         elif device.slot is not None and device.sourced_at and not device.missing_since:
             readings.set([device], UNREAD | {"missing_since": readings.now})
             readings.changes.append(

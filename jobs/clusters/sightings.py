@@ -10,6 +10,13 @@ from devices.models import Node
 from jobs.engines.sources.base import Answer, HostReading
 from jobs.engines.sources.merging import by_machine, is_address, merged, short_name
 
+# A node that Kubernetes scales away is first down for a moment, and then no target any more.
+LEAVING_SECONDS = 300
+# A source that has named this many machines, and no longer does, may add no others.
+MOST_FORMER_OF_ONE, MOST_FORMER_OF_MANY = 16, 5000
+NEW_MACHINES = "{} keeps naming new machines. To start anew, remove the address and add it again."
+NEW_CARDS = "It keeps naming new cards. To start anew, retire it."
+
 
 @dataclass
 class Sighting:
@@ -19,12 +26,13 @@ class Sighting:
     host: str
     cards: list[str]  # Whole cards' UUIDs, as it last listed them.
     failed_at: float | None = None  # When it first gave no reading, unless it has since.
-    problem: str = ""
+    problem: str = ""  # Without `failed_at`, why some of its cards were not read.
+    target: str = ""  # As in `HostReading`.
     node: Node | None = None
     reading: HostReading | None = None  # None too if this process has yet to ask.
 
     def as_stored(self) -> list[Any]:
-        return [self.address, self.host, self.cards, self.failed_at, self.problem]
+        return [self.address, self.host, self.cards, self.failed_at, self.problem, self.target]
 
     def failing(self, problem: str) -> "Sighting":
         return replace(self, failed_at=self.failed_at or time.time(), problem=problem)
@@ -42,10 +50,10 @@ class Machine:
 
 
 def stored_on(node: Node) -> list[Sighting]:
-    return [
-        Sighting(address, host, cards, failed_at, problem, node)
-        for address, host, cards, failed_at, problem in node.sightings
-    ]
+    sightings = [Sighting(*each) for each in node.sightings]
+    for each in sightings:
+        each.node = node
+    return sightings
 
 
 def machines_of(
@@ -53,8 +61,12 @@ def machines_of(
     addresses: Sequence[str],
     answers: Mapping[str, Answer],
     fresh: Collection[str],
+    full: Collection[int],
 ) -> list[Machine]:
-    """Each with its sightings in the order of `addresses`. Those of other addresses are dropped."""
+    """Each with its sightings in the order of `addresses`. Those of other addresses are dropped.
+
+    The nodes whose ids are in `full` get no new cards.
+    """
     stored = defaultdict[str, dict[str, Sighting]](dict)
     for node in nodes:
         for each in stored_on(node):
@@ -63,7 +75,7 @@ def machines_of(
     for address in addresses:
         own, answer = stored[address], answers.get(address)
         if answer and address in fresh:
-            sightings += _after(answer, own)
+            sightings += _after(answer, own, full)
             continue
         for reading in answer.hosts if answer else ():
             if (known := own.get(reading.host)) and not (known.failed_at or reading.problem):
@@ -75,31 +87,50 @@ def machines_of(
     return machines
 
 
-def _after(answer: Answer, earlier: dict[str, Sighting]) -> Iterable[Sighting]:
-    source = answer.source
-    if answer.problem:
+def _after(answer: Answer, earlier: dict[str, Sighting], full: Collection[int]) -> list[Sighting]:
+    source, problem = answer.source, answer.problem
+    hosts = [each for each in answer.hosts if each.host]
+    names = {each.host for each in hosts}
+    most = MOST_FORMER_OF_ONE if source.host else MOST_FORMER_OF_MANY
+    if names - earlier.keys() and len(earlier.keys() - names) >= most:
+        problem = NEW_MACHINES.format(source.address)
+    if problem:
         unknown = [Sighting(source.address, source.host, [])] if source.host else []
-        return [each.failing(answer.problem) for each in earlier.values() or unknown]
+        return [each.failing(problem) for each in earlier.values() or unknown]
     found: dict[str, Sighting] = {}
-    for reading in answer.hosts:
+    for reading in hosts:
         each = earlier.get(reading.host) or Sighting(source.address, reading.host, [])
         if reading.problem:
             found.setdefault(each.host, each.failing(reading.problem))
+        elif each.node and each.node.pk in full and not _cards(reading) <= set(each.cards):
+            found[each.host] = each.failing(NEW_CARDS)
         elif (twin := found.get(each.host)) and twin.reading:
             found[each.host] = _reading(each, merged([twin.reading, reading]))
         else:
             found[each.host] = _reading(each, reading)
     listed = {uuid for each in found.values() if each.reading for uuid in each.cards}
+    targets = {each.target for each in answer.hosts}
     for host, each in earlier.items():
-        if host not in found and each.cards:
+        is_due = each.failed_at and time.time() - each.failed_at >= LEAVING_SECONDS
+        has_left = is_due and each.target and each.target not in targets
+        if host not in found and each.cards and not has_left:
             found[host] = each.failing(f"{source.address} no longer tells of it.")
     # One whose cards are all listed under another name was renamed, as a restarted pod is.
     return [e for e in found.values() if e.reading or not (e.cards and listed.issuperset(e.cards))]
 
 
+def _cards(reading: HostReading) -> set[str]:
+    return {card.uuid for card in reading.cards if not card.parent}
+
+
 def _reading(known: Sighting, reading: HostReading) -> Sighting:
-    cards = sorted(card.uuid for card in reading.cards if not card.parent)
-    return Sighting(known.address, known.host, cards, node=known.node, reading=reading)
+    listed = _cards(reading)
+    # Many machines have the tool of a vendor whose cards they lack, and its failure is no problem.
+    unread = {u: why for u in known.cards if u not in listed and (why := reading.why_unread(u))}
+    cards, problem = sorted(listed | unread.keys()), max(unread.values(), default="")
+    return Sighting(
+        known.address, known.host, cards, None, problem, reading.target, known.node, reading
+    )
 
 
 def _gathered(sightings: list[Sighting], nodes: Collection[Node]) -> list[Machine]:

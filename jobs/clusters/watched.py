@@ -9,7 +9,7 @@ from textwrap import shorten
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max, Q
+from django.db.models import Count, Max, Q
 from django.utils import timezone
 
 from devices import bulk, health
@@ -19,7 +19,7 @@ from devices.models import STALE_AFTER, Change, Cluster, Device, Node
 from devices.models.hardware import GONE
 from devices.node_states import NodeState
 from devices.plugins.base import GPU, Card
-from jobs.clusters.sightings import Machine, machines_of, stored_on
+from jobs.clusters.sightings import LEAVING_SECONDS, Machine, machines_of, stored_on
 from jobs.engines.backend import Finding
 from jobs.engines.inventory import device_name
 from jobs.engines.sources.base import Answer, Holder, HostReading
@@ -27,6 +27,7 @@ from jobs.engines.sources.merging import merged, short_name
 
 # A machine's cards are unknown as soon as it is silent. After this long, admins are told.
 LOST_AFTER_SECONDS = 45
+MOST_MISSING = 64  # Cards on one machine. More come only of a source that makes UUIDs up.
 SAME_STAY = timedelta(minutes=15)  # Whoever is still on a card after a shorter silence never left.
 ELSEWHERE = "The cluster {} has the same cards, and they count there."
 ANSWERING = {"state": NodeState.RUNNING, "reported_state": "", "silent_since": None}
@@ -45,7 +46,10 @@ def record_answers(
     The caller holds `writing_nodes`.
     """
     nodes = list(cluster.nodes.order_by("pk"))
-    machines = machines_of(nodes, addresses, answers, fresh)
+    cards = Device.objects.filter(node__cluster=cluster, parent=None, retired=False).order_by()
+    missing = cards.exclude(missing_since=None).values_list("node").annotate(Count("pk"))
+    full = {node for node, number in missing if number >= MOST_MISSING}
+    machines = machines_of(nodes, addresses, answers, fresh, full)
     touched = [
         machine
         for machine in machines
@@ -66,7 +70,8 @@ def _drop(nodes: list[Node]) -> set[str]:
     if not nodes:
         return set()
     rows = Node.objects.filter(pk__in=[node.pk for node in nodes])
-    rows.update(**GONE, sightings=[])
+    rows.update(**GONE, sightings=[], unlisted_since=timezone.now())
+    Device.objects.filter(node__in=rows).update(retired=True)
     never_read = rows.filter(devices=None)
     names = set(never_read.values_list("name", flat=True))
     never_read.delete()
@@ -117,7 +122,7 @@ class _Recording:
         earlier = [each for each in stored_on(node) if each.address not in kept]
         self.given_up |= {uuid for each in earlier for uuid in each.cards} - listed
         fields: dict[str, Any] = {"sightings": [each.as_stored() for each in sightings]}
-        problem = " ".join(dict.fromkeys(each.problem for each in sightings if each.failed_at))
+        problem = " ".join(dict.fromkeys(each.problem for each in sightings if each.problem))
         if all(each.failed_at for each in sightings):
             fields |= self._silent(node, machine, problem)
         elif listed and listed <= self.elsewhere.keys():
@@ -136,7 +141,8 @@ class _Recording:
             self.fallen_silent.append(node)
             since = node.devices.aggregate(at=Max("read_at"))["at"] or self.now
         failed_at = max(each.failed_at or 0 for each in machine.sightings)
-        is_lost = node.state == NodeState.LOST or time.time() - failed_at >= LOST_AFTER_SECONDS
+        wait = LOST_AFTER_SECONDS + LEAVING_SECONDS * all(each.target for each in machine.sightings)
+        is_lost = node.state == NodeState.LOST or time.time() - failed_at >= wait
         if is_lost and node.state != NodeState.LOST:
             text = f"It has been silent since {timezone.localtime(since):%Y-%m-%d %H:%M}. {problem}"
             self.changes.append(Change(node=node, kind=Change.Kind.STATE, text=text))
@@ -161,7 +167,12 @@ class _Recording:
         answering = {each.address for each in machine.sightings if each.reading}
         expected = {u for each in stored_on(node) if each.address in answering for u in each.cards}
         for each in machine.sightings:
-            if each.failed_at and each.cards:
+            if each.reading and each.problem:
+                self.spared |= set(filter(each.reading.why_unread, each.cards))
+                if not any(e.problem for e in stored_on(node) if e.address == each.address):
+                    kind = Change.Kind.UNHEALTHY
+                    self.changes.append(Change(node=node, kind=kind, text=each.problem))
+            elif each.failed_at and each.cards:
                 self.spared |= set(each.cards) - expected
                 own = {card.uuid for card in cards if (card.parent or card.uuid) in each.cards}
                 self.half_read |= own

@@ -5,9 +5,26 @@ import re
 from itertools import product
 
 MOST_HOSTS = 100_000
+MOST_CHARACTERS = 300_000
+_IPV6 = re.compile(r"\[([0-9a-f.]*+:[0-9a-f.]*+:[0-9a-f:.]*+)\]", re.IGNORECASE)
 _NAME = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _LONGEST_NAME = 400  # With its ranges left out. That of a host has at most 253 characters.
+
+
+def tidy(typed: str) -> str:
+    """A list as people paste it, on one line and with its ranges kept. Raises `ValueError`."""
+    if len(typed) > MOST_CHARACTERS:
+        raise ValueError(f"That is more than {MOST_CHARACTERS:,} characters. Use ranges.")
+    text = re.sub(r"(?<![^\s,;\ufeff])#.*", "", typed)
+    text = re.sub(r"\{(\d+)\.\.(\d+)\}", r"[\1-\2]", text)  # As shells write a range.
+    return ",".join(filter(None, re.split(r"""[\s,;'"\ufeff]+""", text)))
+
+
+def addresses(typed: str, most: int) -> list[str]:
+    """As `expand`, but the brackets of an IPv6 address hold no range."""
+    names = expand(_IPV6.sub(r"<\1>", tidy(typed)), most)
+    return [re.sub(r"<(.*)>", r"[\1]", name) for name in names]
 
 
 def expand(text: str, most: int = MOST_HOSTS) -> list[str]:

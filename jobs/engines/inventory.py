@@ -13,6 +13,7 @@ from jobs.engines.fit import Resources
 
 # In place of a card's holder, on a node that tells how many of its cards are held but not which.
 UNNAMED = "unnamed"
+RESERVED = "reserved"  # The `reported_state` of a node that is up, and kept for some people.
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ ADDRESS = re.compile(
 )
 FINGERPRINT = re.compile(r"SHA256:[\w+/]{43}")
 MOST_HOSTS = 500
-MOST_CHARACTERS = 50_000
-IPV6 = re.compile(r"\[([0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*)\]", re.IGNORECASE)
+KEY_REFUSED = "Permission denied ("
 OPTIONS = {
     "BatchMode": "yes",
     "IdentitiesOnly": "yes",
@@ -66,20 +65,14 @@ class Address:
 
 def tidy_hosts(text: str) -> str:
     """On one line, with its ranges kept. Raises `ValueError`."""
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"That is more than {MOST_CHARACTERS:,} characters. Use ranges.")
-    text = re.sub(r"#.*|^[ \t]*ssh[ \t]+(?=\S)", "", text, flags=re.MULTILINE)
-    text = re.sub(r"\{(\d+)\.\.(\d+)\}", r"[\1-\2]", text)  # As shells write a range.
-    text = ",".join(filter(None, re.split(r"[\s,;\ufeff]+", text)))
+    text = hostlists.tidy(re.sub(r"(?m)^[ \t]*ssh[ \t]+(?=\S)", "", text))
     addresses_in(text)
     return text
 
 
 def addresses_in(text: str) -> list[Address]:
-    names = hostlists.expand(IPV6.sub(r"<\1>", text), MOST_HOSTS)
     found: dict[tuple[str, int], Address] = {}
-    for name in names:
-        address = Address.parse(re.sub(r"<(.*)>", r"[\1]", name))
+    for address in map(Address.parse, hostlists.addresses(text, MOST_HOSTS)):
         found.setdefault((address.host, address.port or 22), address)
     return list(found.values())
 
@@ -141,7 +134,7 @@ class Client:
                     f"The host key of {address} has changed to {new[0]}, so it is not trusted. "
                     f"If that is its new key, run this as the portal's user: `{cure}`"
                 )
-        if "Permission denied (" in errors:
+        if KEY_REFUSED in errors:
             return f"{address} does not accept the portal's key."
         last = errors.strip().rpartition("\n")[2].removeprefix("ssh: ")[:300].rstrip(".")
         return f"{address} cannot be reached by ssh: {last or 'the connection was closed'}."

@@ -39,7 +39,7 @@ def restore_cluster(cluster: Cluster, *, by: str) -> None:
 @transaction.atomic
 def remove_cluster(cluster: Cluster, *, by: str) -> None:
     stop_metering(cluster)
-    keep_places(cluster)
+    keep_places(cluster.nodes.all())
     try:
         cluster.delete()
     except ProtectedError:

@@ -26,7 +26,9 @@ FORGET = "forget_"
 class ClusterForm(forms.Form):
     """It only collects values: the backend's `Config` checks them."""
 
-    name = forms.SlugField(max_length=50)
+    name = forms.SlugField(
+        max_length=50, error_messages={"invalid": "Use letters, digits, - and _, such as my-lab."}
+    )
 
     def __init__(self, data: QueryDict | None, cluster: Cluster) -> None:
         config = backend_for(cluster).config

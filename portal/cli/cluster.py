@@ -133,6 +133,7 @@ def add(name: str, trial: bool, **options: Any) -> None:
             raise click.ClickException("\n".join(lines)) from None
         click.echo(f"Saved the cluster {row}.")
         is_sound = report(check_cluster(row, trial=trial))
+        row.refresh_from_db()
         if not row.problem:
             try:
                 _read_history(row, HISTORY_SECONDS)

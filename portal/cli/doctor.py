@@ -77,7 +77,7 @@ def _check_gpus(*, run: bool) -> Iterator["Finding"]:
     if not Cluster.objects.exists():
         yield Finding("warning", "Not run", "`gpuyard up` tries real GPUs when it first sees them.")
     elif not (clusters := clusters_to_try()):
-        yield Finding("ok", "Not needed", "The portal knows of no real NVIDIA or AMD GPUs.")
+        yield Finding("ok", "Not needed", "No cluster that takes jobs has real GPUs.")
     else:
         if why_not := _run_trials(clusters) if run else "":
             yield Finding("warning", "Not run", f"{why_not} What follows is from earlier trials.")

@@ -1,16 +1,19 @@
 """Sources are asked each on its own."""
 
+import os
 import threading
+import time
 
 import pytest
 
+from devices.errors import Denied
 from devices.models import Cluster, Device, Node
 from jobs.clusters import asking, rounds
 from jobs.clusters.asking import Asker, ask_all
 from jobs.engines.sources import kinds
 from jobs.lifecycle.retiring import retire_cluster
 from tests.support import wait_for
-from tests.watched.conftest import OFF, Fleet, card, host
+from tests.watched.conftest import OFF, Fleet, card, host, shown
 
 
 @pytest.fixture
@@ -101,3 +104,24 @@ def test_those_that_failed_leave_threads_for_the_rest(db, says, monkeypatch):
     assert asker.due() == ["F", "A", "B"]
     asker.ask("AB")
     assert asker.due() == ["F"]
+
+
+def test_a_host_that_refuses_the_key_is_left_alone_until_an_admin_checks(fleet, owner):
+    tries = []
+
+    def refusing():
+        tries.append(time.time())
+        raise Denied("It does not accept the key.")
+
+    cluster = fleet.watch(locked=refusing)
+    fleet.restart()
+    fleet.poll()
+    assert (len(tries), Node.objects.get().problem) == (1, "It does not accept the key.")
+    os.utime(asking._denial_of(fleet.askers["lab"].sources["locked"]), (0, time.time() - 301))
+    fleet.poll()
+    assert len(tries) == 2
+
+    fleet.says["locked"] = host("locked", card("A"))
+    ask_all(cluster)
+    fleet.run(2)
+    assert shown(owner) == {"locked": ["free"]}

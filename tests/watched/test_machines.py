@@ -1,6 +1,8 @@
 """Which machines and cards are on the board, whatever sources call them and however they fail."""
 
 from dataclasses import replace
+from datetime import timedelta
+from itertools import count
 
 import pytest
 
@@ -13,7 +15,9 @@ from jobs.board import board
 from jobs.clusters.joining import join_readings
 from jobs.engines.sources.base import HostReading
 from jobs.lifecycle.retiring import restore_cluster, retire_cluster
+from jobs.usage.ledger.watched_use import forget_former_machines
 from tests.jobs.slots.conftest import Lab
+from tests.jobs.usage import test_capacity as capacity
 from tests.jobs.usage.test_observing import by
 from tests.watched.conftest import OFF, card, device, host, shown
 
@@ -92,6 +96,59 @@ def test_a_host_that_drops_out_of_prometheus_is_silent_until_it_is_retired(fleet
     fleet.says["prometheus"] = [both[1], HostReading("gpu1", problem="Its series are stale.")]
     fleet.run(1)
     assert shown(owner) == {"gpu1": ["unknown"], "gpu2": ["free"]}
+
+
+def test_a_node_that_is_scaled_away_leaves_quietly_and_one_that_is_down_stays(fleet, owner):
+    nodes = [replace(host(name, card(name, 90, users=["ann"])), target=name) for name in "AB"]
+    down = [HostReading("", problem="No series.", target=name) for name in "AB"]
+    fleet.watch(prometheus=nodes)
+    fleet.run(2)
+    fleet.says["prometheus"] = down
+    fleet.run(2)
+    fleet.says["prometheus"] = down[1:]
+    fleet.run(8)
+
+    assert shown(owner) == {"B": ["unknown"]}
+    assert list(Change.objects.values_list("node__name", "kind")) == [("B", "state")]
+    assert +capacity.minutes() == {"allocated": 4, "unobserved": 6 + 10}
+
+    for days, left in ((6, ["A", "B"]), (2, ["B"])):
+        fleet.clock.shift(timedelta(days=days))
+        before = capacity.minutes()
+        forget_former_machines()
+        assert sorted(Device.objects.values_list("uuid", flat=True)) == left
+        assert capacity.minutes() == before
+
+
+def test_one_vendor_s_failing_tool_leaves_its_cards_unknown(fleet, owner):
+    whole = host("gpu1", card("AMD-1"), card("GPU-1", 90, users=["ann"]), card("GPU-2"))
+    fleet.watch(one=whole)
+    fleet.says["one"] = replace(host("gpu1", card("AMD-1")), failed_tools={"GPU-.*": "It hangs."})
+    fleet.run(3)
+    assert shown(owner) == {"gpu1": ["free", "unknown", "unknown"]}
+    assert (Node.objects.get().problem, changes(), by("user")) == ("It hangs.", ["unhealthy"], {})
+
+    fleet.says["one"] = replace(whole, cards=whole.cards[:2], failed_tools={"other": "No driver."})
+    fleet.run(1)
+    assert shown(owner) == {"gpu1": ["free", "allocated ann", "missing"]}
+    assert Node.objects.get().problem == ""
+
+
+@pytest.mark.parametrize("name", ["gpu1", "gpu{}"])
+def test_a_source_that_makes_up_cards_or_machines_is_stopped(fleet, name):
+    numbers = count()
+
+    def made_up():
+        n = next(numbers)
+        return [host(name.format(n), *(card(f"{n}-{i}") for i in range(8)))]
+
+    fleet.watch(one=made_up)
+    fleet.run(17)
+    before = Device.objects.count()
+    fleet.run(2)
+
+    assert Device.objects.count() == before <= 128
+    assert "keeps naming new" in Node.objects.last().problem
 
 
 def test_two_sources_give_one_card_with_the_best_of_each_and_no_flapping(fleet, owner):

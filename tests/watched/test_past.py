@@ -68,7 +68,7 @@ def connect(url, db, monkeypatch):
     monkeypatch.setattr(  # Only its idea of the present is changed.
         source.Prometheus,
         "_series",
-        lambda self, path, **when: ask(self, path, **(when or {"time": NOW.timestamp()})),
+        lambda self, *what, **when: ask(self, *what, **(when or {"time": NOW.timestamp()})),
     )
 
     def connect(name="k8s", **settings):

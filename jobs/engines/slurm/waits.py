@@ -6,12 +6,12 @@ from devices.node_states import NodeState
 from jobs.engines import fit
 from jobs.engines.backend import Backend, Explanation, Waiting
 from jobs.engines.fit import GPU
-from jobs.engines.inventory import Inventory, ListedWork, NodeReport
+from jobs.engines.inventory import RESERVED, Inventory, ListedWork, NodeReport
 from jobs.engines.room import Room, smaller
 from jobs.engines.slurm import reasons, text
 from jobs.engines.slurm.config import SlurmConfig
 from jobs.engines.slurm.facts import Facts, Partition, facts_of
-from jobs.engines.slurm.polling.nodes import POWERED_DOWN, RESERVED
+from jobs.engines.slurm.polling.nodes import POWERED_DOWN
 from jobs.engines.slurm.refusals import nodes_apart, partition_name
 from jobs.spec import JobSpec
 

@@ -1,5 +1,6 @@
 """What every source of readings gives."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -20,12 +21,20 @@ class Holder:
 
 @dataclass(frozen=True)
 class HostReading:
-    host: str
+    host: str  # Empty for a `target` that gives no series, so that its machine is not known.
     # Each once. A slice names its card as its parent, and `minor` is set only if the source tells.
     cards: Sequence[Card] = ()
     holders: Mapping[str, Sequence[Holder]] = field(default_factory=dict)  # By UUID.
     users: Mapping[int, str] = field(default_factory=dict)  # Unix users, by process id.
     problem: str = ""  # Why its cards are not known now. They have not gone missing.
+    # Where only one vendor's tool failed: why, by a pattern for the UUIDs of that vendor's cards.
+    failed_tools: Mapping[str, str] = field(default_factory=dict)
+    # On Kubernetes, what Prometheus scrapes for it. That goes when the machine is scaled away.
+    target: str = ""
+
+    def why_unread(self, uuid: str) -> str:
+        """Of a card that it does not list. Empty if the card is missing."""
+        return next((why for of, why in self.failed_tools.items() if re.fullmatch(of, uuid)), "")
 
 
 class Source(Protocol):

@@ -1,9 +1,11 @@
 """The settings that name a cluster's sources of readings. Every connected kind has them."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
+from jobs.engines import hostlists
 from jobs.engines.config import AbsolutePath, Config, Option, matching
 from jobs.engines.sources import urls
 from jobs.engines.ssh import USER, tidy_hosts
@@ -66,7 +68,7 @@ class SourcesConfig(Config, frozen=True):
     @classmethod
     def _check_exporters(cls, typed: str) -> str:
         urls.of_exporters(typed)
-        return " ".join(typed.split())
+        return hostlists.tidy(typed)
 
     @field_validator("prometheus")
     @classmethod
@@ -79,6 +81,12 @@ class SourcesConfig(Config, frozen=True):
         if password and not info.data.get("prometheus_user"):
             raise ValueError("Give the user that this password is for.")
         return password
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A new password replaces a stored token, which would be sent in its place."""
+        if changes.get("prometheus_password"):
+            changes = {"prometheus_token": "", **changes}
+        return super().changed(changes)
 
     @property
     def places(self) -> list[str]:

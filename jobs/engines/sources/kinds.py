@@ -45,7 +45,7 @@ def check_sources(backend: Backend[Any], answers: Mapping[str, Answer]) -> Itera
 
 
 def _who_answers(subject: str, answers: Sequence[Answer]) -> Iterator[Finding]:
-    hosts = [host for answer in answers for host in answer.hosts]
+    hosts = [host for answer in answers for host in answer.hosts if host.host]
     if read := {host.host for host in hosts if not host.problem}:
         cards = {card.uuid for host in hosts for card in host.cards if not card.parent}
         text = f"Read {_some(len(cards), 'card')} on {_some(len(read), 'machine')}."

@@ -42,6 +42,14 @@ class Row:
     def target(self) -> tuple[str, str]:
         return self.first("job"), self.first("instance")
 
+    @cached_property
+    def kubernetes_target(self) -> str:
+        """By its node if Prometheus tells that, since a new pod there has a new address."""
+        target = Row(self.of_target, {})
+        if not target.first(*PODS, "kubernetes_pod_name", "kubernetes_node"):
+            return ""
+        return target.first(*NODES) or " ".join(target.target)
+
     @property
     def uuid(self) -> str:
         """As nvidia-smi spells it. nvidia_gpu_exporter leaves out its first part."""

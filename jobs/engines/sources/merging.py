@@ -65,7 +65,8 @@ def merged(readings: Sequence[HostReading]) -> HostReading:
             for each in uuids if reading.holders.get(uuid) else ():
                 holders.setdefault(each, reading.holders[uuid])
     users = {pid: user for each in reversed(readings) for pid, user in each.users.items()}
-    return replace(readings[0], cards=list(cards.values()), holders=holders, users=users)
+    failed = {uuids: why for each in readings for uuids, why in each.failed_tools.items()}
+    return HostReading(readings[0].host, [*cards.values()], holders, users, failed_tools=failed)
 
 
 def _card(first: Card, second: Card) -> Card:

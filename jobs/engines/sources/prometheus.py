@@ -35,7 +35,15 @@ def sources_of(config: SourcesConfig, site: Site) -> list["Prometheus"]:
 
 
 def checks(config: SourcesConfig, site: Site, answers: Sequence[Answer]) -> Iterator[Finding]:
-    return series.checks("Prometheus", [host for answer in answers for host in answer.hosts])
+    [answer] = answers
+    if not (answer.problem or any(each.host for each in answer.hosts)):
+        matching = f" with {config.prometheus_labels}" if config.prometheus_labels else ""
+        text = (
+            f"{config.prometheus} has no current series of dcgm-exporter or nvidia_gpu_exporter"
+            f"{matching}. See that it scrapes them, at least every two minutes."
+        )
+        yield Finding("failure", "Prometheus", text)
+    yield from series.checks("Prometheus", answer.hosts)
 
 
 @dataclass(frozen=True)
@@ -49,31 +57,31 @@ class Prometheus:
         return self.config.prometheus
 
     def read(self) -> list[HostReading]:
-        # By Prometheus's own clock, since ours may differ.
-        found = [(name, labels, max(at.values())) for name, labels, at in self._series("query")]
-        if hosts := _hosts_in(found):
-            return hosts
-        matching = f" with {self.config.prometheus_labels}" if self.config.prometheus_labels else ""
-        raise Unreachable(
-            f"{self.address} has no current series of dcgm-exporter or nvidia_gpu_exporter"
-            f"{matching}. See that it scrapes them, at least every two minutes."
-        )
+        """By Prometheus's own clock, since ours may differ. A cluster may have no machines now."""
+        now = self._series("query", "up == 0 or up and on (job)")
+        hosts = _hosts_in([(name, labels, max(at.values())) for name, labels, at in now])
+        targets = {
+            Row({}, dict(labels)).kubernetes_target for name, labels, _ in now if name == "up"
+        }
+        silent = targets - {"", *(each.target for each in hosts)}
+        return hosts + [HostReading("", problem="No series.", target=each) for each in silent]
 
     def read_past(self, moments: range) -> Iterator[tuple[int, list[HostReading]]]:
-        found = self._series("query_range", start=moments[0], end=moments[-1], step=moments.step)
+        when = {"start": moments[0], "end": moments[-1], "step": moments.step}
+        found = self._series("query_range", "up and on (job, instance)", **when)
         at_moment = defaultdict(list)
         for name, labels, values in found:
             for moment, value in values.items():
                 at_moment[moment].append((name, labels, value))
         return ((moment, _hosts_in(at_moment.pop(moment, []))) for moment in moments)
 
-    def _series(self, endpoint: str, **when: int) -> list[Series]:
+    def _series(self, endpoint: str, targets: str, **when: int) -> list[Series]:
         figures, faults = map(self._selector, (series.NAMES, series_faults.NAMES))
         # One query could not hold them all: `or` drops series that differ only in their name.
         queries = (
             f"{figures} and last_over_time({figures}[{FRESH_SECONDS}s])",
             f"{faults} > 0 and last_over_time({faults}[{FRESH_SECONDS}s])",
-            f"up and on (job, instance) {figures}",
+            f"{targets} {figures}",
         )
         url = urls.of_prometheus(self.address)
         url = replace(url, path=f"{url.path}/api/v1/{endpoint}")

@@ -94,7 +94,8 @@ def hosts_in(rows: Iterable[Row]) -> list[HostReading]:
             for card, own in found
             if (named := {holder for row in own for holder in row.holders})
         }
-        hosts[name] = HostReading(name, [card for card, _ in found], holders)
+        target = max(row.kubernetes_target for card, _ in found for row in by_card[card.uuid])
+        hosts[name] = HostReading(name, [card for card, _ in found], holders, target=target)
     return [hosts[name] for name in sorted(hosts)]
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from devices.errors import Refused, Unreachable
+from devices.errors import Denied, Refused, Unreachable
 from jobs.engines.backend import Finding, Site
 from jobs.engines.sources import ssh_command, ssh_connection
 from jobs.engines.sources.base import Answer, HostReading
@@ -33,8 +33,8 @@ class SshSource:
         cards, problems = transcript.cards(self.host)
         users = transcript.users({p.pid for card in cards for p in card.reading.processes or ()})
         # Machines often have the tool of a vendor whose cards they lack.
-        problem = "" if cards else " ".join(problems)
-        return [HostReading(self.host, cards, users=users, problem=problem)]
+        problem = "" if cards else " ".join(problems.values())
+        return [HostReading(self.host, cards, users=users, problem=problem, failed_tools=problems)]
 
 
 def sources_of(config: SourcesConfig, site: Site) -> list[SshSource]:
@@ -71,7 +71,8 @@ def checks(config: SourcesConfig, site: Site, answers: Sequence[Answer]) -> Iter
         yield Finding("warning", ", ".join(names[:MOST_NAMED]) + more, text)
     text = (
         "Each host needs this line in the account's `~/.ssh/authorized_keys`. "
-        "It lets the key read the cards, and do nothing else."
+        "It lets the key read the cards, and do nothing else. Check again when it is there: "
+        "a host that has refused the key is otherwise left alone for five minutes."
     )
     yield Finding("ok", "The portal's key", text, to_copy=key_line)
     noted = [(each.host, client.fingerprint(each.target)) for each in sources[:MOST_NAMED]]
@@ -89,10 +90,10 @@ def _warnings(source: SshSource) -> list[str]:
     try:
         with closing(ssh_connection.Connection(source.client, source.target)) as connection:
             transcript = connection.ask()
-    except Unreachable as error:
+    except (Unreachable, Denied) as error:
         return [str(error)]
     cards, problems = transcript.cards(source.host)
-    warnings = problems if cards else []
+    warnings = list(problems.values()) if cards else []
     if not transcript.is_restricted:
         warnings.append("The portal's key may run any command there. Use the line below.")
     if not transcript.sees_all_processes:

@@ -18,6 +18,8 @@ from devices.plugins.base import Card
 
 TOOL_SECONDS = 25
 TIMED_OUT = 124  # The exit code of `timeout`.
+AMD_UUID = r"AMD-.*|GPU-[0-9a-f]{16}"
+NVIDIA_UUID = rf"(?!(?:{AMD_UUID})$).*"
 GREETING, READY = b"\ngpuyard-readings", b"\ngpuyard-ready\n"
 
 # With no single quote, backslash or exclamation mark, it means the same to every login shell.
@@ -89,18 +91,19 @@ class Transcript:
             if ended := re.match(rb"(\d{1,3}) (.*)", ending, re.DOTALL):
                 self._runs[line.decode(errors="replace")] = int(ended[1]), output, ended[2]
 
-    def cards(self, host: str) -> tuple[list[Card], list[str]]:
-        """Those that a tool told of, and why any other tool did not."""
-        cards, problems = list[Card](), list[str]()
-        vendors = [self._nvidia] if self._line_of("nvidia-smi") else []
-        vendors += [self._amd] if self._line_of("amd-smi") or self._line_of("rocm-smi") else []
-        for read in vendors:
+    def cards(self, host: str) -> tuple[list[Card], dict[str, str]]:
+        """Those that a tool told of, and `HostReading.failed_tools`."""
+        cards, problems = list[Card](), dict[str, str]()
+        vendors = {NVIDIA_UUID: self._nvidia} if self._line_of("nvidia-smi") else {}
+        if self._line_of("amd-smi") or self._line_of("rocm-smi"):
+            vendors[AMD_UUID] = self._amd
+        for uuids, read in vendors.items():
             try:
                 cards += answers.checked_cards([_unique(card, host) for card in read()])
             except (Unreachable, answers.Nonsense) as error:
-                problems.append(answers.line(str(error)))
+                problems[uuids] = answers.line(str(error))
         if not vendors:
-            problems.append("It has no nvidia-smi, amd-smi or rocm-smi on its PATH.")
+            problems[".*"] = "It has no nvidia-smi, amd-smi or rocm-smi on its PATH."
         checked = (replace(c, reading=answers.possible_reading(c, c.reading)[0]) for c in cards)
         return list({card.uuid: card for card in checked}.values()), problems
 

@@ -11,11 +11,11 @@ import subprocess
 import threading
 import time
 
-from devices.errors import Unreachable
+from devices.errors import Denied, Unreachable
 from devices.plugins.answers import line
 from jobs.engines.sources import ssh_command
 from jobs.engines.sources.ssh_command import GREETING, READY, Transcript
-from jobs.engines.ssh import Address, Client
+from jobs.engines.ssh import KEY_REFUSED, Address, Client
 
 SECONDS = 35.0  # For the login and the answer together.
 MOST_BYTES = 8 << 20
@@ -54,7 +54,7 @@ class Connection:
         return is_recent and self._process.poll() is None
 
     def ask(self) -> Transcript:
-        """Raises `Unreachable`, and is then closed."""
+        """Raises `Unreachable` or `Denied`, and is then closed."""
         deadline, mark = time.monotonic() + SECONDS, secrets.token_hex(8).encode()
         try:
             if not self._greeting:
@@ -88,15 +88,18 @@ class Connection:
                 raise TimeoutError
             self._socket.settimeout(seconds)
             if not (more := self._socket.recv(1 << 16)):
-                raise Unreachable(self._why_closed(content[-4000:].decode(errors="replace")))
+                raise self._why_closed(content[-4000:].decode(errors="replace"))
             content += more
         return bytes(content[:end])
 
-    def _why_closed(self, last_words: str) -> str:
+    def _why_closed(self, last_words: str) -> Exception:
         if self._process.wait() == SSH_FAILED:
-            return line(self.client.explain(self.address, last_words))
+            error = Denied if KEY_REFUSED in last_words else Unreachable
+            return error(line(self.client.explain(self.address, last_words)))
         said = line(last_words.strip().rpartition("\n")[2], 200) or "nothing"
-        return f"{self.address} lets the portal in, but does not run its command. It said: {said}"
+        return Unreachable(
+            f"{self.address} lets the portal in, but does not run its command. It said: {said}"
+        )
 
 
 class Connections:

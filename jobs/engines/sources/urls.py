@@ -32,10 +32,7 @@ def parsed(typed: str, usual_port: int = 80) -> Url:
 
 @lru_cache(maxsize=16)
 def of_exporters(typed: str) -> tuple[Url, ...]:
-    # The brackets of an IPv6 address hold no range.
-    escaped = re.sub(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*)\]", r"<\1>", typed).replace(";", ",")
-    listed = hostlists.expand(escaped, MOST_EXPORTERS)
-    urls = (parsed(re.sub(r"<(.*)>", r"[\1]", each), DCGM_PORT) for each in listed)
+    urls = (parsed(each, DCGM_PORT) for each in hostlists.addresses(typed, MOST_EXPORTERS))
     return tuple(dict.fromkeys(replace(u, path="/metrics") if u.path == "/" else u for u in urls))
 
 

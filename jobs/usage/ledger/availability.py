@@ -7,9 +7,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from devices import bulk
-from devices.models import Cluster, Device, Node
+from devices.models import Device, Node
 from devices.states import DeviceState, node_trouble, trouble
 from jobs.models import Availability
 from jobs.spec import GPU
@@ -47,9 +48,9 @@ def former_place(uuid: str) -> str:
     return f"was-{hashlib.blake2b(uuid.encode(), digest_size=12).hexdigest()}"
 
 
-def keep_places(cluster: Cluster) -> None:
-    """Before its cards' rows are deleted."""
-    cards = Device.objects.filter(node__cluster=cluster).values_list("pk", "uuid")
+def keep_places(nodes: QuerySet[Node]) -> None:
+    """Before their cards' rows are deleted."""
+    cards = Device.objects.filter(node__in=nodes).values_list("pk", "uuid")
     places = {card_place(pk): former_place(uuid) for pk, uuid in cards}
     spans = Availability.objects.values_list("pk", "place").iterator()
     moved = [(pk, {"place": places[place]}) for pk, place in spans if place in places]

@@ -14,7 +14,7 @@ from jobs.usage.ledger.activity import record_activity
 from jobs.usage.ledger.availability import Look, record_availability
 from jobs.usage.ledger.matching import match_names
 from jobs.usage.ledger.unix_use import record_unix_use
-from jobs.usage.ledger.watched_use import record_watched_use
+from jobs.usage.ledger.watched_use import forget_former_machines, record_watched_use
 from jobs.usage.reports import capacity, waits
 
 # A backlog is worked off over several turns, and with pauses in which other writers get theirs.
@@ -39,6 +39,7 @@ def store_capacity() -> None:
     with lock("store-capacity", wait=False) as held:
         if held:
             capacity.store_finished_days()
+            forget_former_machines()
 
 
 def update_names() -> None:

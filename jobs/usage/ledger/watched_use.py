@@ -6,21 +6,26 @@ A line ends at the last reading that showed its work, and grows with the next. A
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db import transaction
+from django.utils import timezone
 
 from devices import bulk
 from devices.models import Cluster, Device, Node
+from devices.node_states import NodeState
+from jobs.clusters.backends import traits_of
 from jobs.models import Allocation, LedgerState, Source, State
 from jobs.models.ledger import AllocationQuerySet
-from jobs.usage.ledger import charging
+from jobs.usage.ledger import charging, unix_use
 from jobs.usage.ledger.aliases import all_charged_to
-from jobs.usage.ledger.availability import Look
+from jobs.usage.ledger.availability import Look, keep_places
+from jobs.usage.ledger.days import start_of
 from jobs.usage.ledger.rollups import not_rolled_up
 
 KEYS = "watched-"
+KEPT = timedelta(days=7)  # A machine that has left, with its cards' readings. Its usage stays.
 
 
 class _Line(NamedTuple):
@@ -83,6 +88,15 @@ def record_watched_use(look: Look, ledger: LedgerState) -> None:
             bulk.create(Allocation, new)
 
 
+def forget_former_machines() -> None:
+    """An autoscaler replaces hundreds a day. Each day's go together."""
+    watched = [each for each in Cluster.objects.defer("facts") if not traits_of(each).has_scheduler]
+    gone = Node.objects.filter(cluster__in=watched, state=NodeState.GONE, sightings=[])
+    if (old := gone.filter(unlisted_since__lt=start_of(timezone.localdate() - KEPT))).exists():
+        keep_places(old)
+        old.delete()
+
+
 def _charged(devices: list[Device]) -> dict[int, dict[tuple[str, str], dict[str, Any]]]:
     """By the id of the cluster."""
     accounts = defaultdict[Cluster, set[tuple[str, str]]](set)
@@ -94,16 +108,7 @@ def _charged(devices: list[Device]) -> dict[int, dict[tuple[str, str], dict[str,
 def new_line(
     device: Device, holder: Mapping[str, Any], key: str, names: Mapping[str, Any]
 ) -> Allocation:
-    node = device.node
-    line = Allocation(
-        source=Source.APPLICATION,
-        key=key,
-        job_name=(holder["name"] or f"{holder['user'] or 'Someone'} on {node.name}")[:200],
-        cluster_name=node.cluster.name,
-        group_name=holder["group"].lower()[:200],
-        resource=device.resource,
-        estimated=True,
-        **names,
-    )
-    charging.on_device(line, device).count /= len(device.holders or ())
+    line = unix_use.new_line(device, holder["user"], len(device.holders or ()), dict(names))
+    line.source, line.key, line.group_name = Source.APPLICATION, key, holder["group"].lower()[:200]
+    line.job_name = holder["name"][:200] or line.job_name
     return line

@@ -91,6 +91,12 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   }
 });
 
+// To replace a list would close it under whoever is choosing from it.
+document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
+  const { target, fragment } = detail;
+  if (target.matches("[data-swap-if-changed]") && target.textContent === fragment.textContent) detail.shouldSwap = false;
+});
+
 document.addEventListener("htmx:afterSwap", () => {
   if (document.activeElement === document.body) refocus?.()?.focus({ preventScroll: true });
   refocus = null;

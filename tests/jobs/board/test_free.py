@@ -13,6 +13,7 @@ from portal.cli import main
 from tests.devices.plugins.stand_ins import gpu, listing, mig_device, sliced_gpu
 
 H100, T4 = "NVIDIA H100 80GB HBM3", "Tesla T4"
+RESERVATION = {"application": "1", "user": "ann", "node": "b", "resources": {}, "since": 0}
 LONG_AGO = timezone.now() - timedelta(minutes=5)
 
 
@@ -68,6 +69,8 @@ def test_free_cards_are_offered_by_model_and_memory(big, free, cards):
         (Device, {"read_at": LONG_AGO}, {"free when last heard of": 3}),
         (Cluster, {"polled_at": LONG_AGO}, {"free when last heard of": 3}),
         (Cluster, {"problem": "No answer."}, {"free when last heard of": 3}),
+        (Node, {"reported_state": "reserved"}, {"on reserved machines": 3}),
+        (Cluster, {"facts": {"reservations": [RESERVATION]}}, {"on reserved machines": 3}),
         (Device, {"unfit": "Overheats."}, {}),
         (Device, {"outside_since": LONG_AGO}, {}),
         (Node, {"drained_at": LONG_AGO}, {}),

@@ -38,13 +38,14 @@ def test_the_command_reads_it_from_a_file_and_shows_it_nowhere(server, command, 
     options = ["add", "lab", "--prometheus", server.address, "--prometheus-password-file"]
 
     mistaken, userless = command(*options, SECRET), command(*options, file)
+    command(*options[:-1], "--prometheus-token-file", file)
     saved = command(*options, file, "--prometheus-user", "ann")
 
     assert "Give a text file that holds it" in mistaken.output
     assert "--prometheus-password-file: Give the user" in userless.output
-    assert "401 Unauthorized" in saved.output
+    assert saved.output.count("401 Unauthorized") == 1
     assert sent_to(server) == [f"Basic {b64encode(f'ann:{SECRET}'.encode()).decode()}"]
-    assert "password for Prometheus: given" in logged("cluster")[0][1]
+    assert "password for Prometheus: given" in logged("cluster")[1][1]
     assert not is_told(mistaken.output, userless.output, saved.output, caplog.text)
     command("add", "lab", "--prometheus-password-file", "")
     assert sent_to(server) == [None]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from devices.node_states import NodeState
 from jobs.engines.fit import CPUS, GPU, MEMORY
-from jobs.engines.inventory import UNNAMED, NodeReport, Slot
+from jobs.engines.inventory import RESERVED, UNNAMED, NodeReport, Slot
 from jobs.engines.slurm import text
 from jobs.engines.slurm.facts import NodeKind
 from jobs.engines.slurm.text import Gres
 
-RESERVED, POWERED_DOWN = "reserved", "powered down"
+POWERED_DOWN = "powered down"
 # The first that a node has decides. Idle, mixed and allocated are all just running: as words of
 # their own, each job would add two lines to its node's history.
 STATES = {

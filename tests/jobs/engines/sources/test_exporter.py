@@ -34,6 +34,7 @@ def use_at(typed):
         ("gpu1:9835/; gpu1:9835/metrics,\n", ["http://gpu1:9835/metrics"]),
         ("https://gpu1/dcgm", ["https://gpu1/dcgm"]),
         ("http://g[08-09,12]:9400", [f"http://g{n}:9400/metrics" for n in ("08", "09", "12")]),
+        ("# Ours\r\n'g{1..2}:9400', # new", [f"http://g{n}:9400/metrics" for n in (1, 2)]),
         ("[::1] g[1]", ["http://[::1]:9400/metrics", "http://g1:9400/metrics"]),
     ],
 )

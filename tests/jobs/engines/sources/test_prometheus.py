@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -10,8 +10,9 @@ import requests
 
 from devices.errors import Refused, Unreachable
 from jobs.engines.sources import urls
+from jobs.engines.sources.base import Answer
 from jobs.engines.sources.config import SourcesConfig
-from jobs.engines.sources.prometheus import Prometheus
+from jobs.engines.sources.prometheus import Prometheus, checks
 from tests.exporters import PASSWORD, USER, Exporter, as_pod, dcgm, page, prometheus, uuid_of
 from tests.support import wait_for
 
@@ -61,7 +62,7 @@ def site(tmp_path_factory):
             return [each["metric"] for each in reply.json()["data"]["result"]]
 
         wait_for(lambda: len(ask("up == 1")) == len(jobs))
-        hosts = {host.host: host for host in source_at(url).read()}
+        hosts = {host.host: host for host in source_at(url).read() if host.host}
         yield SimpleNamespace(url=url, ask=ask, hosts=hosts, exporters=exporters)
 
 
@@ -96,16 +97,27 @@ def test_a_value_that_prometheus_only_repeats_is_no_reading(site):
 
 def test_labels_choose_a_part_and_a_dead_target_drops_out(site):
     source = source_at(f"{site.url}/graph?g0.expr=up", prometheus_labels='node=~".*-[cd]"')
-    assert [host.host for host in source.read()] == ["node-c", "node-d"]
+
+    def read():
+        return [(host.host, host.target) for host in source.read()]
+
+    assert read() == [("node-c", "node-c"), ("node-d", "node-d")]
     site.exporters["d"].answer = lambda handler: handler.reply(status=500)
-    wait_for(lambda: [host.host for host in source.read()] == ["node-c"])
+    wait_for(lambda: read() == [("node-c", "node-c"), ("", "node-d")])
+    assert not site.hosts["sent"].target
+
+
+def test_a_cluster_may_have_no_machines_now_and_the_check_says_so(site):
+    source = source_at(site.url, prometheus_labels='node="z"')
+    [finding] = checks(source.config, None, [Answer(source, source.read())])
+    assert finding.level == "failure"
+    assert 'no current series of dcgm-exporter or nvidia_gpu_exporter with node="z"' in finding.text
 
 
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
         ({"prometheus_password": "wrong"}, "401 Unauthorized. Give it a valid"),
-        ({"prometheus_labels": 'node="z"'}, 'no current series .* with node="z"'),
         ({"prometheus_labels": 'node=~"("'}, "400 Bad Request. It says: .*error parsing regexp"),
     ],
 )
@@ -134,7 +146,6 @@ def test_prometheus_is_given_as_people_type_it(typed, meant):
 
 def test_a_token_is_sent_as_a_bearers():
     with Exporter(json.dumps({"status": "success", "data": {"result": []}}).encode()) as server:
-        with suppress(Unreachable):
-            source_at(server.address, prometheus_token="abc").read()
+        source_at(server.address, prometheus_token="abc").read()
         assert {headers["Authorization"] for _, headers in server.asked} == {"Bearer abc"}
         assert max(len(path) for path, _ in server.asked) < 8000  # What proxies pass by default.

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from devices.errors import Unreachable
+from devices.errors import Denied, Unreachable
 from jobs.engines.sources import ssh, ssh_command, ssh_connection
 from jobs.engines.sources.base import Answer
 from jobs.engines.sources.config import SourcesConfig
@@ -27,6 +27,7 @@ from tests.devices.plugins.stand_ins import (
     report,
     sliced_gpu,
 )
+from tests.exporters import uuid_of
 from tests.sshd import ssh_hosts, ssh_sources
 from tests.support import shared_data, wait_for
 
@@ -96,7 +97,7 @@ def test_machines_behind_one_address_are_told_apart_by_their_ports(client):
         ("gpu01:65536", "not of the form"),
         ("gpu[01-12", "no partner"),
         ("gpu[1-999999999][1-999999999]", "more than 500 hosts"),
-        pytest.param("gpu01 " * 10_000, "characters", id="long"),
+        pytest.param("gpu01 " * 100_000, "characters", id="long"),
     ],
 )
 def test_what_is_no_list_of_hosts_is_refused_with_its_cause(typed, cause):
@@ -156,6 +157,8 @@ def test_amd_s_cards_are_read_by_either_tool(hosts, source):
     [card] = (reading := read(source)).cards
     assert (card.model, card.reading.utilization) == ("AMD Instinct MI210", 80)
     assert reading.users == {os.getpid(): ME}
+    assert "No driver" in reading.why_unread(uuid_of("a", 0))
+    assert not any(map(reading.why_unread, [card.uuid, "AMD-0@a", "GPU-00000000000000ff"]))
 
 
 def answer_of(runs):
@@ -204,7 +207,7 @@ def test_the_printed_line_lets_the_key_read_and_do_nothing_else(client, hosts, s
 
     for host in hosts:
         host.authorize("")
-    with pytest.raises(Unreachable, match="does not accept the portal's key"):
+    with pytest.raises(Denied, match="does not accept the portal's key"):
         read(source)
     key, keys = findings("Refused.")
     listed = subprocess.check_output(["ssh-keygen", "-lf", hosts.folder / "host_key"], text=True)
