@@ -19,7 +19,7 @@ from jobs.runner.host import Host, LaunchError
 from jobs.runner.isolation import BUBBLEWRAP
 from jobs.runner.log import Log
 from jobs.runner.masking import Masker
-from jobs.runner.supervisor import remove_link
+from jobs.runner.supervisor import AFTER_TERM, remove_link
 
 POLL_SECONDS = 0.1
 KILLED = 128 + signal.SIGKILL
@@ -70,10 +70,10 @@ class Execution:
     def lacks_environment(self) -> bool:
         return self._child.returncode == UNREADABLE
 
-    def stop(self, grace_seconds: float) -> None:
+    def stop(self, grace_seconds: float, *, has_had_term: bool) -> None:
         if self._kill_at is None and self.started:
             self._kill_at = time.monotonic() + grace_seconds
-            self._send(b"T")
+            self._send(AFTER_TERM if has_had_term else b"T")
 
     def step(self) -> bool:
         """Wait a moment for news. False once every process is gone and the log is complete."""

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from jobs.runner.guard import Confiner
 
 WAKING = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Asks for a stop because the runner has had TERM. If the supervisor has too, so has every process,
+# as under Slurm's proctrack/linuxproc. A second one would break into their saving.
+AFTER_TERM = b"A"
 
 
 def supervise(control: int) -> int:
@@ -80,7 +83,7 @@ def _prepare_landlock(rules: dict[str, Any]) -> Confiner:
 
 def _outlast(shell: int, control: int, child_ended: int) -> None:
     stop: Stop | None = None
-    abandoned = not _tell(control, "started")
+    abandoned, has_had_term = not _tell(control, "started"), False
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -96,10 +99,11 @@ def _outlast(shell: int, control: int, child_ended: int) -> None:
         sources = [child_ended] if abandoned else [child_ended, control]
         ready = select.select(sources, [], [], pause)[0]
         if child_ended in ready:
-            os.read(child_ended, 4096)
+            has_had_term |= signal.SIGTERM in os.read(child_ended, 4096)
         if control in ready:
-            abandoned = not _hear(control)
-            stop = stop or Stop()
+            abandoned = not (heard := _hear(control))
+            if not (heard == AFTER_TERM and has_had_term):
+                stop = stop or Stop()
 
 
 def _is_confined() -> bool:
@@ -154,8 +158,8 @@ def _tell(control: int, line: str) -> bool:
         return False
 
 
-def _hear(control: int) -> bool:
+def _hear(control: int) -> bytes:
     try:
-        return bool(os.read(control, 1))
+        return os.read(control, 1)
     except OSError:
-        return False
+        return b""

@@ -16,6 +16,7 @@ from jobs.runner.isolation import Isolation
 from jobs.runner.log import Log
 
 TERMINATED = "The task was told to end by something other than gpuyard, such as a shutdown."
+SUSPENDED_SECONDS = 5  # A step of the loop that takes longer is time for which it was suspended.
 
 
 def run_task(host: Host) -> int:
@@ -77,10 +78,14 @@ def _watch(execution: Execution, host: Host, isolation: Isolation, clock: Clock)
     deadline = time.monotonic() + limit if limit else float("inf")
     grace = host.launch["grace_seconds"]
     ending: dict[str, Any] = {}
-    alive = True
+    alive, looked_at = True, time.monotonic()
     while alive:
         alive = execution.step()
         requested_grace = host.stop_request()
+        now = time.monotonic()
+        if now - looked_at > SUSPENDED_SECONDS:
+            deadline += now - looked_at
+        looked_at = now
         if not ending:
             # First, since a shell whose child was killed for memory can still exit with 0.
             if message := isolation.out_of_memory(started=execution.started):
@@ -94,7 +99,7 @@ def _watch(execution: Execution, host: Host, isolation: Isolation, clock: Clock)
                 ending = {"reason": "exit_code" if execution.exit_code else None}
             elif requested_grace is not None:
                 ending, grace = {"reason": "stopped"}, requested_grace
-            elif time.monotonic() >= deadline:
+            elif now >= deadline:
                 ending = {"reason": "time_limit"}
             elif terminated:
                 ending = {"reason": "lost", "message": TERMINATED}
@@ -104,5 +109,5 @@ def _watch(execution: Execution, host: Host, isolation: Isolation, clock: Clock)
             isolation.thaw()
             if ending["reason"] not in (None, "stopped"):
                 host.report_failure()
-        execution.stop(grace)
+        execution.stop(grace, has_had_term=bool(terminated))
     return ending

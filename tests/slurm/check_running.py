@@ -22,6 +22,50 @@ def test_a_partitions_own_limit_gives_a_longer_grace_than_kill_wait(slurm, tmp_p
     assert [attempt.log(0), attempt.log(1)] == ["saved\n"] * 2
 
 
+def test_time_for_which_it_is_suspended_does_not_count(slurm, tmp_path):
+    works = task("echo ready; for _ in 1 2 3 4 5 6; do sleep 1; done")
+    attempt = Attempt.start(engine_on(slurm, tmp_path), works, time_limit_seconds=12).ready()
+
+    slurm.run("root", "sh", "-ec", "scontrol suspend $0; sleep 15; scontrol resume $0", attempt.id)
+
+    assert attempt.end().failure is None
+
+
+def test_where_slurm_signals_every_process_a_program_gets_one_term(slurm, tmp_path):
+    saves = (
+        "import signal, time; signal.signal(15, lambda *_: (print('term'), time.sleep(2), exit()));"
+        "print('ready'); time.sleep(600)"
+    )
+    try:
+        with slurm.configured(ProctrackType="proctrack/linuxproc"):
+            _restart_nodes(slurm)
+            attempt = Attempt.start(engine_on(slurm, tmp_path), task(f'python -uc "{saves}"; true'))
+            slurm.run("alice", "scancel", attempt.ready().id)
+
+            assert (attempt.end().failure.reason, attempt.log()) == ("cancelled", "ready\nterm\n")
+    finally:
+        _restart_nodes(slurm)
+
+
+def _restart_nodes(slurm):
+    for node in slurm.nodes:
+        slurm.stop_daemon(node)
+        slurm.start_daemon(node)
+
+
+def test_a_job_that_is_requeued_before_it_has_begun_runs(slurm, tmp_path):
+    prelude = '[ -n "$SLURM_RESTART_COUNT" ] || { touch ~/in-prolog; sleep 600; }'
+    attempt = Attempt.start(engine_on(slurm, tmp_path, prelude=prelude), task("echo ran"))
+    requeue = (
+        "until rm ~alice/in-prolog; do sleep 0.2; done; scontrol update job $0 requeue=1;"
+        "scontrol requeue $0; until scontrol update job $0 starttime=now; do sleep 1; done"
+    )
+
+    slurm.run("root", "sh", "-c", requeue, attempt.id)
+
+    assert (attempt.end(timeout=240).failure, attempt.log()) == (None, "ran\n")
+
+
 def test_a_portal_that_is_not_root_runs_jobs_from_the_login_node(slurm, tmp_path):
     slurm.admit(tmp_path / "another")
     portal = Portal(tmp_path, command=[*slurm.prefix("gpuyard"), *GPUYARD])

@@ -1,9 +1,11 @@
 """An attempt runs once, and ends with the true reason."""
 
+from dataclasses import replace
+
 import pytest
 
 from devices.errors import Postponed, Refused, Unreachable
-from jobs.engines.slurm import following
+from jobs.engines.slurm import asking
 from jobs.engines.slurm.sbatch import job_name
 from tests.slurm.attempts import SAVES_ON_TERM, Attempt, launch_of, task
 from tests.slurm.portal import engine_on
@@ -62,7 +64,7 @@ def test_a_twin_runs_nothing_and_one_that_waits_is_cancelled(slurm, engine):
 
 
 def test_what_slurm_refuses_is_told_and_never_runs(engine):
-    engine.prepare(launch := launch_of(task("true"), queue="nowhere"))
+    engine.prepare(launch := launch_of(task("true"), queue="standby-connection"))
 
     for _ in range(2):
         with pytest.raises(Refused, match="Slurm refused it: invalid partition specified"):
@@ -70,22 +72,25 @@ def test_what_slurm_refuses_is_told_and_never_runs(engine):
     assert engine.find(launch.folder, 1) is None
 
 
-def test_a_limit_on_submitted_jobs_makes_one_wait(slurm, engine):
+def test_a_limit_on_submitted_jobs_makes_them_wait_and_one_ask(slurm, engine, monkeypatch):
     def allow(jobs):
         slurm.run("root", "sacctmgr", "-i", "modify", "user", "alice", "set", f"MaxSubmit={jobs}")
 
     engine.prepare(launch := launch_of(task("true")))
+    engine.prepare(other := launch_of(task("true")))
+    monkeypatch.setattr("jobs.engines.slurm.engine._postponed", {})
     allow(0)
     try:
         with slurm.configured(AccountingStorageEnforce="limits"):
-            for _ in range(2):
+            for each in (launch, other):
                 with pytest.raises(Postponed, match="no more of your jobs"):
-                    engine.start(launch)
+                    engine.start(each)
+        assert engine.folder(other.folder).document("tried.json") is None
     finally:
         allow(-1)
 
 
-def test_each_way_to_be_ended_by_slurm_is_named(slurm, engine):
+def test_each_way_to_be_ended_by_slurm_is_named(slurm, engine, monkeypatch):
     cancelled = Attempt.start(engine, task(SAVES_ON_TERM))
     preempted = Attempt.start(engine, task(SAVES_ON_TERM, 4, gpu_model="t4"), opportunistic=True)
     eats = "python -c 'bytearray(b\"x\") * (400 << 20)' || echo carried on; sleep 600"
@@ -100,6 +105,13 @@ def test_each_way_to_be_ended_by_slurm_is_named(slurm, engine):
     assert [cancelled.log(), preempted.log()] == ["ready\nsaved\n"] * 2
     failure = hungry.end().failure
     assert (failure.reason, failure.message) == ("out_of_memory", "Too much.")
+
+    # As for a portal that was down for longer than MinJobAge, and then without slurmdbd too.
+    monkeypatch.setattr(asking, "QUIET_SECONDS", 0)
+    for forgotten in ("asking._listed", "following.accounted"):
+        monkeypatch.setattr(f"jobs.engines.slurm.{forgotten}", lambda *_: {})
+        reasons = [each.end().failure.reason for each in (cancelled, preempted, hungry)]
+        assert reasons == ["cancelled", "preempted", "out_of_memory"]
 
 
 def test_a_node_that_fails_is_named_although_a_peer_fails_first(slurm, engine):
@@ -147,10 +159,42 @@ def test_a_job_that_the_controller_has_forgotten_is_read_from_accounting(
     assert len({grant.node for grant in listed.grants}) == 2
 
     # Slurm takes MinJobAge and up to a minute more to forget one.
-    monkeypatch.setattr(following, "_listing", lambda *_: {})
+    monkeypatch.setattr(asking, "_listed", lambda *_: {})
 
     wait_for(lambda: attempt.end() == listed)
     assert listed.failure.reason == "cancelled"
+
+
+def test_a_job_that_is_renamed_is_still_followed_and_can_be_cancelled(slurm, engine):
+    renames = "scontrol update job $SLURM_JOB_ID name=mine; echo ready; sleep 600"
+    attempt = Attempt.start(engine, task(renames)).ready()
+
+    assert engine.observe(attempt.handle).phase == "running"
+    engine.stop(replace(attempt.handle, folder="its-id/has-come-round"), None)
+    assert slurm.run("root", "squeue", "-h", "-j", attempt.id, "-o%T").stdout == "RUNNING\n"
+    engine.stop(attempt.handle, None)
+    assert attempt.end().failure is None
+
+
+def test_a_job_whose_folder_is_spoilt_is_still_followed_and_stopped(slurm, engine):
+    attempt = Attempt.start(engine, task("echo ready; sleep 600")).ready()
+    folder = f"{slurm.home('alice')}/.gpuyard/jobs/{attempt.handle.folder}"
+    spoil = "mkdir tasks/0/result.json; mkfifo tasks/0/cards.json; chmod 500 ."
+    slurm.run("alice", "sh", "-ec", f"cd {folder}; {spoil}")
+
+    assert engine.observe(attempt.handle).phase == "running"
+    engine.stop(attempt.handle, 30)
+    assert attempt.end().failure.reason == "cancelled"
+
+
+def test_a_job_that_fills_its_quota_keeps_its_exit_code(slurm, home):
+    slurm.run("root", "sh", "-c", "mkdir -p /tmp/small; mount -t tmpfs -o size=3M small /tmp/small")
+    engine = engine_on(slurm, home, jobs_folder="/tmp/small/{account} 100%j")
+
+    failure = Attempt.start(engine, task("cat /dev/zero > big || exit 3")).end().failure
+
+    slurm.run("root", "umount", "-l", "/tmp/small")
+    assert (failure.reason, failure.exit_code) == ("exit_code", 3)
 
 
 def test_under_private_data_its_owner_is_asked(slurm, engine):

@@ -9,7 +9,7 @@ from jobs.engines.backend import Checkup, Finding, Level
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import Inventory
 from jobs.engines.slurm.facts import Settings, facts_of
-from jobs.engines.slurm.gate import Gate, loader
+from jobs.engines.slurm.gate import Gate, loader, pauses
 
 GROUP = "gpuyard-users"
 
@@ -39,11 +39,16 @@ def check_cluster(cluster: str, gate: Gate, own: str, checkup: Checkup) -> Itera
     if not facts.settings.confines_devices:
         cure = "Set ConstrainDevices=yes in cgroup.conf, and add task/cgroup to TaskPlugin."
         yield Finding("warning", "Confinement", f"A job can open other jobs' GPUs. {cure}")
+    if facts.settings.signals_all:
+        problem = "Slurm's TERM also ends a job's data loaders, which may break its last save."
+        cure = "Set ProctrackType=proctrack/cgroup in slurm.conf."
+        yield Finding("warning", "Grace period", f"{problem} {cure}")
     yield from _accounts(cluster, gate, own, checkup.accounts)
 
 
 def _login(gate: Gate) -> Finding:
     address = gate.config.address
+    pauses.end(gate)
     try:
         gate.call("account", name="")
     except (Unreachable, Refused) as error:
@@ -123,6 +128,7 @@ def _accounts(cluster: str, gate: Gate, own: str, people: Sequence[str]) -> Iter
 
 
 def _try_acting(gate: Gate) -> Exception | None:
+    pauses.end(gate)
     try:
         gate.call("check")
     except (Unreachable, Refused) as error:

@@ -1,5 +1,6 @@
 """Runs attempts on Slurm, as one person."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from devices.errors import Denied, Unreachable
+from devices.errors import Denied, Postponed, Unreachable
 from jobs.engines.base import Handle, Launch, Observation, Unprepared
 from jobs.engines.folder import AttemptFolder
 from jobs.engines.slurm import following, sbatch, staging
@@ -17,6 +18,9 @@ from jobs.engines.slurm.store import GateStore
 from jobs.localization.cache import Cache
 
 _JobId = Annotated[str, Field(pattern=r"^[0-9]{1,12}$")]
+# A limit on submitted jobs holds for all of a sweep, so one of them asks Slurm for the rest.
+POSTPONED_SECONDS = 15
+_postponed: dict[tuple[object, ...], tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -36,17 +40,25 @@ class SlurmEngine:
         return staging.download_outputs(self.gate, folder, self.cache, key, margin_mib)
 
     def start(self, launch: Launch) -> Handle:
-        config = self.gate.config
-        seats = [seat for group in sbatch.groups_of(launch.tasks) for seat in group.seats]
+        terms = self.gate, launch.queue, launch.account, launch.qos, launch.opportunistic
+        until, why = _postponed.get(terms, (0, ""))
+        if time.monotonic() < until:
+            raise Postponed(why)
+        config, facts = self.gate.config, self.facts()
+        groups = sbatch.groups_of(launch.tasks, facts)
+        seats = [seat for group in groups for seat in group.seats]
         try:
             job = self.gate.call(
                 "submit",
                 **_named(launch.folder),
                 launch=launch.for_runner() | {"seats": seats},
                 secrets=launch.private(),
-                options=sbatch.options_for(launch, config, self.facts()),
-                script=sbatch.script_for(launch, config),
+                options=sbatch.options_for(launch, groups, config, facts),
+                script=sbatch.script_for(launch, groups, config),
             )
+        except Postponed as error:
+            _postponed[terms] = time.monotonic() + POSTPONED_SECONDS, str(error)
+            raise
         except Denied as error:  # An earlier try may have got through.
             raise Unreachable(str(error)) from None
         if job is None:

@@ -35,6 +35,7 @@ class Settings(BaseModel, frozen=True):
     tracks_memory: bool = True
     confines_devices: bool = False
     opens_all_devices: bool = False  # Neither is true where Slurm does not tell.
+    signals_all: bool = False  # TERM goes to every process of a job at once.
     select_plugin: str = ""  # Such as `cons_tres`.
     kill_wait_seconds: int = 30
     sizing: Sizing = Sizing()

@@ -1,159 +1,139 @@
-"""Asks Slurm once about all of our jobs, and each owner's folder once about theirs."""
+"""Asks each owner's folder once about their jobs, and Slurm once about them all."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import suppress
 from dataclasses import replace
 
-from devices.errors import Unreachable
+from devices.errors import Denied, Unreachable
 from jobs.engines.backend import Observed
 from jobs.engines.base import Handle
-from jobs.engines.slurm import text
+from jobs.engines.slurm.asking import Jobs, accounted, ask, by_id, by_name, key_of
 from jobs.engines.slurm.gate import Gate, checked
-from jobs.engines.slurm.observation import PEEKED, Folder, SlurmJob, observation_of
+from jobs.engines.slurm.observation import PEEKED, Folder, observation_of, unread
 from jobs.engines.slurm.sbatch import job_name
 from jobs.runner import layout
 
-# While the folders show nothing new, the controller is left alone for this long.
-QUIET_SECONDS = 5
 SAMPLE_SECONDS = 10  # Samples are the largest of a folder's files, and are not read in each pass.
-MOST_NAMES = 2000  # In one argument.
 PEOPLE_AT_ONCE = 8  # sshd refuses logins beyond ten that have yet to authenticate.
+STRAYS_AT_ONCE = 8
+PATIENCE_SECONDS = 3  # For one person's folders, while others wait for news of theirs.
+# After a job's end, for its owner's account to open again, as when a directory server is back.
+DENIED_SECONDS = 3600
 
-SQUEUE = "JobID HetJobID Name State StartTime EndTime NodeList tres-alloc Reason PreemptTime"
-SACCT = "JobIDRaw,JobID,JobName,State,Start,End,NodeList,AllocTRES"
+Folders = dict[Handle, Folder]
 
-Jobs = dict[tuple[str, str], SlurmJob]  # By name and id.
-
-_listings: dict[Gate, tuple[float, Jobs]] = {}
+_late: dict[Gate, Future[Folders]] = {}
 _sampled_at: dict[Handle, float] = {}
 
 
 def observe(gate: Gate, handles: Sequence[Handle]) -> Observed:
+    """It leaves out people whose folders are slow to answer. A later call has them."""
     own, by_gate = replace(gate, account=""), defaultdict(list)
     for handle in handles:
         by_gate[gate.acting_as(handle.account)].append(handle)
+    peeks = _peek_at_all(by_gate)
+    # Those that could not be read are asked about too: a silent controller is everyone's news.
+    folders = {handle: Folder({}, handle.tasks) for handle in handles}
+    for peek in peeks.values():
+        if not peek.exception():
+            folders |= {handle: f for handle, f in peek.result().items() if handle in folders}
+    listed = ask(by_name, own, folders)
+
+    def of_one_person(their: Gate) -> Observed:
+        try:
+            read = peeks[their].result()
+        except Denied as error:
+            return _shut_out(own, {h: folders[h] for h in by_gate[their]}, listed, error)
+        return _observe(own, their, {h: read[h] for h in by_gate[their] if h in read}, listed)
+
     with ThreadPoolExecutor(PEOPLE_AT_ONCE) as threads:
-        peeks = {each: threads.submit(_peek, each, theirs) for each, theirs in by_gate.items()}
-        folders = {
-            handle: folder
-            for peek in peeks.values()
-            if not peek.exception()
-            for handle, folder in peek.result().items()
-        }
-        jobs = _listing(own, handles, folders) if handles else {}
-        work = {
-            threads.submit(lambda g: list(_observe(g, peeks[g].result(), jobs)), each): theirs
-            for each, theirs in by_gate.items()
-        }
+        work = {threads.submit(lambda g: list(of_one_person(g)), each): each for each in peeks}
         for done in as_completed(work):
             if isinstance(error := done.exception(), Exception):
-                yield from ((handle, error) for handle in work[done])
+                yield from ((handle, error) for handle in by_gate[work[done]])
             else:
                 yield from done.result()
 
 
-def _observe(gate: Gate, folders: dict[Handle, Folder], listed: Jobs) -> Observed:
-    jobs, unsure = dict(listed), None
-    # Under PrivateData, only their owner is shown them.
-    if gate.account and (hidden := [handle for handle in folders if _key(handle) not in jobs]):
-        jobs |= _listing(gate, hidden, folders)
-    if forgotten := [handle for handle in folders if _key(handle) not in jobs]:
-        try:
-            jobs |= _accounted(gate, forgotten)
-        except Unreachable as error:
-            unsure = error
-    ended = [h for h in folders if (job := jobs.get(_key(h))) is None or job.has_ended]
-    folders |= _peek(gate, [handle for handle in ended if not folders[handle].is_complete])
-    _cancel_strays(gate, folders, listed)
+def _peek_at_all(by_gate: Mapping[Gate, Sequence[Handle]]) -> dict[Gate, Future[Folders]]:
+    """Those that have answered. One home that hangs must not hold up everyone's jobs."""
+    is_alone, now = len(by_gate) == 1, time.monotonic()
+    for handle, at in _sampled_at.copy().items():
+        if now - at > SAMPLE_SECONDS:
+            _sampled_at.pop(handle, None)
+    late = {gate: peek for gate in by_gate if (peek := _late.pop(gate, None)) and not is_alone}
+    threads = ThreadPoolExecutor(PEOPLE_AT_ONCE)
+    new = {gate: threads.submit(_peek, gate, by_gate[gate]) for gate in by_gate if gate not in late}
+    pending = set(new.values())
+    while pending:  # For as long as answers keep coming, as when many have to log in.
+        done, pending = wait(pending, None if is_alone else PATIENCE_SECONDS)
+        if not done:
+            break
+    threads.shutdown(wait=False, cancel_futures=True)
+    peeks = {gate: peek for gate, peek in (late | new).items() if not peek.cancelled()}
+    answered = {gate: peek for gate, peek in peeks.items() if peek.done()}
+    _late.update({gate: peek for gate, peek in peeks.items() if gate not in answered})
+    return answered
+
+
+def _peek(gate: Gate, handles: Sequence[Handle]) -> Folders:
+    if not handles:
+        return {}
+    asked = [
+        [h.folder, h.tasks, [*PEEKED, *[layout.CARDS] * (h not in _sampled_at)]] for h in handles
+    ]
+    found = checked(list[dict[str, str]], gate.call("peek", attempts=asked))
+    folders = {h: Folder(files, h.tasks) for h, files in zip(handles, found, strict=True)}
+    _sampled_at.update({h: time.monotonic() for h, folder in folders.items() if folder.has_samples})
+    return folders
+
+
+def _observe(own: Gate, their: Gate, folders: Folders, listed: Jobs) -> Observed:
+    # It may have been renamed. Under PrivateData, only its owner is shown it at all.
+    jobs, unsure = listed | ask(by_id, their, _missing(folders, listed)), None
+    try:
+        for gate in (own, their):  # They could tamper with their own gate, so it is asked last.
+            jobs = ask(accounted, gate, _missing(folders, jobs)) | jobs
+    except Unreachable as error:
+        unsure = error
+    ended = [h for h in folders if (job := jobs.get(key_of(h))) is None or job.has_ended]
+    folders |= _peek(their, [handle for handle in ended if not folders[handle].is_complete])
+    _cancel_strays(their, folders, jobs)
     for handle, folder in folders.items():
-        job = jobs.get(_key(handle))
+        job = jobs.get(key_of(handle))
         if unsure and not (job or folder.tells_how_it_ended):
             yield handle, unsure
         else:
             yield handle, replace(observation_of(job, folder), samples=folder.samples)
 
 
-def _cancel_strays(gate: Gate, folders: dict[Handle, Folder], jobs: Jobs) -> None:
+def _shut_out(own: Gate, folders: Folders, jobs: Jobs, error: Denied) -> Observed:
+    """Their account has been closed. Their jobs must still end, and stop being charged."""
+    with suppress(Unreachable):
+        jobs = ask(accounted, own, _missing(folders, jobs)) | jobs
+    for handle, folder in folders.items():
+        job = jobs.get(key_of(handle))
+        if job and job.has_ended and time.time() - (job.end or 0) >= DENIED_SECONDS:
+            yield handle, unread(job, folder, str(error))
+        else:
+            yield handle, error
+
+
+def _missing(folders: Folders, jobs: Jobs) -> Folders:
+    return {handle: folder for handle, folder in folders.items() if key_of(handle) not in jobs}
+
+
+def _cancel_strays(gate: Gate, folders: Folders, jobs: Jobs) -> None:
     """Twins from a submission that timed out, and what Slurm has requeued. Neither would run."""
-    ours = dict(map(_key, folders))
-    again = {_key(handle) for handle, folder in folders.items() if folder.nodes}
+    ours = dict(map(key_of, folders))
+    again = {key_of(handle) for handle, folder in folders.items() if folder.nodes}
     strays = [
-        ["scancel", f"--name={name}", number]
-        for (name, number), job in jobs.items()
-        if job.is_waiting and name in ours and (ours[name] != number or (name, number) in again)
+        ["scancel", f"--name={job_name(path)}", number]
+        for (path, number), job in jobs.items()
+        if job.is_waiting and path in ours and (ours[path] != number or (path, number) in again)
     ]
     if strays:
-        gate.run(*strays[:PEOPLE_AT_ONCE])
-
-
-def _key(handle: Handle) -> tuple[str, str]:
-    return job_name(handle.folder), handle.application
-
-
-def _peek(gate: Gate, handles: Sequence[Handle]) -> dict[Handle, Folder]:
-    if not handles:
-        return {}
-    now = time.monotonic()
-    for handle, at in _sampled_at.copy().items():
-        if now - at > SAMPLE_SECONDS:
-            _sampled_at.pop(handle, None)
-    asked = [
-        [h.folder, h.tasks, [*PEEKED, *[layout.CARDS] * (h not in _sampled_at)]] for h in handles
-    ]
-    found = checked(list[dict[str, str]], gate.call("peek", attempts=asked))
-    folders = {h: Folder(files, h.tasks) for h, files in zip(handles, found, strict=True)}
-    _sampled_at.update({handle: now for handle, folder in folders.items() if folder.has_samples})
-    return folders
-
-
-def _listing(gate: Gate, handles: Sequence[Handle], folders: dict[Handle, Folder]) -> Jobs:
-    at, jobs = _listings.get(gate, (0, {}))
-    known = [(jobs.get(_key(h)), folders[h]) for h in handles if h in folders]
-    if time.monotonic() - at < QUIET_SECONDS and all(j and f.agrees_with(j) for j, f in known):
-        return jobs
-    at, names, end = time.monotonic(), [job_name(h.folder) for h in handles], text.separator()
-    columns = ",".join(f"{column}:{end}" for column in SQUEUE.split())
-    batches = (",".join(names[n : n + MOST_NAMES]) for n in range(0, len(names), MOST_NAMES))
-    outputs = gate.run(*(["squeue", "-ah", "-tall", f"--name={b}", "-O", columns] for b in batches))
-    listing = "".join(output.text for output in outputs)
-    jobs = _merged(
-        (name, text.value(leader) or number, _job(*facts))
-        for number, leader, name, *facts in text.rows(listing, end, len(SQUEUE.split()))
-    )
-    _listings[gate] = at, jobs
-    return jobs
-
-
-def _accounted(gate: Gate, handles: Sequence[Handle]) -> Jobs:
-    """The controller forgets a job five minutes after its end."""
-    end, numbers = text.separator(), ",".join(handle.application for handle in handles)
-    asked = ["sacct", "-XDnp", f"--delimiter={end}", f"--jobs={numbers}", f"--format={SACCT}"]
-    (output,) = gate.run(asked)
-    if "storage is disabled" in output.errors:
-        return {}
-    rows = text.rows(output.text, end, len(SACCT.split(",")))
-    # Of a job that was requeued, the first run was ours.
-    parts = {(raw, row[1]): row for raw, *row in reversed(list(rows))}
-    jobs = _merged(
-        (name, number.partition("+")[0], _job(state.split()[0], *facts))
-        for number, name, state, *facts in parts.values()
-    )
-    return {key: job for key, job in jobs.items() if job.has_ended}
-
-
-def _job(
-    state: str, start: str, end: str, nodes: str, held: str, reason: str = "", preempted: str = ""
-) -> SlurmJob:
-    began, ended = (at.timestamp() if (at := text.moment(each)) else None for each in (start, end))
-    hosts, is_preempted = text.hosts(nodes), bool(text.moment(preempted))
-    return SlurmJob(state, began, ended, hosts, text.tres(held).gpus, reason, is_preempted)
-
-
-def _merged(parts: Iterator[tuple[str, str, SlurmJob]]) -> Jobs:
-    """A heterogeneous job has a row for each of its groups."""
-    jobs: Jobs = {}
-    for name, number, part in parts:
-        jobs[name, number] = part.joined(jobs[name, number]) if (name, number) in jobs else part
-    return jobs
+        gate.run(*strays[:STRAYS_AT_ONCE])

@@ -21,6 +21,7 @@ from jobs.engines.base import (
 from jobs.engines.fit import GPU
 from jobs.engines.folder import document_in
 from jobs.engines.slurm.samples import sample_in
+from jobs.engines.slurm.sbatch import PREEMPTED
 from jobs.runner import layout
 from jobs.runner.slurm.submitting import CANCELLED
 
@@ -38,9 +39,18 @@ ENDINGS = {
     "FAILED": None,
     "COMPLETED": None,
 }
-KILLED_FOR_MEMORY = re.compile(r"oom[-_]kill event|exceeded memory limit", re.IGNORECASE)
+# What slurm.log may tell, where Slurm's state does not, or it has kept none.
+LOGGED = {
+    "NODE_FAIL": re.compile(r"DUE TO NODE FAILURE"),
+    "PREEMPTED": re.compile(f"DUE TO PREEMPTION|{PREEMPTED}"),
+    "OUT_OF_MEMORY": re.compile(r"oom[-_]kill event|exceeded memory limit", re.IGNORECASE),
+    "TIMEOUT": re.compile(r"DUE TO TIME LIMIT"),
+    "CANCELLED": re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*"),
+}
 FORGOTTEN = Failure("lost", "Slurm no longer knows of it, and it left no result.")
 REQUEUED = Failure("lost", "Slurm put it back in the queue.")
+NO_RESULT = "It ended without leaving a result, as when its disk is full or over its quota."
+NO_FOLDER = "Its folder on the cluster has been deleted."
 NO_TRACE = (
     "Slurm could not start it, and wrote nothing in its folder. Ask an admin whether every node "
     "shares the folder for jobs (--jobs-folder)."
@@ -55,7 +65,11 @@ class SlurmJob:
     nodes: list[str]
     gpus: int
     reason: str = ""
-    is_preempted: bool = False
+    preempted_at: float | None = None  # When its GraceTime began.
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start if self.start and self.end else 0
 
     @property
     def has_ended(self) -> bool:
@@ -73,7 +87,7 @@ class SlurmJob:
             end=max(self.end or 0, other.end or 0) or None,
             nodes=sorted({*self.nodes, *other.nodes}),
             gpus=self.gpus + other.gpus,
-            is_preempted=self.is_preempted or other.is_preempted,
+            preempted_at=self.preempted_at or other.preempted_at,
         )
 
 
@@ -127,11 +141,9 @@ class Folder:
 def observation_of(job: SlurmJob | None, folder: Folder) -> Observation:
     tasks, failure = folder.tasks, first_failure(folder.tasks)
     if job is None:
-        is_explained = failure or folder.is_complete or CANCELLED in folder.files
-        failure = failure if is_explained else FORGOTTEN
-        return Observation("ended", tasks, _unrecorded(folder), failure)
+        return Observation("ended", tasks, _unrecorded(folder), _ending(None, folder))
     if job.is_waiting and folder.nodes:
-        again = ENDINGS["PREEMPTED"] if job.is_preempted else REQUEUED
+        again = ENDINGS["PREEMPTED"] if job.preempted_at else REQUEUED
         return Observation("ended", tasks, _unrecorded(folder), again)
     if job.is_waiting:
         return Observation("scheduled", tasks, waiting=job.reason)
@@ -144,31 +156,51 @@ def observation_of(job: SlurmJob | None, folder: Folder) -> Observation:
     elif all(task.started_at for task in tasks):
         phase = "running"
     if failure and failure.reason == "lost":  # Slurm will say what the runner could not know.
-        failure = ENDINGS["PREEMPTED"] if job.is_preempted else None
+        failure = ENDINGS["PREEMPTED"] if job.preempted_at else None
     return Observation(phase, tasks, grants, failure)
 
 
-def _ending(job: SlurmJob, folder: Folder) -> Failure | None:
-    own, slurms = first_failure(folder.tasks), ENDINGS[job.state]
-    if job.is_preempted:  # 22.05 does not call it so if it ends within GraceTime.
-        slurms = ENDINGS["PREEMPTED"]
-    elif job.state == "CANCELLED" and CANCELLED in folder.files:
-        return own if own and own.reason != "lost" else None
-    elif not slurms and KILLED_FOR_MEMORY.search(folder.log):
-        slurms = ENDINGS["OUT_OF_MEMORY"]
-    # A worker fails soon after its peer's node has, or its peer has had TERM.
-    is_echo = own and own.reason == "exit_code" and not folder.tells_how_it_ended
-    if own and own.reason != "lost" and not (is_echo and slurms):
-        return own
+def unread(job: SlurmJob, folder: Folder, why: str) -> Observation:
+    """Of a job that has ended, and whose folder the portal may no longer read."""
+    failure = Failure(
+        "lost", f"It ended in Slurm as {job.state}. Its results are out of reach.", why
+    )
+    return replace(observation_of(job, folder), failure=failure)
+
+
+def _ending(job: SlurmJob | None, folder: Folder) -> Failure | None:
+    own, state = first_failure(folder.tasks), _state(job, folder)
     if not own and folder.is_complete:
         return None
-    if slurms or own:
-        return replace(slurms or own or FORGOTTEN, details=folder.log)
+    if CANCELLED in folder.files and (state == "CANCELLED" or not job):  # By the portal.
+        return own if own and own.reason != "lost" else None
+    slurms = ENDINGS.get(state)
+    if own and own.reason != "lost" and not (slurms and _is_echo(own, job, folder)):
+        return own
+    if found := slurms or own or (not job and FORGOTTEN):
+        return replace(found, details=folder.log)
     if folder.nodes:
-        return Failure("lost", "It ended without leaving a result.", folder.log)
-    if layout.SLURM_LOG not in folder.files:
-        return Failure("launch", NO_TRACE)
-    return Failure("launch", "Its runner did not start on the node.", folder.log)
+        return Failure("lost", NO_RESULT, folder.log)
+    if layout.SLURM_LOG in folder.files:
+        return Failure("launch", "Its runner did not start on the node.", folder.log)
+    return Failure("launch", NO_TRACE if layout.CLAIM in folder.files else NO_FOLDER)
+
+
+def _state(job: SlurmJob | None, folder: Folder) -> str:
+    if job and job.preempted_at:  # 22.05 does not call it so if it ends within GraceTime.
+        return "PREEMPTED"
+    if job and ENDINGS[job.state]:
+        return job.state
+    return next((state for state, sign in LOGGED.items() if sign.search(folder.log)), "")
+
+
+def _is_echo(own: Failure, job: SlurmJob | None, folder: Folder) -> bool:
+    """A command fails soon after its peer's node has, or after Slurm's TERM has got around."""
+    if own.reason != "exit_code":
+        return False
+    acted_at = job and (job.preempted_at or (ENDINGS[job.state] and job.end))
+    exited_at = min(task.result.exited_at for task in folder.tasks if task.result)
+    return not folder.tells_how_it_ended or bool(acted_at and exited_at >= acted_at)
 
 
 def _grants(job: SlurmJob, folder: Folder) -> list[Grant]:

@@ -6,29 +6,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from devices.errors import Refused
+from jobs.engines import fit
 from jobs.engines.base import Launch, TaskLaunch
 from jobs.engines.fit import GPU
+from jobs.engines.slurm import sizes
 from jobs.engines.slurm.config import NAME, SlurmConfig
 from jobs.engines.slurm.facts import Facts
 from jobs.runner import layout
 from jobs.runner.slurm.acting import RUNNER
+from jobs.spec.model import Resources
 
 # For the first commands and the job's files, before its own time limit starts to count.
 STARTING_SECONDS = 300
-# A limit this long may be just what a QOS allows, so Slurm may take the extra time away again.
+# A QOS may not allow that much more, so Slurm may take it away again, down to this.
 SHORTEST_WALL_SECONDS = 600
+PREEMPTED = "gpuyard: Slurm has preempted it"
 
 _SCRIPT = """\
 #!/bin/bash
 ln -s "$SLURM_JOB_ID" {claim} 2>/dev/null
-[ "$(readlink {claim})" = "$SLURM_JOB_ID" ] && [ -z "$SLURM_RESTART_COUNT" ] || exit 0
+[ "$(readlink {claim})" = "$SLURM_JOB_ID" ] || exit 0
+# Slurm may requeue it, as when a node's prolog fails. It runs only if it has not begun before.
+[ -z "$SLURM_RESTART_COUNT" ] || ! ls | grep -qx tasks || exit 0
 gpuyard_folder=$PWD gpuyard_srun=$(command -v srun)
 {prelude}
 # Each task is to open all of the job's GPUs on its node, and has all of its memory there to share.
 unset "${{!SLURM_GPUS_PER_TASK@}}" "${{!SLURM_TRES_@}}" "${{!SLURM_MEM_PER_@}}"
 # The runners get their own TERM, and need `srun` to outlive their grace period.
 trap '' TERM
-"$gpuyard_srun" {steps} && [ ! -e "$gpuyard_folder/{failed}" ]
+"$gpuyard_srun" {steps} && [ ! -e "$gpuyard_folder/{failed}" ] && exit
+# Accounting keeps no trace of a preemption that ends within its GraceTime.
+"${{gpuyard_srun%srun}}scontrol" show job "$SLURM_JOB_ID" | grep -q ' PreemptTime=[0-9]' &&
+  echo {preempted}
+exit 1
 """
 _PRELUDE = """\
 . /etc/profile
@@ -52,10 +62,10 @@ def job_name(folder: str) -> str:
     return "gpuyard-" + folder.replace("/", ".")
 
 
-def groups_of(tasks: Sequence[TaskLaunch]) -> list[Group]:
+def groups_of(tasks: Sequence[TaskLaunch], facts: Facts) -> list[Group]:
     """Several make a heterogeneous job, which waits longer and needs a node for each group.
 
-    So tasks without devices get no group, but ride along with the largest.
+    So tasks without devices get no group, but ride along with the largest if its nodes have room.
     """
     alike: dict[object, list[int]] = {}
     for index, task in enumerate(tasks):
@@ -64,38 +74,61 @@ def groups_of(tasks: Sequence[TaskLaunch]) -> list[Group]:
     by_size = sorted(alike.values(), key=lambda own: -len(own) * tasks[own[0]].cpus)
     seated = [own for own in by_size if tasks[own[0]].device_counts] or by_size[:1]
     riders = [index for own in by_size if own not in seated for index in own]
-    groups = []
-    for own in seated:
-        seats = [[index, *riders[n :: len(own)]] for n, index in enumerate(own)]
-        cpus = max(sum(tasks[index].cpus for index in seat) for seat in seats)
-        memory_mib = max(sum(tasks[index].memory_mib for index in seat) for seat in seats)
-        groups.append(Group(seats, tasks[own[0]], math.ceil(cpus), memory_mib))
-        riders = []
-    return groups
+    first = _group(tasks, seated[0], riders, facts)
+    if riders and not _fits(first, facts):
+        return [_group(tasks, own, [], facts) for own in by_size]
+    return [first, *(_group(tasks, own, [], facts) for own in seated[1:])]
 
 
-def options_for(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
+def _group(tasks: Sequence[TaskLaunch], own: list[int], riders: list[int], facts: Facts) -> Group:
+    seats, like = [[index, *riders[n :: len(own)]] for n, index in enumerate(own)], tasks[own[0]]
+    cpus = max(sum(tasks[index].cpus for index in seat) for seat in seats)
+    memory_mib = max(sum(tasks[index].memory_mib for index in seat) for seat in seats)
+    if riders and (gpus := like.device_counts.get(GPU)):
+        # A worker's default is its GPUs' whole share of a node, so small riders come out of that.
+        share = sizes.size_of(Resources(gpus=gpus, gpu_model=like.gpu_model), facts)
+        cpus, memory_mib = (
+            math.ceil(given if given == default and total <= 1.5 * given else total)
+            for given, default, total in zip(
+                (like.cpus, like.memory_mib), share, (cpus, memory_mib), strict=True
+            )
+        )
+    return Group(seats, like, math.ceil(cpus), memory_mib)
+
+
+def _fits(group: Group, facts: Facts) -> bool:
+    gpu_type, gpus = facts.gpu_type(group.like.gpu_model), group.like.device_counts.get(GPU, 0)
+    rooms = [room for kind in facts.kinds for room in [kind.room(gpu_type)] * kind.count]
+    need = fit.need_of(group.cpus, group.memory_mib, {GPU: gpus} if gpus else {})
+    needs = [need] * len(group.seats)
+    return not (rooms and (fit.task_misfit(need, rooms) or fit.job_misfit(needs, rooms)))
+
+
+def options_for(
+    launch: Launch, groups: Sequence[Group], config: SlurmConfig, facts: Facts
+) -> list[str]:
     common = [
         f"--job-name={job_name(launch.folder)}",
         "--no-requeue",
         *_terms(launch, config, facts),
     ]
-    options = [f"--output={layout.SLURM_LOG}", "--open-mode=append"]
-    for number, group in enumerate(groups_of(launch.tasks)):
+    options = ["--open-mode=append"]
+    for number, group in enumerate(groups):
         options += [":"] * bool(number) + common + _size(group, facts, launch.spread)
     return options
 
 
-def script_for(launch: Launch, config: SlurmConfig) -> str:
+def script_for(launch: Launch, groups: Sequence[Group], config: SlurmConfig) -> str:
     runner = f'"$gpuyard_folder/{RUNNER}/jobs/runner/__main__.py" slurm "$gpuyard_folder"'
     # Since 22.05 a step does not inherit its CPUs.
     steps = " : ".join(
         f"--ntasks={len(group.seats)} --cpus-per-task={group.cpus} {config.python} -I -S {runner}"
-        for group in groups_of(launch.tasks)
+        for group in groups
     )
     return _SCRIPT.format(
         claim=layout.CLAIM,
         failed=layout.FAILED,
+        preempted=PREEMPTED,
         prelude=config.prelude and _PRELUDE.format(commands=config.prelude),
         steps=f"--export=ALL --mpi=none --kill-on-bad-exit=1 --wait=0 {steps}",
     )
@@ -112,9 +145,9 @@ def _terms(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
     if limit := launch.time_limit_seconds:
         wanted = limit + launch.grace_seconds + STARTING_SECONDS
         longest = (found := facts.partition(partition or "")) and found.time_limit_seconds
-        terms.append(f"--time={math.ceil(min(wanted, longest or wanted) / 60)}")
-        if limit >= SHORTEST_WALL_SECONDS:
-            terms.append(f"--time-min={math.ceil(limit / 60)}")
+        most, least = min(wanted, longest or wanted), max(limit, SHORTEST_WALL_SECONDS)
+        terms.append(f"--time={math.ceil(most / 60)}")
+        terms += [f"--time-min={math.ceil(least / 60)}"] if least < most else []
     return terms
 
 

@@ -12,7 +12,7 @@ import stat
 import tempfile
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from devices.errors import Denied, Refused, Unreachable
 from jobs.runner import documents, keeping, layout, trees
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 RESUME, RUNNER = f"{layout.STAGED}/resume", f"{layout.STAGED}/runner"
 PASSING = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN)
 MAX_DOCUMENT_BYTES = 64 << 10
-MAX_SAMPLE_BYTES = 256 << 10  # amd-smi's output is kept whole.
-LOG_TAIL_BYTES = 4000
+MOST_BYTES = {layout.CARDS: 256 << 10, layout.SLURM_LOG: 4000}  # amd-smi's output is kept whole.
+OF_THE_ATTEMPT = (layout.CLAIM, layout.STOP, layout.SLURM_LOG, CANCELLED)
 
 
 def perform(request: Request, operation: str, arguments: dict[str, Any]) -> Any:
@@ -53,6 +53,8 @@ def perform(request: Request, operation: str, arguments: dict[str, Any]) -> Any:
         raise kind(
             f"On the cluster, {error.filename or root}: {error.strerror or error}."
         ) from None
+    except (ValueError, TypeError, LookupError, RecursionError) as error:  # It would never pass.
+        raise Refused(f"A file in {root} is damaged ({error!r:.200}).") from None
 
 
 _refusal_of = lru_cache(refusal_of)
@@ -194,21 +196,15 @@ class Actions:
 
     def peek(self, attempts: list[list[Any]]) -> list[dict[str, str]]:
         """For each folder, number of tasks and names of their files, those that exist."""
-        found = []
-        for folder, tasks, names in attempts:
-            root, files = self._path(folder), {}
-            for within, wanted in [("", [layout.STOP, CANCELLED])] + [
-                (layout.task_file(index, ""), names) for index in range(tasks)
-            ]:
-                # Listing a folder makes NFS forget that a file in it was absent.
-                with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
-                    for name in set(os.listdir(f"{root}/{within}")).intersection(wanted):
-                        most = MAX_SAMPLE_BYTES if name == layout.CARDS else MAX_DOCUMENT_BYTES
-                        files[within + name] = _text(f"{root}/{within}{name}", most)
-            with contextlib.suppress(OSError):
-                files[layout.SLURM_LOG] = _text(f"{root}/{layout.SLURM_LOG}", LOG_TAIL_BYTES)
-            found.append(files)
-        return found
+        return [
+            {
+                within + name: text
+                for within, wanted in [("", OF_THE_ATTEMPT)]
+                + [(layout.task_file(index, ""), names) for index in range(tasks)]
+                for name, text in _texts(f"{self._path(folder)}/{within}", wanted)
+            }
+            for folder, tasks, names in attempts
+        ]
 
     def _submission(self, folder: str, name: str) -> Submission:
         return Submission(self._request.slurm, self._path(folder), name)
@@ -262,9 +258,30 @@ class Actions:
         return f"{self._root}/jobs/{folder}"
 
 
-def _text(path: str, most: int = MAX_DOCUMENT_BYTES) -> str:
-    """Its end. A named pipe in its place must not hang the gate."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def _texts(folder: str, wanted: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Of those that exist. Whatever else its owner has put under such a name is empty."""
+    names: set[str] = set()
+    with _unless_passing():  # Listing a folder makes NFS forget that a file in it was absent.
+        names.update(os.listdir(folder))
+    for name in names.intersection(wanted):
+        text = ""
+        # A sample is replaced all the time, so on NFS it may go stale as it is read.
+        with contextlib.suppress(OSError) if name == layout.CARDS else _unless_passing():
+            text = _end_of(f"{folder}/{name}", MOST_BYTES.get(name, MAX_DOCUMENT_BYTES))
+        yield name, text
+
+
+@contextlib.contextmanager
+def _unless_passing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in PASSING:
+            raise
+
+
+def _end_of(path: str, most: int) -> str:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A named pipe must not hang the gate.
     try:
         start = max(0, os.fstat(descriptor).st_size - most)
         return os.pread(descriptor, most, start).decode(errors="replace")

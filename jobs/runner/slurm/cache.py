@@ -27,8 +27,7 @@ class Cache:
 
     def has(self, key: str) -> bool:
         """Whole, that is. Many sites purge old files from scratch space, one by one."""
-        facts = documents.read(f"{self._root}/{key}/{FACTS}")
-        if facts and facts["items"] == _count(self.path(key)):
+        if self._fact(key, "items") == _count(self.path(key)) > 0:
             return True
         self.remove(key)
         return False
@@ -57,7 +56,7 @@ class Cache:
         sizes = {}
         for key in os.listdir(self._root) if os.path.isdir(self._root) else ():
             if not key.startswith(DRAFT):
-                sizes[key] = (documents.read(f"{self._root}/{key}/{FACTS}") or {}).get("size", 0)
+                sizes[key] = self._fact(key, "size")
                 continue
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - os.stat(f"{self._root}/{key}").st_mtime > ABANDONED_SECONDS:
@@ -66,6 +65,12 @@ class Cache:
 
     def remove(self, key: str) -> None:
         remove_tree(Path(self._root, key))
+
+    def _fact(self, key: str, name: str) -> int:
+        """0 if the record is missing or damaged."""
+        with contextlib.suppress(ValueError, TypeError, LookupError, NotADirectoryError):
+            return int((documents.read(f"{self._root}/{key}/{FACTS}") or {})[name])
+        return 0
 
 
 def _count(path: str) -> int:

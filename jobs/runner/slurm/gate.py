@@ -6,6 +6,8 @@ import json
 import os
 import select
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Iterator
 
@@ -13,6 +15,8 @@ from devices.errors import Refused, Unreachable
 from jobs.runner.slurm import frames
 from jobs.runner.slurm.accounts import refusal_of
 from jobs.runner.slurm.commands import Commands
+
+ORPHAN_SECONDS = 5  # For a request to finish, or to clear up after itself.
 
 
 class Request:
@@ -34,6 +38,7 @@ class Request:
 def serve(sources: dict[str, str]) -> None:
     os.umask(0o022)
     os.chdir("/")
+    threading.Thread(target=_end_with_the_portal, daemon=True).start()
     while select.select([0], [], [], frames.IDLE_SECONDS)[0]:
         asked = json.loads(_read()[1])
         request = Request(asked["settings"], sources)
@@ -43,11 +48,19 @@ def serve(sources: dict[str, str]) -> None:
         _write(frames.document(answer))
 
 
+def _end_with_the_portal() -> None:
+    """Or a home that hangs would leave a gate behind for each request that was given up."""
+    hung_up = select.poll()
+    hung_up.register(1, 0)
+    hung_up.poll()
+    time.sleep(ORPHAN_SECONDS)
+    os._exit(0)
+
+
 def _answer(request: Request, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         if operation == "run":
             return {"result": run(request, **arguments)}
-
         if operation == "account":
             return {"result": refusal_of(**arguments)}
         from jobs.runner.slurm import acting  # A cluster that is only watched needs none of it.

@@ -36,6 +36,7 @@ OF_THE_STEP = re.compile(
 NVIDIA, AMD = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 VISIBLE = (NVIDIA, AMD, "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
 LOOK_SECONDS = 0.5
+RESERVE, RESERVE_BYTES = "reserve.bin", 256 << 10
 KILLED = "Its runner was killed."
 NEAR_THE_LIMIT = "It was stopped in time to save its work before Slurm's time limit."
 
@@ -105,6 +106,8 @@ class SlurmHost(FolderHost):
     def prepare(self) -> dict[str, list[str] | None]:
         where = {"node": os.environ["SLURMD_NODENAME"]}
         documents.write_once(self._task_file(self.index, layout.PLACE), where)
+        # If the task fills its owner's quota, giving this up leaves room to record how it ended.
+        Path(self.scratch, RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
         if self.index == 0:
             self._time.start()
         files = documents.read(f"{self.folder}/{layout.FILES}") or {}
@@ -182,6 +185,8 @@ class SlurmHost(FolderHost):
         if self._sampler:
             self._sampler.stop()
         self._publish_log()
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self.scratch}/{RESERVE}")
         documents.write_once(self._task_file(self.index, layout.RESULT), document)
 
     def _keep_log_visible(self) -> None:

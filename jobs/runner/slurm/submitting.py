@@ -19,12 +19,12 @@ NOBODY = "none"  # As a claim: no job may run it.
 TRIED = "tried.json"
 CANCELLED = "cancelled"
 NO_ANSWER = re.compile(
-    r"timed out|unable to contact|connection|communication|zero bytes|temporarily|standby|munge"
-    r"|authentication|transport endpoint|try again|bad file descriptor",
+    r"timed out|unable to contact|connection|communication|zero bytes|temporarily|standby mode"
+    r"|munge|authentication|transport endpoint|try again|bad file descriptor",
     re.IGNORECASE,
 )
-TOO_MANY = re.compile(r"\w*MaxSubmitJob\w*")
-TOO_MANY_SECONDS = 30
+VERDICT = b"Batch job submission failed: "  # What comes before it may quote anything.
+TOO_MANY = re.compile(r"\w*SubmitJob\w*")
 # After its grace period, for a runner to see the request, and to end.
 STOPPING_SECONDS = 30
 
@@ -35,9 +35,9 @@ class Submission:
 
     def submit(self, options: list[str], script: str) -> str:
         """Return the job's id."""
-        tried = documents.read(f"{self._folder}/{TRIED}") or {}
-        if not self._claimed() and tried.get("again_at", 0) > time.time():
-            raise Postponed(tried["why"])
+        tried = {"why": ""}
+        with contextlib.suppress(ValueError):
+            tried = documents.read(f"{self._folder}/{TRIED}") or {}
         job = self._claimed() or (self._earlier() if tried else None)
         job = job or self._sbatch(options, script)
         if job == NOBODY:
@@ -53,11 +53,11 @@ class Submission:
 
     def stop(self, job: str, grace_seconds: int) -> None:
         """Slurm would give only KillWait, so it is asked last, or if nothing has begun."""
-        if os.path.isdir(self._folder):
+        with contextlib.suppress(OSError):  # Whatever has become of its folder, it has to end.
             documents.request_stop(self._folder, grace_seconds)
             waited = time.time() - os.stat(f"{self._folder}/{layout.STOP}").st_mtime
             has_begun = "tasks" in os.listdir(self._folder)
-            if has_begun and waited < grace_seconds + STOPPING_SECONDS:
+            if has_begun and abs(waited) < grace_seconds + STOPPING_SECONDS:
                 return
         self.cancel(job)
 
@@ -67,10 +67,12 @@ class Submission:
         self._scancel(job)
 
     def _scancel(self, job: str) -> None:
-        # Ids come round again, so the name has to match too.
-        done = self._slurm.run(["scancel", f"--name={self._name}", job])
+        # Ids come round again, and a job can be renamed, so it is known by its folder.
+        done = self._slurm.run(["squeue", "-ah", "-tall", f"--jobs={job}", "-o%Z"])
+        if done.stdout.endswith(os.fsencode(f"/jobs/{self._folder.rpartition('/jobs/')[2]}\n")):
+            done = self._slurm.run(["scancel", job])
         if done.returncode and NO_ANSWER.search(errors := _errors(done.stderr)):
-            raise Unreachable(f"scancel failed: {errors}")
+            raise Unreachable(f"{done.args[0]} failed: {errors}")
 
     def _earlier(self) -> str | None:
         """Of a try that seemed to fail. That there is none proves nothing."""
@@ -81,8 +83,9 @@ class Submission:
         return self._claim(min(jobs, key=int)) if jobs else self._claimed()
 
     def _sbatch(self, options: list[str], script: str) -> str:
-        self._note(why="")
-        argv = ["sbatch", "--parsable", f"--chdir={self._folder}", *options]
+        self._note("")
+        log = f"{self._folder}/{layout.SLURM_LOG}".replace("%", "%%")  # It is a pattern.
+        argv = ["sbatch", "--parsable", f"--chdir={self._folder}", f"--output={log}", *options]
         done = self._slurm.run(argv, script.encode())
         # A site's wrapper may print more than the id.
         if not done.returncode and (ids := re.findall(rb"(?m)^(\d+)(?:;.*)?$", done.stdout)):
@@ -91,18 +94,16 @@ class Submission:
             return winner
         errors = _errors(done.stderr)
         if limit := TOO_MANY.search(errors):
-            why = f"Slurm takes no more of your jobs until some have ended ({limit[0]})."
-            self._note(why=why, again_at=time.time() + TOO_MANY_SECONDS)
-            raise Postponed(why)
-        if done.returncode < 1 or NO_ANSWER.search(errors):
+            raise Postponed(f"Slurm takes no more of your jobs until some have ended ({limit[0]}).")
+        if done.returncode < 1 or NO_ANSWER.search(_errors(done.stderr.rpartition(VERDICT)[2])):
             raise Unreachable(f"sbatch failed: {errors}")
-        self._note(why=(why := f"Slurm refused it: {errors}"))
+        self._note(why := f"Slurm refused it: {errors}")
         if (winner := self._claim(NOBODY)) == NOBODY:
             raise Refused(why)
         return winner
 
-    def _note(self, **facts: object) -> None:
-        documents.replace(f"{self._folder}/{TRIED}", facts)
+    def _note(self, why: str) -> None:
+        documents.replace(f"{self._folder}/{TRIED}", {"why": why})
 
     def _claim(self, job: str) -> str:
         with contextlib.suppress(FileExistsError):

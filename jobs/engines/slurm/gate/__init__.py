@@ -4,8 +4,8 @@ It runs as the portal's own account to read the cluster, and as a person's to ac
 """
 
 import json
+import re
 import shlex
-import time
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,22 +16,20 @@ from pydantic import TypeAdapter, ValidationError
 from devices.errors import Denied, NotFound, Postponed, Refused, Unreachable
 from jobs.engines import ssh
 from jobs.engines.slurm.config import SlurmConfig
-from jobs.engines.slurm.gate import loader
+from jobs.engines.slurm.gate import loader, pauses
 from jobs.engines.slurm.gate.session import Broken, Pool, Session
 from jobs.runner.slurm import commands, frames
 
 MAX_OUTPUT_BYTES = 512 << 20
 SECONDS = commands.SECONDS + 20
 SLOW_SECONDS = 3600  # For what goes through all of a folder.
-HUNG_SECONDS = 15
 ERRORS = {kind.__name__: kind for kind in (Denied, NotFound, Postponed, Unreachable)}
 SSH_FAILED, NO_SUCH_PROGRAM = 255, 127
-
-
+# A warning about the host's name comes from a `sudo` that goes on to work.
+SUDO_REFUSED = re.compile(r"^(sudo: (?!unable to resolve host)|Sorry,).*", re.MULTILINE)
 NOT_A_GATE = "The login node's answer is not a gate's."
 
 _pool = Pool()
-_hung: dict["Gate", tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Gate:
         """Yields the answer's data, and returns its result."""
         settings = self.config.model_dump(include={"slurm_conf", "jobs_folder"})
         request = {"operation": operation, "arguments": arguments, "settings": settings}
-        self._spare_a_hung_login_node()
+        pauses.keep(self)
         session = None
         try:
             session = _pool.take(self) or self._start()
@@ -97,24 +95,20 @@ class Gate:
                 yield frame[1]
             _pool.give_back(self, session)
             session = None
-            _hung.pop(self, None)
+            pauses.end(self)
         except Broken as broken:
             error = self._explain(broken)
             if broken.exit_code is None or "timed out" in str(broken):
-                _hung[self] = time.monotonic(), str(error)
+                pauses.after_silence(self, error)
+            elif not broken.had_started and (
+                broken.exit_code != SSH_FAILED or _is_shut_out(broken)
+            ):
+                pauses.after_refusal(self, error, is_a_person=bool(self.account))
             raise error from None
         finally:
             if session:
                 session.close()
         return _result(frame[1])
-
-    def _spare_a_hung_login_node(self) -> None:
-        """One request finds out whether it is back. The rest keep no page or worker waiting."""
-        if hung := _hung.get(self):
-            since, why = hung
-            if time.monotonic() - since < HUNG_SECONDS:
-                raise Unreachable(why)
-            _hung[self] = time.monotonic(), why
 
     @property
     def authorized_key(self) -> str:
@@ -144,18 +138,27 @@ class Gate:
         last = errors.rpartition("\n")[2].rstrip(".")
         if address and broken.exit_code == SSH_FAILED:
             problem = self.client.explain(address, errors)
-            if "Permission denied (" not in errors:
+            if not _is_shut_out(broken):
                 return Unreachable(problem)
             cure = f"Add this line to that account's ~/.ssh/authorized_keys:\n{self.authorized_key}"
             # Only a person's own refusal ends their job. The portal's is the cluster's silence.
             return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
-        if said := [line for line in errors.splitlines() if line.startswith(("sudo:", "Sorry,"))]:
+        if not broken.had_started and (said := SUDO_REFUSED.search(errors)):
             problem = f"The portal may not act as {self.account} ({said[0].rstrip('.')})."
             return Denied(f"{problem} Ask an admin to run `gpuyard doctor`.")
         if broken.exit_code == NO_SUCH_PROGRAM or "older than" in last:
             cure = "Name a Python 3.8 or later with --python."
             return Unreachable(f"The login node cannot run {self.config.python}: {last}. {cure}")
+        is_login = address and not (self.account and self.config.run_as == "sudo")
+        if is_login and broken.exit_code == 1 and not broken.had_started:
+            problem = f"{address} lets the portal in, but runs no command ({last or 'it exits'})."
+            cure = "Give that account a login shell, and a password that has not expired."
+            return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
         return Unreachable(f"The login node broke off. {last or 'It gave no reason'}.")
+
+
+def _is_shut_out(broken: Broken) -> bool:
+    return "Permission denied (" in str(broken)
 
 
 def checked(kind: Any, result: object) -> Any:

@@ -23,15 +23,17 @@ PASSED_ON = ("PATH", "HOME", "SSH_AUTH_SOCK", "SLURM_CONF")
 class Broken(Exception):
     """The gate has gone, or is not to be understood. The message has what it last wrote."""
 
-    def __init__(self, errors: str, exit_code: int | None = None) -> None:
+    def __init__(self, errors: str, exit_code: int | None, had_started: bool) -> None:
         super().__init__(errors)
         self.exit_code = exit_code  # None if it was still there.
+        self.had_started = had_started
 
 
 class Session:
     def __init__(self, argv: Sequence[str], stages: Sequence[bytes]) -> None:
         self.seconds: float = START_SECONDS  # How long a gate may be silent.
         self.idle_since = 0.0
+        self._has_started = False
         self._received = bytearray()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -52,6 +54,7 @@ class Session:
                     raise self._break("Its login scripts write without end.")
                 self._receive_some()
             self._received.clear()
+        self._has_started = True
 
     @property
     def is_fit(self) -> bool:
@@ -105,8 +108,10 @@ class Session:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
         self._errors.seek(max(0, self._errors.tell() - 2000))
-        errors = self._errors.read(2000).decode(errors="replace").replace("\0", "")
-        broken = Broken(why or errors, self._process.poll())
+        # `nologin` gives its reason on standard output.
+        written = self._errors.read(2000) or (b"" if self._has_started else self._received[-200:])
+        errors = written.decode(errors="replace").replace("\0", "")
+        broken = Broken(why or errors, self._process.poll(), self._has_started)
         self.close()
         return broken
 

@@ -36,6 +36,7 @@ def read_settings(config: str, account: str, users: str, now: float) -> Settings
         and given.get("ConstrainDevices") == "yes",
         opens_all_devices="cgroup" not in given.get("TaskPlugin", "cgroup")
         or given.get("ConstrainDevices") == "no",
+        signals_all="linuxproc" in given.get("ProctrackType", ""),
         select_plugin=given.get("SelectType", "").removeprefix("select/"),
         kill_wait_seconds=_number(given.get("KillWait", "30").removesuffix(" sec")),
         sizing=_sizing(given),
