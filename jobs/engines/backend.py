@@ -46,6 +46,8 @@ class Traits:
     on_this_machine: bool = False
     # Its nodes share a file system, where a job uses paths in place with its account's rights.
     shares_files: bool = False
+    # A script for `sbatch` can start tasks on all of its workers' nodes there.
+    has_srun: bool = False
     # It lists the nodes. Without one, they are whatever the cluster's sources of readings tell of.
     has_scheduler: bool = True
 

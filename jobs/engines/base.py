@@ -81,6 +81,7 @@ class Launch:
     image: str | None = None
     account: str | None = None  # The scheduler's, to charge. Whom it runs as is `user`.
     qos: str | None = None
+    sbatch: dict[str, Any] | None = None  # The spec's, with the job's `name` and `sweep`.
 
     def private(self) -> dict[str, Any] | None:
         """The content of `secrets.json`, if it needs one."""
@@ -88,7 +89,7 @@ class Launch:
 
     def for_runner(self) -> dict[str, Any]:
         """The part of `launch.json` that is the same on every engine."""
-        shared = ("job_id", "attempt", "user", "variables", "environment", "exclude")
+        shared = ("job_id", "attempt", "user", "variables", "environment", "exclude", "sbatch")
         limits = ("time_limit_seconds", "grace_seconds", "max_log_mib")
         return {name: getattr(self, name) for name in shared + limits} | {
             "tasks": [asdict(task) for task in self.tasks],

@@ -7,6 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from jobs.runner import confinement, layout
+from jobs.runner.batch import script as batch
 from jobs.runner.host import Host, LaunchError
 from jobs.runner.isolation import BUBBLEWRAP, LANDLOCK
 from jobs.runner.rendezvous import processes_of
@@ -33,7 +34,6 @@ class Command(NamedTuple):
 
 def build_command(host: Host, own_variables: dict[str, str]) -> Command:
     launch, task = host.launch, host.launch["tasks"][host.index]
-    _write(os.path.join(host.scratch, SCRIPT), task["command"] + "\n")
     environment = launch["environment"]
     if not os.path.isdir(os.path.join(environment, "bin")):
         raise LaunchError(f"The environment {environment} has no bin folder on this node.")
@@ -71,6 +71,11 @@ def build_command(host: Host, own_variables: dict[str, str]) -> Command:
             rules = _landlock_rules(host, temporary["/tmp"])
             if link and rules["uid"] is not None:
                 os.lchown(link, rules["uid"], rules["uid"])  # For the supervisor to remove.
+
+    text = task["command"]
+    if batch.is_batch(host):
+        text = batch.opening(host, temporary["/tmp"], tmpdir)
+    _write(os.path.join(host.scratch, SCRIPT), text + "\n")
 
     home = launch.get("home") or f"{scratch}/home"
     variables = {

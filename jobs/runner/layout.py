@@ -30,6 +30,7 @@ STAGED = "staged"  # A folder for what is deleted when the attempt ends.
 SECRET = "secret"  # With which a runner proves itself to YARN's ApplicationMaster.
 CLAIM = "claim"  # A link whose text is the id of the one Slurm job that may run the attempt.
 SLURM_LOG = "slurm.log"  # What Slurm, and the commands that run first, have to say.
+SIGNALLED = "signalled"  # Once Slurm itself has sent TERM to the job's tasks.
 FAILED = "failed"  # Once a task has, so that Slurm's own records say so too.
 
 # In the private folder, on the machine's /dev/shm, that a job's confined tasks share.

@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 from jobs.runner import rendezvous
+from jobs.runner.batch import script as batch
 from jobs.runner.clock import Clock
 from jobs.runner.command import build_command
 from jobs.runner.execution import Execution
@@ -50,7 +51,10 @@ def _run(host: Host, isolation: Isolation, log: Log, clock: Clock) -> dict[str, 
     if addresses is None:
         return {"reason": "stopped", "exited_at": clock.now()}
     host.move_in()
-    variables = rendezvous.variables(host.launch["tasks"], host.index, addresses, host.work)
+    if batch.is_batch(host):  # Every task of its `srun` would inherit the first worker's RANK.
+        variables = batch.variables(host)
+    else:
+        variables = rendezvous.variables(host.launch["tasks"], host.index, addresses, host.work)
     # YARN may know its GPUs only by minor number.
     gpus = [gpu for gpu in devices.get("gpu") or () if not gpu.isdecimal()]
     command = build_command(host, {**variables, "GPUYARD_GPU_UUIDS": ",".join(gpus)})

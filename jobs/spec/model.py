@@ -132,7 +132,18 @@ class Outputs(Section):
     ] = []
 
 
+class Sbatch(Section):
+    """Runs the command as a batch script: once, on the first worker, where `srun` starts tasks."""
+
+    ntasks_per_node: Workers | None = None
+    cpus_per_task: Annotated[Count, Field(ge=1)] | None = None
+    gpus_per_task: Annotated[Count, Field(ge=1)] | None = None
+    chdir: Annotated[Text, Field(max_length=1000)] | None = None
+    args: list[Annotated[Text, Field(max_length=32_000)]] = Field([], max_length=200)
+
+
 _UNSPECIFIED = Role()
+_HOLD_NODE = "echo \"What srun starts here is in the first worker's log.\"; exec sleep infinity"
 
 
 @dataclass(frozen=True)
@@ -168,10 +179,11 @@ class JobSpec(Section):
     grace_period: Seconds = 30
     retries: Annotated[int, Field(ge=0, le=100), Whole] = 0
     priority: Annotated[int, Field(ge=0, le=1000), Whole] = 0
-    queue: Name | None = None
-    node_label: Name | None = None
-    account: Name | None = None
-    qos: Name | None = None
+    queue: Name | None = Field(None, description="YARN's queue, or Slurm's partition.")
+    node_label: Name | None = Field(None, description="YARN's node label, or a Slurm feature.")
+    account: Name | None = Field(None, description="The Slurm account to charge.")
+    qos: Name | None = Field(None, description="Slurm's quality of service.")
+    sbatch: Sbatch | None = None
     image: Annotated[str, AfterValidator(_image_name)] | None = None
     links: dict[Name, Annotated[Text, AfterValidator(_web_address)]] = Field({}, max_length=20)
 
@@ -230,6 +242,21 @@ class JobSpec(Section):
             raise ValueError(f"A sweep has at most {MAX_SWEEP_TASKS:,} tasks in all of its jobs.")
         return self
 
+    @model_validator(mode="after")
+    def _batch_script_makes_sense(self) -> Self:
+        if not self.sbatch:
+            return self
+        if self.roles:
+            raise ValueError("With `sbatch`, it is `srun` that starts tasks. Remove `roles`.")
+        if self.workers > 1 and self.placement != "spread":
+            raise ValueError("With `sbatch`, each worker is a node. Set `placement: spread`.")
+        tasks, has = self.sbatch.ntasks_per_node or 1, self.resources
+        if (cpus := tasks * (self.sbatch.cpus_per_task or 1)) > (has.cpus or max(has.gpus, 1)):
+            raise ValueError(f"The tasks in `sbatch` need {cpus} CPUs on a node. Raise `cpus`.")
+        if (gpus := tasks * (self.sbatch.gpus_per_task or 0)) not in (0, has.gpus):
+            raise ValueError(f"The tasks in `sbatch` use {gpus} GPUs on a node. Set `gpus` to that.")
+        return self
+
     def with_values(self, values: dict[str, str]) -> "JobSpec":
         """One job of its sweep."""
         return self.model_copy(update={"sweep": None, "env": self.env | values})
@@ -242,6 +269,11 @@ class JobSpec(Section):
 
     def tasks(self) -> list[TaskSpec]:
         """Workers first, so that a worker's place in this list is its rank."""
+        if self.sbatch:
+            return [
+                TaskSpec(WORKER, n, _HOLD_NODE if n else self.command, self.resources, n > 0)
+                for n in range(self.workers)
+            ]
         return [
             TaskSpec(
                 role=name,

@@ -7,7 +7,7 @@ from pydantic_core import ErrorDetails
 
 from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.spec.files import FileEntry
-from jobs.spec.model import JobSpec, Resources, Role
+from jobs.spec.model import JobSpec, Resources, Role, Sbatch
 from jobs.spec.variables import Sweep
 
 MAX_ERRORS = 50
@@ -95,6 +95,8 @@ def _explain_unknown_key(*location: str) -> str:
     match location:
         case ("files", *_):
             known = {name: name for name in FileEntry.model_fields}
+        case ("sbatch", _):
+            known = {name: name for name in Sbatch.model_fields}
         case ("sweep", name):
             keys = [field.alias or key for key, field in Sweep.model_fields.items()]
             if name.isupper():

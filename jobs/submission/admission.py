@@ -85,6 +85,10 @@ def _cluster_refusals(
             others = (k.traits.scheduler for k in kinds().values() if key in k.traits.spec_keys)
             where = f"applies only on a {' or '.join(others)} cluster"
             yield key, f"`{key}` {where}. Remove it to run here."
+    if spec.sbatch and spec.workers > 1 and not traits.has_srun:
+        advice = "Choose a Slurm cluster, or ask for one node."
+        yield "workers", f"On {cluster}, `srun` cannot reach {spec.workers} nodes. {advice}"
+        return
     if traits.portal_places:
         yield from local_refusals(spec)
         return

@@ -75,7 +75,11 @@ OPTIONS = [
     click.option("--execution", type=click.Choice(["guaranteed", "opportunistic"])),
     click.option("--team"),
     click.option("--cluster"),
-    click.option("--queue"),
+    click.option("--queue", "--partition", "queue", help="YARN's queue, or Slurm's partition."),
+    click.option("--node-label", help="YARN's node label, or a feature of Slurm's nodes."),
+    click.option("--account", help="The Slurm account to charge."),
+    click.option("--qos"),
+    click.option("--placement", type=click.Choice(["pack", "spread"]), help="Of the workers."),
 ]
 
 

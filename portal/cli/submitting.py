@@ -28,23 +28,42 @@ def _submits(command: Command) -> Command:
 
 @click.command()
 @click.argument("file", type=click.File("rb"))
+@click.argument("words", metavar="[-- ARGUMENT...]", nargs=-1)
 @_submits
-def submit(file: IO[bytes], wait: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
-    """Submit the job in a YAML or JSON file.
+def submit(
+    file: IO[bytes],
+    words: tuple[str, ...],
+    wait: bool,
+    dry_run: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Submit the job in a YAML or JSON file, or in a script for sbatch.
 
     A FILE of - is standard input. A source in `files` that is a path relative to FILE is uploaded
-    first. Options win over FILE.
+    first. A script runs with its ARGUMENTs in a copy of this folder. Options win over FILE.
     """
     # Imported here, as pydantic would slow every other command's start.
+    from jobs import sbatch
     from jobs.spec.documents import MAX_BYTES, load_json, load_yaml
 
     path = Path(getattr(file, "name", "-"))
     text = file.read(MAX_BYTES + 1)
+    base = path.parent if path.is_file() else Path()  # A pipe has no files beside it.
     try:
-        spec = load_json(text) if path.suffix.lower() == ".json" else load_yaml(text)
+        if sbatch.is_script(script := text.decode("utf-8-sig", "replace")):
+            conversion = sbatch.convert(script, path.name if path.is_file() else "", words)
+            for note in conversion.notes:
+                say(f"Note: {note}", err=True)
+            if conversion.refusals:
+                raise click.ClickException("\n".join(map(printable, conversion.refusals)))
+            spec, base = conversion.data | {"files": [".:."]}, Path()
+        elif words:
+            raise click.UsageError(f"Only a script for sbatch takes arguments, such as {words[0]}.")
+        else:
+            spec = load_json(text) if path.suffix.lower() == ".json" else load_yaml(text)
     except Invalid as refusal:
         raise click.ClickException(printable(str(refusal))) from None
-    base = path.parent if path.is_file() else Path()  # A pipe has no files beside it.
     if base.resolve() != Path.cwd():
         from portal.cli.local_files import seen_from
 

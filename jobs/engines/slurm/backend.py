@@ -59,6 +59,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         "and a File on each line. Jobs that are started here prove their own cards.",
         spec_keys=frozenset({"queue", "node_label", "account", "qos", "placement"}),
         shares_files=True,
+        has_srun=True,
     )
 
     @property

@@ -125,6 +125,8 @@ def script_for(launch: Launch, groups: Sequence[Group], config: SlurmConfig) -> 
         f"--ntasks={len(group.seats)} --cpus-per-task={group.cpus} {config.python} -I -S {runner}"
         for group in groups
     )
+    if launch.sbatch:  # Its own steps are to find the whole allocation free.
+        steps = f'--overlap --export=ALL,gpuyard_srun="$gpuyard_srun" {steps}'
     return _SCRIPT.format(
         claim=layout.CLAIM,
         failed=layout.FAILED,

@@ -51,6 +51,8 @@ def run_seat(folder: str) -> int:
         runners[_start_runner(folder, index)] = index
 
     def pass_on(number: int, _: object) -> None:
+        with contextlib.suppress(OSError):
+            open(f"{folder}/{layout.SIGNALLED}", "ab").close()
         for runner in list(runners):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(runner, number)
@@ -98,6 +100,10 @@ class SlurmHost(FolderHost):
             for name, value in os.environ.items()
             if not (OF_THE_STEP.fullmatch(name) or name in VISIBLE)
         }
+        if self.launch.get("sbatch"):
+            self.launch["srun"] = self.launch["inherited"].pop("gpuyard_srun")
+            self.launch["signalled"] = f"{folder}/{layout.SIGNALLED}"
+            self.launch["names_environment"] = bool(self.launch["environment"])
         self._task = self.launch["tasks"][index]
         self._memory, self._time = MemoryLimit(), TimeLimit(self.launch["grace_seconds"])
         self._sampler: cards.Sampler | None = None
