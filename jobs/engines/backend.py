@@ -34,6 +34,7 @@ class Traits:
     summary: str = ""  # What connecting one gives and takes, for an admin who has yet to choose.
     work: str = "job"  # Its scheduler's word for what it runs.
     queue: str = "queue"  # And for where that waits.
+    node_label: str = "node label"  # And for what a job can choose nodes by.
     account: str = ""  # Its word for whom a job runs as. Empty if jobs run as nobody in particular.
     group: str = ""  # Its word for what it books work to, which an admin can map to a team.
     spec_keys: frozenset[str] = frozenset()  # Which of `OPTIONAL_KEYS` and `placement` it takes.

@@ -57,7 +57,8 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         image=spec.image,
         account=spec.account,
         qos=spec.qos,
-        sbatch=spec.sbatch and {**spec.sbatch.model_dump(), "name": job.name, "sweep": job.sweep_id},
+        sbatch=spec.sbatch
+        and {**spec.sbatch.model_dump(), "name": job.name, "sweep": job.sweep_id},
     )
 
 

@@ -21,8 +21,13 @@ ECHOED = ("SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_CPUS_PER_GPU")
 # The options from which each key comes, for when the spec refuses it.
 ORIGINS = {
     **{key: (name,) for name, key in NAMES.items()},
-    **{"name": ("job-name",), "notes": ("comment",), "env": ("export",), "sweep": ("array",)},
-    **{"time_limit": ("time",), "grace_period": ("signal",), "workers": ("nodes", "ntasks")},
+    "name": ("job-name",),
+    "notes": ("comment",),
+    "env": ("export",),
+    "sweep": ("array",),
+    "time_limit": ("time",),
+    "grace_period": ("signal",),
+    "workers": ("nodes", "ntasks"),
     "resources": (*GPU_OPTIONS, "mem", "mem-per-cpu", "mem-per-gpu", "cpus-per-task"),
     "sbatch": ("ntasks-per-node", "ntasks", "chdir"),
 }
@@ -73,6 +78,7 @@ def convert(text: str, name: str = "", args: Sequence[str] = ()) -> Conversion:
     _add(data, {"sbatch": {"args": list(args)} if args else {}})
     _add(data, {"env": _echoed(script)})
     _read_body(script, has_args=bool(args))
+    _note_unused_nodes(script, data)
     data = {key: value for key, value in data.items() if value or key == "sbatch"}
     if not script.refusals:
         script.refusals += _refused_by_the_spec(data, script)
@@ -125,6 +131,18 @@ def _read_body(script: Script, has_args: bool) -> None:
     if not has_args and (number := next(uses, 0)):
         advice = "Give them after the script's name, or in `sbatch.args`."
         script.notes.append((number, f"This reads arguments, and has none. {advice}"))
+
+
+def _note_unused_nodes(script: Script, data: Keys) -> None:
+    option = script.options.get("nodes") or script.options.get("ntasks")
+    if (
+        option
+        and "workers" in data
+        and not re.search(r"\b(srun|mpirun|mpiexec)\b", data["command"])
+    ):
+        script.note(
+            option, "The script has no `srun`. As in Slurm, it runs on the first node only."
+        )
 
 
 def _one_name(option: Option, script: Script) -> Keys:
@@ -207,5 +225,9 @@ READERS: dict[str, Callable[[Option, Script], Keys]] = {
     "comment": lambda option, script: {"notes": option.value},
     "gpu-bind": _for_srun("SLURM_GPU_BIND"),
     "distribution": _for_srun("SLURM_DISTRIBUTION"),
-    **{"time": _time, "array": _array, "export": _export, "signal": _signal, "chdir": _chdir},
+    "time": _time,
+    "array": _array,
+    "export": _export,
+    "signal": _signal,
+    "chdir": _chdir,
 }

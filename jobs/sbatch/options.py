@@ -60,15 +60,14 @@ REFUSED = {
 }
 KNOWN = {*MAPPED, *NOTED, *REFUSED}
 ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
-SHORT = {
-    **{"A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint"},
-    **{"c": "cpus-per-task", "D": "chdir", "d": "dependency", "e": "error", "F": "nodefile"},
-    **{"G": "gpus", "H": "hold", "h": "help", "i": "input", "J": "job-name", "k": "no-kill"},
-    **{"L": "licenses", "M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks"},
-    **{"O": "overcommit", "o": "output", "p": "partition", "Q": "quiet", "q": "qos"},
-    **{"S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose"},
-    **{"W": "wait", "w": "nodelist", "x": "exclude"},
-}
+_LETTERS = """
+    A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir
+    d:dependency e:error F:nodefile G:gpus H:hold h:help i:input J:job-name k:no-kill
+    L:licenses M:clusters m:distribution N:nodes n:ntasks O:overcommit o:output p:partition
+    Q:quiet q:qos S:core-spec s:oversubscribe t:time V:version v:verbose W:wait w:nodelist
+    x:exclude
+"""
+SHORT = {pair[0]: pair[2:] for pair in _LETTERS.split()}
 SWITCHES = {
     *("contiguous", "help", "hold", "ignore-pbs", "no-requeue", "overcommit", "oversubscribe"),
     *("parsable", "quiet", "reboot", "requeue", "spread-job", "stepmgr", "test-only", "usage"),

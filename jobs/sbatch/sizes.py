@@ -60,7 +60,9 @@ def _gpus_and_devices(
     for option in filter(None, map(given.get, GPU_OPTIONS)):
         for entry in option.value.split(",") if option.value.lower() != "none" else ():
             entry = re.sub("^gres[:/]", "", entry) if option.name == "gres" else f"gpu:{entry}"
-            found = re.fullmatch(r"([\w.-]+)(?::(?!\d+[kmgtKMGT]?$)([\w.+-]+))?(?::(\d{1,6}))?", entry)
+            found = re.fullmatch(
+                r"([\w.-]+)(?::(?!\d+[kmgtKMGT]?$)([\w.+-]+))?(?::(\d{1,6}))?", entry
+            )
             if not found or (found[1] != "gpu" and found[2]):
                 example = "gpu:2 or gpu:a100:2" if option.name == "gres" else "2 or a100:2"
                 raise Unfit(option, f"Give a plain count, as in {example}.")

@@ -143,7 +143,7 @@ class Sbatch(Section):
 
 
 _UNSPECIFIED = Role()
-_HOLD_NODE = "echo \"What srun starts here is in the first worker's log.\"; exec sleep infinity"
+_HOLD_NODE = 'echo "What srun starts here is in the first worker\'s log."; exec sleep infinity'
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,9 @@ class JobSpec(Section):
         if (cpus := tasks * (self.sbatch.cpus_per_task or 1)) > (has.cpus or max(has.gpus, 1)):
             raise ValueError(f"The tasks in `sbatch` need {cpus} CPUs on a node. Raise `cpus`.")
         if (gpus := tasks * (self.sbatch.gpus_per_task or 0)) not in (0, has.gpus):
-            raise ValueError(f"The tasks in `sbatch` use {gpus} GPUs on a node. Set `gpus` to that.")
+            raise ValueError(
+                f"The tasks in `sbatch` use {gpus} GPUs on a node. Set `gpus` to that."
+            )
         return self
 
     def with_values(self, values: dict[str, str]) -> "JobSpec":

@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from jobs.api.parsing import as_id
+from jobs.clusters.backends import open_clusters
 from jobs.errors import Invalid
 from jobs.files.projects import ENV_FILE
 from jobs.files.uploads import too_large
@@ -22,8 +23,9 @@ from jobs.submission.actions import submit_job
 from jobs.submission.example import submit_example
 from jobs.submission.file_advice import advice_on
 from jobs.submission.forms import JobForm, SpecForm, YamlForm
+from jobs.submission.forms.cluster_keys import described
 from jobs.submission.forms.dropped_files import arrange_form
-from jobs.submission.forms.fields import switched
+from jobs.submission.forms.fields import switched, with_script_read
 from jobs.submission.job_templates import NameTaken, save_template
 from jobs.submission.once import once
 from jobs.submission.outlook import offers, outlook_of
@@ -48,6 +50,8 @@ def new_job(request: HttpRequest) -> HttpResponse:
         if (other := switched(form)) is not form:
             _pass_on_remarks(request, form)
         return _page(request, other, saving)
+    if "read_script" in request.POST:
+        return _page(request, with_script_read(form), saving)
     if form.is_valid():
         try:
             done = _save(request, form) if "save" in request.POST else _submit(request, form)
@@ -105,7 +109,7 @@ def _submit(request: HttpRequest, form: SpecForm) -> HttpResponse:
 
 def _pass_on_remarks(request: HttpRequest, form: SpecForm) -> None:
     for note in form.remarks:
-        messages.warning(request, note)
+        messages.warning(request, note.replace("`", ""))
 
 
 def _save(request: HttpRequest, form: SpecForm) -> HttpResponse:
@@ -126,6 +130,7 @@ def _save(request: HttpRequest, form: SpecForm) -> HttpResponse:
 def _page(request: HttpRequest, form: SpecForm, saving: dict[str, Any]) -> HttpResponse:
     owner = form.owner
     templates = Template.objects.visible_to(owner).select_related("team").defer("spec", "written")
+    clusters = {str(cluster): described(cluster) for cluster in open_clusters()}
     context = {
         "uploads": Upload.objects.filter(owner=owner).order_by("-created_at")[:RECENT_UPLOADS],
         "folders": ServerFolder.objects.visible_to(owner),
@@ -135,6 +140,8 @@ def _page(request: HttpRequest, form: SpecForm, saving: dict[str, Any]) -> HttpR
         "saving": saving,
         "as_yaml": isinstance(form, YamlForm),
         "offers": offers(),
+        "clusters": clusters,
+        "shares_files": [name for name, facts in clusters.items() if facts["sharesFiles"]],
         "upload_rules": {
             "maxBytes": settings.MAX_UPLOAD_MIB << 20,
             "tooLarge": too_large(),

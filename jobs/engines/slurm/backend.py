@@ -52,6 +52,7 @@ class SlurmBackend(Backend[SlurmConfig]):
         "Slurm",
         "Slurm",
         queue="partition",
+        node_label="node feature",
         summary="Its board, queue and history, from one ordinary account. Then jobs, if you like.",
         account="Unix account",
         group="Slurm account",

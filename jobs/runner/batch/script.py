@@ -103,7 +103,9 @@ def opening(host: Host, temporary: str, seen_as: str) -> str:
     # As the kernel reads it: the interpreter, and the rest of the line as one argument.
     shebang = command.partition("\n")[0][2:] if command.startswith("#!") else ""
     interpreter = shebang.strip().split(None, 1) or ["/bin/bash"]
-    return "\n".join([*lines, shlex.join(["exec", *interpreter, f"{tools}/script", *asked["args"]])])
+    return "\n".join(
+        [*lines, shlex.join(["exec", *interpreter, f"{tools}/script", *asked["args"]])]
+    )
 
 
 def _is_on_slurm(host: Host) -> bool:

@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from django.template.defaultfilters import filesizeformat
 from pydantic import TypeAdapter, ValidationError
 
+from jobs import sbatch
 from jobs.errors import WHOLE_SPEC, Invalid
 from jobs.models import Upload
 from jobs.spec import FileEntry, JobSpec, dump_yaml, load_json, load_yaml, parse_spec
@@ -17,6 +18,7 @@ from jobs.submission.admission import admit
 from jobs.submission.forms.comments import rewritten
 
 CODE = {"spellcheck": "false", "autocapitalize": "off", "autocomplete": "off"}
+SCRIPT = "a script for sbatch"
 _ENTRIES = TypeAdapter(list[FileEntry])
 
 
@@ -37,11 +39,13 @@ class SpecForm(forms.Form):
     # with a refused form.
     files = forms.CharField(required=False, widget=forms.HiddenInput)  # type: ignore[assignment]
     attached = forms.CharField(required=False, widget=forms.HiddenInput)
+    script_name = forms.CharField(required=False, widget=forms.HiddenInput)  # From sbatch.js.
 
     def __init__(self, owner: User, data: Any = None) -> None:
         super().__init__(data)
         self.owner = owner
-        self.remarks: list[str] = []  # What of a Submarine job file could not apply.
+        self.read_as = ""  # What was typed, if it was no spec.
+        self.remarks: list[str] = []  # What of it could not apply.
         self.is_lenient = False  # Whether to check only the fields, and not the job.
         self.entry_names: dict[str, str] = {}  # Those of attached entries, by their spec path.
 
@@ -86,6 +90,14 @@ class SpecForm(forms.Form):
             return self.cleaned_data
         return {**self.cleaned_data, "parsed": spec}
 
+    def _from_script(self, text: str, path: str) -> dict[str, Any]:
+        conversion = sbatch.convert(text, self.data.get("script_name", ""))
+        self.read_as = SCRIPT
+        self.remarks += conversion.notes
+        if conversion.refusals:
+            raise Invalid({path: conversion.refusals})
+        return conversion.data
+
     def _name_entries(self, first: int) -> None:
         rows = load_json(self.cleaned_data["attached"] or "[]")
         for index, row in enumerate(rows if isinstance(rows, list) else [], start=first):
@@ -112,23 +124,29 @@ class YamlForm(SpecForm):
         "Job spec",
         16,
         "command: python train.py\nresources: {gpus: 1}\ntime_limit: 12h",
-        "A Submarine job file works too.",
+        "A script for sbatch, or a Submarine job file, works too.",
     )
 
     def show(self, data: dict[str, Any], written: str = "") -> None:
         self.initial["spec"] = written or dump_yaml(data) * bool(data)
 
     def as_yaml(self) -> str:
-        return rewritten(self.data.get("spec", ""), keys_of(self.draft()))
+        data = keys_of(self.draft())
+        if self.read_as == SCRIPT:
+            return dump_yaml(data)
+        return rewritten(self.data.get("spec", ""), data)
 
     def spec_data(self) -> Any:
-        document = load_yaml(self.data.get("spec", ""))
+        self.remarks = []
+        if sbatch.is_script(text := self.data.get("spec", "")):
+            return self._from_script(text, WHOLE_SPEC)
+        document = load_yaml(text)
         if document is None and self.cleaned_data.get("files", "") not in ("", "[]"):
             return {}
         if not is_submarine(document):
             return document
         conversion = convert_document(document)
-        self.remarks = conversion.notes
+        self.read_as, self.remarks = "a Submarine job file", conversion.notes
         return conversion.spec.as_data()
 
     def field_for(self, path: str) -> str:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from django import forms
 from django.contrib.auth.models import User
 
-from jobs.clusters.backends import open_clusters, traits_of
+from jobs import sbatch
+from jobs.clusters.backends import open_clusters
 from jobs.errors import Invalid
 from jobs.files.places import Places, Reader
 from jobs.models import Team
@@ -25,6 +26,7 @@ from jobs.submission.forms.base import (
     plain_entries,
     rows_for,
 )
+from jobs.submission.forms.cluster_keys import CLUSTER_KEYS, labels_on, takes
 from jobs.submission.forms.comments import Comments, commented, comments_in, in_order_of
 
 
@@ -51,7 +53,7 @@ SECTIONS = {
 COMMENTED = {"env": ("env",), "grid": ("sweep", "grid")}
 RARE_FIELDS = (
     *("env", "secrets", "retries", "grace_period", "gpu_model", "priority", "after", "resume"),
-    *("queue", "node_label", "image", "notes", "more"),
+    *("notes", "more"),
 )
 
 
@@ -101,6 +103,9 @@ class JobForm(SpecForm):
     resume = _line("Resume job", "None", "Starts with its outputs.")
     queue = _line("Queue", "The default")
     node_label = _line("Node label", "Any node")
+    account = _line("Account", "Your default")
+    qos = _line("QOS", "The default")
+    placement = _choice("Placement")
     image = _line("Docker image", "None")
     notes = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
     more = code_field("Other keys, as YAML", 2, "roles: {ps: {workers: 1}}")
@@ -112,12 +117,11 @@ class JobForm(SpecForm):
         teams = [*Team.objects.of(owner), *Team.objects.visible_to(owner)]
         usable = Places().environments_for(Reader(owner, None))
         environments = [each for each in usable if each.name.lower() != DEFAULT_ENVIRONMENT]
-        clusters = open_clusters()
-        self.schedulers = sorted({t.scheduler for t in map(traits_of, clusters) if t.spec_keys})
+        self.clusters = {str(cluster): cluster for cluster in open_clusters()}
         self._leads = manages_any(owner)
         names = {
             "environment": [DEFAULT_ENVIRONMENT, *map(str, environments)],
-            "cluster": list(map(str, clusters)),
+            "cluster": list(self.clusters),
             "team": [""] * (not Team.objects.of(owner)) + list(dict.fromkeys(map(str, teams))),
         }
         self.options = {
@@ -128,14 +132,28 @@ class JobForm(SpecForm):
             "opportunistic": "Opportunistic: uses spare GPUs, and gives way",
         }
         self.options["goal"] = {"": "Automatic", "min": "Lowest", "max": "Highest"}
+        self.options["placement"] = {
+            "pack": "Workers may share a node",
+            "spread": "A node for each worker",
+        }
         for field, options in self.options.items():
             self.fields[field].widget.choices = list(options.items())
         for field in ("gpus", "cpus", "workers", "retries", "priority", "parallel", "resume"):
             self.fields[field].widget.attrs["inputmode"] = "numeric"
+        for field in ("queue", "gpu_model"):
+            self.fields[field].widget.attrs["list"] = f"known-{field}"
+        for field, label in self._labels_on(self.data.get("cluster")).items():
+            self.fields[field].label = label
+
+    def _labels_on(self, name: object) -> dict[str, str]:
+        cluster = self.clusters.get(str(name or self.default_of("cluster")))
+        return labels_on(cluster) if cluster else {}
 
     @property
-    def offers_cluster_keys(self) -> bool:
-        return bool(self.schedulers) or self._holds("queue", "node_label", "image")
+    def cluster_fields(self) -> list[forms.BoundField]:
+        """Those that any cluster takes. clusters.js shows the chosen one's."""
+        keys = (key for cluster in self.clusters.values() for key in labels_on(cluster))
+        return [self[key] for key in dict.fromkeys(keys)]
 
     @property
     def offers_priority(self) -> bool:
@@ -161,7 +179,10 @@ class JobForm(SpecForm):
 
     def show(self, data: dict[str, Any], written: str = "") -> None:
         rest = deepcopy(data)
+        taken = self._labels_on(data.get("cluster"))
         for name in self.spec_fields():
+            if name in CLUSTER_KEYS and name not in taken:  # Its field would be hidden.
+                continue
             section = rest.get(SECTIONS[name]) if name in SECTIONS else rest
             if isinstance(section, dict) and (text := self._as_text(name, section.get(name))):
                 self.initial[name] = text
@@ -169,7 +190,10 @@ class JobForm(SpecForm):
         if entries := plain_entries(rest.get("files")):
             self.initial["attached"] = rows_for(entries, self.owner)
             del rest["files"]
-        rest = {key: value for key, value in rest.items() if value not in ({}, None)}
+        # An empty `sbatch` still says how the command runs.
+        rest = {k: v for k, v in rest.items() if v is not None and (v != {} or k == "sbatch")}
+        lines = self.initial.get("command", "").count("\n") + 1
+        self.fields["command"].widget.attrs["rows"] = min(max(lines, 3), 16)
         comments = comments_in(written)
         self.initial.update(more=commented(rest, comments, drop_strays=True), written=written)
         for name, within in COMMENTED.items():
@@ -229,9 +253,18 @@ class JobForm(SpecForm):
 
     def spec_data(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
+        self.remarks = []
+        cluster = self.cleaned_data.get("cluster") or self.default_of("cluster")
+        hidden = () if self.is_lenient else set(CLUSTER_KEYS) - self._labels_on(cluster).keys()
         for name in self.spec_fields():
             text = self.cleaned_data.get(name)
-            if text and text != self.default_of(name):
+            if not text or text == self.default_of(name):
+                continue
+            if name in hidden:
+                self.remarks.append(
+                    f"`{name}: {text}` does not apply on {cluster}, and is left out."
+                )
+            else:
                 section = data.setdefault(SECTIONS[name], {}) if name in SECTIONS else data
                 section[name] = CODECS.get(name, LINE).read(text)
         try:
@@ -240,7 +273,23 @@ class JobForm(SpecForm):
             raise Invalid({"more": refusal.messages["spec"]}) from None
         if not isinstance(more, dict):
             raise Invalid.of("more", "Write this as keys and values, each as `key: value`.")
-        return _merged(data, more)
+        data = _merged(data, more)
+        command = self.cleaned_data.get("command", "")
+        is_new = "sbatch" not in data and "\n#SBATCH" in command and command.startswith("#!")
+        return self._with_script(data, command) if is_new or sbatch.has_header(command) else data
+
+    def _with_script(self, typed: dict[str, Any], text: str) -> dict[str, Any]:
+        """What the script says wins, but for a name that is only that of its file."""
+        data = self._from_script(text, "command")
+        if "name" in typed and data.get("name") == self.data.get("script_name"):
+            del data["name"]
+        for key, value in data.items():
+            if isinstance(value, dict) and isinstance(typed.get(key), dict) and key != "sbatch":
+                data[key] = typed[key] | value
+        earlier, later = _flat(typed), _flat(data)
+        if changed := [k for k, v in later.items() if k != "command" and earlier.get(k, v) != v]:
+            self.remarks.append(f"The script overrules the form's `{'`, `'.join(changed)}`.")
+        return typed | data
 
     def field_for(self, path: str) -> str | None:
         first, _, rest = path.partition(".")
@@ -252,6 +301,13 @@ class JobForm(SpecForm):
         return "grid" if first == "sweep" else None
 
 
+def _flat(data: dict[str, Any]) -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in data.items():
+        flat |= _flat(value) if isinstance(value, dict) else {key: str(value)}
+    return flat
+
+
 def _merged(data: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     for key, value in more.items():
         if isinstance(value, dict) and isinstance(data.get(key), dict):
@@ -261,16 +317,34 @@ def _merged(data: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
+def with_script_read(form: SpecForm) -> SpecForm:
+    """The same kind of form with its script as a spec, or `form` itself if that is refused."""
+    if not (draft := _drafted(form)):
+        return form
+    data, other = draft[0], type(form)(form.owner)
+    other.read_as, other.remarks = form.read_as, form.remarks
+    able = [str(cluster) for cluster in open_clusters() if takes(cluster, data)]
+    if able and "cluster" not in data and able[0] != str(open_clusters()[0]):
+        data["cluster"] = able[0]
+        other.remarks.append(f"It is set to run on {able[0]}, which takes all of its options.")
+    other.show(data)
+    return other
+
+
 def switched(form: SpecForm) -> SpecForm:
     """The other kind of form with the same contents, or `form` itself if it cannot be read."""
-    form.is_lenient = True
-    if not form.is_valid():
-        return form
-    try:
-        data, written = keys_of(form.draft()), form.as_yaml()
-    except Invalid as refusal:
-        form.refuse(refusal)
+    if not (draft := _drafted(form)):
         return form
     other = (YamlForm if isinstance(form, JobForm) else JobForm)(form.owner)
-    other.show(data, written)
+    other.show(*draft)
     return other
+
+
+def _drafted(form: SpecForm) -> tuple[dict[str, Any], str] | None:
+    """Its contents as keys and as YAML. None if it cannot be read, which it then says itself."""
+    form.is_lenient = True
+    try:
+        return (keys_of(form.draft()), form.as_yaml()) if form.is_valid() else None
+    except Invalid as refusal:
+        form.refuse(refusal)
+        return None

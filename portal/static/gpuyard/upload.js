@@ -1,7 +1,9 @@
 // The job form's files. Those that are dropped go up at once; the form carries only their addresses.
 
+import { followCluster } from "./clusters.js";
 import { Draft } from "./draft.js";
 import { sift, walk } from "./folders.js";
+import { offerScripts } from "./sbatch.js";
 import { tar } from "./tar.js";
 import { Transfer } from "./transfer.js";
 
@@ -171,7 +173,9 @@ function place(row, { target, isGuessed, note, replacedBy }, asked) {
 
 /** What is dropped together is arranged together. Each of `sendings` resolves to its row. */
 async function arrangeWhenSent(sendings) {
-  arrange(await Promise.all(sendings));
+  const added = await Promise.all(sendings);
+  arrange(added);
+  offerScripts(added.flatMap((row) => row.dropped ?? []));
 }
 
 const hasProject = () => rows.some((row) => !row.problem && row.target === ".");
@@ -195,6 +199,7 @@ function begin(name) {
 
 async function addFile(file) {
   const row = begin(file.name);
+  row.dropped = [{ path: file.name, file, isLoose: true }];
   await send(row, file, file.name, [{ path: file.name, file }]);
   return row;
 }
@@ -218,6 +223,7 @@ async function addFolder(name, listing) {
   const row = begin(`${name}/`);
   try {
     const { kept, leftOut, secrets } = sift(await listing, new RegExp(rules.envFile, "i"));
+    row.dropped = kept;
     const count = kept.filter((entry) => entry.file).length;
     row.contents = `${count} file${count === 1 ? "" : "s"}`;
     if (leftOut.length) row.contents += `, without ${leftOut.join(", ")}`;
@@ -332,5 +338,6 @@ for (const name of unsent) {
   addRow({ name, mode: "rw", target: ".", isGuessed: true, problem: "It did not arrive. Drop it again to carry on." });
 }
 if (rows.some((row) => row.isNew)) arrange([...rows]);
+followCluster();
 draft.watch();
 form.querySelector(".is-invalid")?.focus();
