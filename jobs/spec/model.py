@@ -246,6 +246,8 @@ class JobSpec(Section):
     def _batch_script_makes_sense(self) -> Self:
         if not self.sbatch:
             return self
+        if re.match(r"(?:[ \t]*+(?:#.*+)?\n)*?#SBATCH", self.command):
+            raise ValueError("`#SBATCH` lines do nothing in a spec. Submit the script by itself.")
         if self.roles:
             raise ValueError("With `sbatch`, it is `srun` that starts tasks. Remove `roles`.")
         if self.workers > 1 and self.placement != "spread":

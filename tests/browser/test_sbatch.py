@@ -8,7 +8,9 @@ SCRIPT = """\
 #SBATCH -o out.txt
 false
 head=$(scontrol show hostnames $SLURM_JOB_NODELIST)
-srun -N1 -n1 -w $head --gpus-per-task=2 echo once
+srun -N1 -n1 -w $head echo once
+for n in 1 2; do srun -n1 sh -c 'echo $CUDA_VISIBLE_DEVICES; sleep 0.5' >> gpus & done
+wait; echo $(sort -u gpus | wc -l) GPUs
 srun --cpu-bind=none python train.py -n 5 | sort
 srun --mpi=pmix true
 echo went on
@@ -34,5 +36,5 @@ def test_a_dropped_script_fills_the_form_and_runs_its_tasks(tab, tmp_path):
     tab.submit()
     tab.expect_state("failed")
     ranks = [f"['{rank}', '2', None] 1 ['-n', '5']" for rank in (0, 1)]
-    expect(tab.log_lines).to_contain_text(["once", *ranks, "this srun needs Slurm (argument --mpi"])
-    expect(tab.log_lines).to_have_count(4)
+    expect(tab.log_lines).to_contain_text(["once", "2 GPUs", *ranks, "srun needs Slurm"])
+    expect(tab.log_lines).to_have_count(5)

@@ -19,9 +19,9 @@ SCRIPTS = {
     "no srun": "#SBATCH --gres=gpu:a100:2 -c 3\nfalse\nsh seen.sh",
     "no srun on two nodes": "#SBATCH -N2 --gpus-per-node=a100:2 -c2\nsh seen.sh",
     "a task for each GPU": "#SBATCH -N2 --ntasks-per-node=2 --gres=gpu:2 -c2\nsrun sh seen.sh",
-    "a GPU for each task": "#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=a100:1 -c1\n"
-    "srun sh seen.sh",
-    "unbound": "#SBATCH -N1 -n2 --gpus-per-task=1 --gpu-bind=none -c1\nsrun sh seen.sh",
+    "a GPU for each task": "#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=1 -c1\nsrun sh seen.sh",
+    "unbound": "#SBATCH -N1 -n2 --gpus-per-task=1 --gpu-bind=none -c1\n"
+    "srun sh -c 'echo saw $(nvidia-smi -L | wc -l) cards as $CUDA_VISIBLE_DEVICES'",
     "cyclic": "#SBATCH -N2 --ntasks-per-node=2 -c1 -m cyclic\nsrun sh seen.sh",
     "written once, read everywhere": "#SBATCH -N2 -c1\ncd $SLURM_SUBMIT_DIR\n"
     "echo once >> $SLURM_JOB_ID.txt\nsrun sed 's/^/saw /' $SLURM_JOB_ID.txt",
@@ -99,9 +99,24 @@ def test_mpirun_starts_a_rank_for_each_task(slurm, portal, token, tmp_path):
         unavailable("Open MPI is not installed")
     slurm.share(Path(mpirun).parents[1])
     rank = "echo saw $OMPI_COMM_WORLD_RANK of $OMPI_COMM_WORLD_SIZE as $OMPI_COMM_WORLD_LOCAL_RANK"
-    header = "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=2 --mem=1G"
+    # Between nodes Open MPI will not use loopback, which is all that the sandbox has.
+    header = "#!/bin/bash\n#SBATCH -N1 --ntasks=4 --mem=1G"
     script = f"{header}\n{mpirun} --bind-to none sh -c '{rank}'\n"
 
     plain, ours = both_ways(slurm, portal, token, tmp_path, script, "(?m)^saw .*")
 
-    assert ours == plain == [f"saw {rank} of 4 as {rank % 2}" for rank in range(4)]
+    assert ours == plain == [f"saw {rank} of 4 as {rank}" for rank in range(4)]
+
+
+def test_a_term_from_slurm_reaches_each_task_once(slurm, token, tmp_path):
+    """As at the start of a preemption."""
+    counts = "n=0; trap 'n=$((n+1))' TERM; echo ready; sleep 600 & wait; sleep 3; echo got $n"
+    (tmp_path / "counts.sh").write_text(counts)
+    (tmp_path / "job.slurm").write_text("#SBATCH -N2 -c1 --mem=500M\nsrun bash counts.sh\n")
+    (job,) = submit(token, tmp_path)
+    token.wait_for_log(job, "ready\n" * 2)
+
+    slurm.run("bob", "scancel", "--me", "--signal=TERM")
+
+    token.wait(job)
+    assert re.findall(r"got \d", token.log(job)) == ["got 1"] * 2

@@ -81,8 +81,10 @@ def opening(host: Host, temporary: str, seen_as: str) -> str:
         "script": f"{command}\n",
         "srun.py": _source_of("relay.py" if is_on_slurm else "stand_in.py"),
         "bin/srun": f'#!/bin/sh\nexec {shlex.join(srun)} "$@"\n',
-        **({} if is_on_slurm else {"bin/scontrol": _ONLY_HOST}),
     }
+    if not is_on_slurm:
+        gpus = host.launch["tasks"][0]["device_counts"].get("gpu", 0)
+        files.update({"bin/scontrol": _ONLY_HOST, **{f"gpu-{n}": "" for n in range(gpus)}})
     os.makedirs(f"{temporary}/{TOOLS}/bin")
     for name, text in files.items():
         with open(f"{temporary}/{TOOLS}/{name}", "w", encoding="utf-8") as file:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import fcntl
 import os
 import signal
 import subprocess
@@ -29,7 +30,7 @@ def read_options(words: list[str]) -> argparse.Namespace:
     parser, given = Options(add_help=False), os.environ.get
     for names in (*SWITCHES, "--exclusive"):
         parser.add_argument(*names.split(), action="store_true")
-    for names in (*SETTINGS, "-W --wait", "-w --nodelist", "-m --distribution"):
+    for names in (*SETTINGS, "-W --wait", "-w --nodelist", "-m --distribution", "--mem-per-cpu"):
         parser.add_argument(*names.split())
     parser.add_argument("-N", "--nodes", choices=["1"])
     parser.add_argument("--mpi", choices=["none"])
@@ -48,9 +49,11 @@ def read_options(words: list[str]) -> argparse.Namespace:
     options.command = options.command[options.command[:1] == ["--"] :]
     options.tasks = options.ntasks or options.ntasks_per_node or int(given("SLURM_NTASKS", 1))
     gpus = int(given("SLURM_GPUS_ON_NODE", 0))
-    wanted = (options.gpus or str(gpus)).rpartition(":")[2]
-    if wanted != str(gpus) or (options.gpus_per_task or 0) * options.tasks not in (0, gpus):
-        parser.error("it asks for other than all of the job's GPUs")
+    count = (options.gpus or "0").rpartition(":")[2]
+    options.own_gpus = (options.gpus_per_task or 0) * options.tasks
+    options.own_gpus = options.own_gpus or (int(count) if count.isdecimal() else 1)
+    if options.own_gpus > gpus:
+        parser.error("it asks for more GPUs than the job has")
     if not options.command:
         parser.error("it has no command")
     return options
@@ -67,7 +70,25 @@ def _spelled_out(words: list[str], kills: tuple[str, ...]) -> list[str]:
     return words
 
 
-def variables_of(rank: int, options: argparse.Namespace) -> dict[str, str]:
+def take_gpus(count: int) -> list[int]:
+    """Wait for some that no other step has asked for, and hold them until this one ends."""
+    while True:
+        held: dict[int, int] = {}
+        for index in range(int(os.environ.get("SLURM_GPUS_ON_NODE", 0))):
+            if len(held) < count:
+                held[index] = os.open(f"{os.path.dirname(__file__)}/gpu-{index}", os.O_RDONLY)
+                try:
+                    fcntl.flock(held[index], fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    os.close(held.pop(index))
+        if len(held) == count:
+            return list(held)
+        for lock in held.values():
+            os.close(lock)
+        time.sleep(0.2)
+
+
+def variables_of(rank: int, options: argparse.Namespace, gpus: list[int]) -> dict[str, str]:
     found = {
         **os.environ,
         **dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID"], str(rank)),
@@ -82,16 +103,18 @@ def variables_of(rank: int, options: argparse.Namespace) -> dict[str, str]:
     if options.cpus_per_task:
         found["SLURM_CPUS_PER_TASK"] = options.cpus_per_task
     if (each := options.gpus_per_task) and options.gpu_bind != "none":
-        for name in filter(found.get, VISIBLE):
-            found[name] = ",".join(found[name].split(",")[rank * each : (rank + 1) * each])
+        gpus = gpus[rank * each : (rank + 1) * each]
+    for name in filter(found.get, VISIBLE) if gpus else ():
+        found[name] = ",".join(each for n, each in enumerate(found[name].split(",")) if n in gpus)
     return found
 
 
 def main(words: list[str]) -> int:
     options = read_options(words)
+    gpus = take_gpus(options.own_gpus)
     try:
         tasks = [
-            subprocess.Popen(options.command, env=variables_of(rank, options))
+            subprocess.Popen(options.command, env=variables_of(rank, options, gpus))
             for rank in range(options.tasks)
         ]
     except OSError as error:

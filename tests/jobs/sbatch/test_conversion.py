@@ -2,8 +2,10 @@
 
 import pytest
 
+from jobs.errors import Invalid
 from jobs.sbatch import convert, is_script
 from jobs.sbatch.options import KNOWN
+from jobs.spec import parse_spec
 
 
 def converted(*options, body="srun python train.py"):
@@ -139,3 +141,17 @@ def test_a_spec_with_such_comments_stays_a_spec():
     assert is_script("#SBATCH -N1\nhostname") and is_script("#!/usr/bin/env python\nif a: b")
     assert not is_script("#!/usr/bin/env -S gpuyard submit\n#SBATCH -N1\ncommand: hostname")
     assert not is_script("#SBATCH -N1\ncommand: [unclosed")
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"command": "#!/bin/sh\n\n#SBATCH -N2\na"}, "do nothing in a spec"),
+        ({"workers": 2}, "placement: spread"),
+        ({"sbatch": {"ntasks_per_node": 2}}, "need 2 CPUs"),
+        ({"sbatch": {"gpus_per_task": 1}, "resources": {"gpus": 4}}, "use 1 GPUs"),
+    ],
+)
+def test_an_edited_spec_has_to_agree_with_itself(keys, said):
+    with pytest.raises(Invalid, match=said):
+        parse_spec({"command": "a", "sbatch": {}} | keys)
