@@ -13,8 +13,9 @@ from jobs.spec import load_yaml
 
 DIRECTIVE = re.compile(r"#SBATCH|#SLURM(?=\s+-)")
 NEAR_MISS = re.compile(r"\s*#!?(?i:S[ABTCH]{4,6})\s+-")
-# Unlike in a shell, a backslash escapes within both kinds of quotes, and # ends a word anywhere.
-PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*+)"|'((?:\\.|[^'\\])*+)'|([^\s\\"'#]+)|(.)""")
+# Unlike in a shell, a backslash escapes in both kinds of quotes but no bare space, and a bare #
+# starts a comment anywhere.
+PIECE = re.compile(r"""\\(\S?)|"((?:\\.|[^"\\])*+)"|'((?:\\.|[^'\\])*+)'|([^\s\\"'#]+)|(.)""")
 MAX_WORDS = 1000
 
 

@@ -80,13 +80,14 @@ Few = Annotated[
 JobId = Annotated[int, Field(ge=1, le=10**18), Whole, BeforeValidator(_job_number)]
 Script = Annotated[Text, Field(max_length=100_000), AfterValidator(_script)]
 Count = Annotated[int, Field(ge=0, le=100_000), Whole]
+Positive = Annotated[int, Field(ge=1, le=100_000), Whole]
 Workers = Annotated[int, Field(ge=1, le=MAX_TASKS), Whole]
 
 
 class Resources(Section):
     """What each worker needs."""
 
-    cpus: Annotated[int, Field(ge=1, le=100_000), Whole] | None = None
+    cpus: Positive | None = None
     memory: Mib | None = None
     gpus: Count = 0
     gpu_model: Name | None = None
@@ -136,8 +137,8 @@ class Sbatch(Section):
     """Runs the command as a batch script: once, on the first worker, where `srun` starts tasks."""
 
     ntasks_per_node: Workers | None = None
-    cpus_per_task: Annotated[Count, Field(ge=1)] | None = None
-    gpus_per_task: Annotated[Count, Field(ge=1)] | None = None
+    cpus_per_task: Positive | None = None
+    gpus_per_task: Positive | None = None
     chdir: Annotated[Text, Field(max_length=1000)] | None = None
     args: list[Annotated[Text, Field(max_length=32_000)]] = Field([], max_length=200)
 

@@ -21,7 +21,7 @@ def test_every_option_that_sbatch_lists_is_known(slurm):
 @pytest.mark.parametrize(
     "header",
     [
-        "#SBATCH -Ja\\ b#c\n#SBATCH --time 1:30 -Qc2",
+        "#SBATCH -Ja\\#b#c\n#SBATCH --time 1:30 -Qc2",
         "#SBATCH --job 'a # \\'b' -t1-2\n\n  # note\n##SBATCH -c4\n #SBATCH -c5\n#SBATCH\t-c 3",
         '#SBATCH -J x -J "y"z -t 1-2:3 --cpus-per-t=2\ntrue\n#SBATCH -J late -t5',
     ],

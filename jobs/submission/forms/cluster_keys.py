@@ -3,6 +3,7 @@
 from typing import Any
 
 from devices.models import Cluster, Device
+from devices.models.hardware import CHARGED_MODEL
 from jobs.clusters.backends import last_poll, traits_of
 from jobs.engines.backend import OPTIONAL_KEYS
 from jobs.spec import GPU
@@ -27,7 +28,7 @@ def labels_on(cluster: Cluster) -> dict[str, str]:
 def described(cluster: Cluster) -> dict[str, Any]:
     """For clusters.js."""
     gpus = Device.objects.filter(node__cluster=cluster, resource=GPU, missing_since=None)
-    models = gpus.with_charged_model().order_by().values_list("charged", flat=True).distinct()
+    models = gpus.order_by().values_list(CHARGED_MODEL, flat=True).distinct()
     seen = last_poll(cluster)
     return {
         "labels": labels_on(cluster),

@@ -14,7 +14,7 @@ def converted(*options, body="srun python train.py"):
 
 def test_a_usual_script_becomes_a_spec_without_its_options():
     found = converted(
-        "-J 'res net' --comment=first\\ try  # --qos=low",
+        "-J 'res net' --comment=first' try'  # --qos=low",
         "-N2 --tasks-per-node 4 -c3",
         "--gres=gpu:a100:4,nic --mem-per-cpu=2gb -t 1-12",
         "--part=main -Avision -q high -C ib --signal=B:TERM@120",
