@@ -144,7 +144,9 @@ class Sbatch(Section):
 
 
 _UNSPECIFIED = Role()
-_HOLD_NODE = 'echo "What srun starts here is in the first worker\'s log."; exec sleep infinity'
+_HOLD_NODE = """\
+echo "What srun starts on this node is in the first worker's log."
+trap 'exit 0' TERM; sleep infinity & wait"""
 
 
 @dataclass(frozen=True)

@@ -38,3 +38,12 @@ def test_a_dropped_script_fills_the_form_and_runs_its_tasks(tab, tmp_path):
     ranks = [f"['{rank}', '2', None] 1 ['-n', '5']" for rank in (0, 1)]
     expect(tab.log_lines).to_contain_text(["once", "2 GPUs", *ranks, "srun needs Slurm"])
     expect(tab.log_lines).to_have_count(5)
+
+
+def test_a_pasted_script_fills_the_form(tab):
+    tab.page.goto("/jobs/new/")
+    tab.fill(command="#SBATCH --mem=3G\nhostname")
+    for keys in ("Control+A", "Control+X", "Control+V"):
+        tab.page.keyboard.press(keys)
+
+    expect(tab.page.get_by_label("Memory")).to_have_value("3G")

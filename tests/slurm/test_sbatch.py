@@ -42,9 +42,9 @@ def test_options_are_read_as_sbatch_reads_them(slurm, header):
 
 
 def test_a_script_runs_once_and_its_tasks_get_to_save_when_it_is_cancelled(slurm, portal, tmp_path):
-    bob = portal.add_user("bob")
+    carol = portal.add_user("carol")
     profile = "export FROM=login LR=login; cd /"
-    slurm.run("bob", "sh", "-c", "cat > ~/.bash_profile", input=profile)
+    slurm.run("carol", "sh", "-c", "cat > ~/.bash_profile", input=profile)
     (tmp_path / "seen.sh").write_text(SEEN)
     (tmp_path / "saves.sh").write_text(SAVES)
     (tmp_path / "job.slurm").write_text(
@@ -52,13 +52,13 @@ def test_a_script_runs_once_and_its_tasks_get_to_save_when_it_is_cancelled(slurm
         "false\necho once $FROM $LR\nsrun sh seen.sh\nsrun bash saves.sh\n"
     )
 
-    (job,) = submit(bob, tmp_path)
-    bob.wait_for_log(job, "ready\n" * 4)
-    bob.cancel(job)
-    bob.wait(job, "cancelled")
-    slurm.run("bob", "sh", "-c", "rm ~/.bash_profile")
+    (job,) = submit(carol, tmp_path)
+    carol.wait_for_log(job, "ready\n" * 4)
+    carol.cancel(job)
+    carol.wait(job, "cancelled")
+    slurm.run("carol", "sh", "-c", "rm ~/.bash_profile")
 
-    assert sorted(re.findall("(?m)^(?:once|saw|saved) .*", bob.log(job) + bob.log(job, 1))) == [
+    assert sorted(re.findall("(?m)^(?:once|saw|saved) .*", carol.log(job) + carol.log(job, 1))) == [
         "once login 1",
         *(f"saved {rank}" for rank in range(4)),
         *(

@@ -1,7 +1,7 @@
 """A job as fields. Whatever has no field of its own stays YAML, in `more`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -51,6 +51,7 @@ SECTIONS = {
     **dict.fromkeys(["grid", "parallel", "metric", "goal"], "sweep"),
 }
 COMMENTED = {"env": ("env",), "grid": ("sweep", "grid")}
+OF_A_SCRIPT = ("name", "workers", "placement", "resources", "sweep", "sbatch")
 RARE_FIELDS = (
     *("env", "secrets", "retries", "grace_period", "gpu_model", "priority", "after", "resume"),
     *("notes", "more"),
@@ -144,6 +145,7 @@ class JobForm(SpecForm):
             self.fields[field].widget.attrs["list"] = f"known-{field}"
         for field, label in self._labels_on(self.data.get("cluster")).items():
             self.fields[field].label = label
+        self._fit_boxes(self.data)
 
     def _labels_on(self, name: object) -> dict[str, str]:
         cluster = self.clusters.get(str(name or self.default_of("cluster")))
@@ -192,8 +194,6 @@ class JobForm(SpecForm):
             del rest["files"]
         # An empty `sbatch` still says how the command runs.
         rest = {k: v for k, v in rest.items() if v is not None and (v != {} or k == "sbatch")}
-        lines = self.initial.get("command", "").count("\n") + 1
-        self.fields["command"].widget.attrs["rows"] = min(max(lines, 3), 16)
         comments = comments_in(written)
         self.initial.update(more=commented(rest, comments, drop_strays=True), written=written)
         for name, within in COMMENTED.items():
@@ -201,6 +201,13 @@ class JobForm(SpecForm):
             with suppress(Invalid):
                 if read(text := variables.with_comments(plain, comments, within)) == read(plain):
                     self.initial[name] = text
+        self._fit_boxes(self.initial)
+
+    def _fit_boxes(self, texts: Mapping[str, Any]) -> None:
+        for name in ("command", "more"):
+            attributes = self.fields[name].widget.attrs
+            lines = texts.get(name, "").count("\n") + 1
+            attributes["rows"] = min(max(lines, attributes["rows"]), 16)
 
     def as_yaml(self) -> str:
         data, written = self.draft(), self.cleaned_data["written"]
@@ -281,10 +288,12 @@ class JobForm(SpecForm):
     def _with_script(self, typed: dict[str, Any], text: str) -> dict[str, Any]:
         """What the script says wins, but for a name that is only that of its file."""
         data = self._from_script(text, "command")
+        if "sbatch" in typed:  # It is in the place of another, whose size must not linger.
+            typed = {key: value for key, value in typed.items() if key not in OF_A_SCRIPT}
         if "name" in typed and data.get("name") == self.data.get("script_name"):
             del data["name"]
         for key, value in data.items():
-            if isinstance(value, dict) and isinstance(typed.get(key), dict) and key != "sbatch":
+            if isinstance(value, dict) and isinstance(typed.get(key), dict):
                 data[key] = typed[key] | value
         earlier, later = _flat(typed), _flat(data)
         if changed := [k for k, v in later.items() if k != "command" and earlier.get(k, v) != v]:

@@ -9,6 +9,8 @@ const form = document.getElementById("job-form");
 const box = form.elements.spec ?? form.elements.command;
 const list = document.getElementById("scripts");
 
+const isScript = (text) => /^\s*#/.test(text) && /^#SBATCH/m.test(text) && !/^command:/m.test(text);
+
 function use(path, text) {
   box.value = text;
   form.elements.script_name.value = path.split("/").pop();
@@ -21,7 +23,7 @@ export async function offerScripts(dropped) {
   const likely = dropped.filter(({ path, file, isLoose }) => file?.size <= MAX_BYTES && (isLoose || NAMED_LIKE_ONE.test(path)));
   const read = async (each) => ({ ...each, text: await each.file.text().catch(() => "") });
   const texts = await Promise.all(likely.toSorted((a, b) => a.path.length - b.path.length).slice(0, MAX_LOOKED_AT).map(read));
-  const scripts = texts.filter(({ text }) => /^\s*#/.test(text) && /^#SBATCH/m.test(text) && !/^command:/m.test(text));
+  const scripts = texts.filter(({ text }) => isScript(text));
   const loose = scripts.filter(({ isLoose }) => isLoose);
   if (loose.length === 1 && !box.value.trim()) return use(loose[0].path, loose[0].text);
   if (!scripts.length) return;
@@ -33,3 +35,9 @@ export async function offerScripts(dropped) {
   list.querySelector("span").replaceChildren(...buttons);
   list.hidden = false;
 }
+
+box.addEventListener("paste", ({ clipboardData }) => {
+  const text = clipboardData.getData("text");
+  const replacesAll = box.selectionEnd - box.selectionStart === box.value.length;
+  if (replacesAll && isScript(text)) setTimeout(() => use("", text));
+});

@@ -76,3 +76,11 @@ def test_the_page_knows_each_clusters_words_partitions_and_gpus(client):
     assert clusters["lab"]["labels"]["queue"] == "Partition" and clusters["lab"]["sharesFiles"]
     assert sorted(clusters["lab"]["known"]["queue"]) == ["low", "main"]
     assert "t4" in clusters["lab"]["known"]["gpu_model"]
+
+
+def test_a_second_script_keeps_nothing_of_the_first_ones_size(client):
+    first = as_sent(client.post(NEW, {"command": SCRIPT, "tags": "mine", "read_script": ""}))
+
+    second = as_sent(client.post(NEW, first | {"command": "#SBATCH -c2\nb", "read_script": ""}))
+
+    assert [second[name] for name in ("workers", "gpus", "cpus", "tags")] == ["", "", "2", "mine"]
