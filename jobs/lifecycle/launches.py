@@ -26,6 +26,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
     backend = backend_for(job.cluster)
     spec, site = job.parsed_spec, dict(_site_variables())
     tasks = zip(spec.tasks(), attempt.all_tasks(), strict=True)
+    known = {"name": job.name, "sweep": job.sweep_id}
     return Launch(
         folder=attempt.folder,
         job_id=job.pk,
@@ -57,8 +58,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         image=spec.image,
         account=spec.account,
         qos=spec.qos,
-        sbatch=spec.sbatch
-        and {**spec.sbatch.model_dump(), "name": job.name, "sweep": job.sweep_id},
+        sbatch=spec.sbatch.model_dump() | known if spec.sbatch else None,
     )
 
 
