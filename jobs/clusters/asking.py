@@ -62,10 +62,13 @@ def _keep_asking(cluster: Cluster, held: ExitStack) -> None:
             asker.gather()
 
 
-def ask_all(cluster: Cluster) -> dict[str, Answer]:
-    """Ask each source once, and return when all that came of it is stored. By address."""
+def ask_all(cluster: Cluster, *, retry: bool = True) -> dict[str, Answer]:
+    """Ask each source once, and return when all that came of it is stored. By address.
+
+    Without `retry`, a host that has just refused the key is not asked again.
+    """
     asker = Asker(cluster)
-    for source in asker.sources.values():
+    for source in asker.sources.values() if retry else ():
         _denial_of(source).unlink(missing_ok=True)
     while waiting := asker.sources.keys() - asker.answers.keys():
         asker.ask(each for each in asker.sources if each in waiting)

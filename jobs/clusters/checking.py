@@ -28,7 +28,7 @@ SAMPLED_NODES = 32
 SAMPLED_PEOPLE = 5
 
 
-def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
+def check_cluster(cluster: Cluster, *, trial: bool = True, retry: bool = True) -> Iterator[Finding]:
     """Polls the cluster too. With `trial`, it runs one tiny job there."""
     if cluster.retired_at:
         yield Finding("ok", "Retired", "It is not asked anything until it is brought back.")
@@ -46,7 +46,7 @@ def check_cluster(cluster: Cluster, *, trial: bool = True) -> Iterator[Finding]:
             store_settings(cluster, finding.learned)
         trial &= finding.level != "failure"
         yield finding
-    yield from check_sources(backend, answers := ask_all(cluster))
+    yield from check_sources(backend, answers := ask_all(cluster, retry=retry))
     yield from check_counting(cluster)
     if answers and backend.traits.has_scheduler:
         yield from check_joining(cluster, merged_hosts(answers.values(), answers.keys()))

@@ -117,5 +117,6 @@ def mark_job_lost(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_POST
 def checks(request: HttpRequest, cluster_id: int) -> HttpResponse:
     cluster = _connected(request, cluster_id)
-    findings = list(check_cluster(cluster, trial="trial" in request.POST))
+    is_pressed = "trial" in request.POST  # Otherwise the page has only been opened.
+    findings = list(check_cluster(cluster, trial=is_pressed, retry=is_pressed))
     return render(request, "jobs/_checks.html", {"findings": findings})

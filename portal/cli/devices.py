@@ -32,7 +32,7 @@ def devices(as_json: bool, free: bool, **filters: Any) -> None:
     if not cards:
         return click.echo("No device matches." if any(filters.values()) else "No devices.")
     rows = [["Node", "#", "Model", "State", "Use", "Memory", "Holder", "Notes"]]
-    for card in cards:
+    for card in sorted(cards, key=lambda card: (card["cluster"], card["node"])):
         rows.append(_row(card, "" if card["index"] is None else str(card["index"])))
         rows += [_row(part, "slice") for part in card["slices"]]
     print_table(rows)
@@ -76,5 +76,5 @@ def _row(device: dict[str, Any], number: str) -> list[str]:
         UNKNOWN if use is None else f"{use:.0f}%",
         UNKNOWN if used is None else f"{memory} GiB",
         ", ".join(dict.fromkeys(holder["user"] for holder in device["holders"])),
-        "; ".join(filter(None, notes)),
+        "; ".join(note.removesuffix(".") for note in notes if note),
     ]

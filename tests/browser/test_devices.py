@@ -17,6 +17,8 @@ def test_the_board_s_free_cards_lead_to_a_form_that_asks_for_them(admin_tab):
     page = admin_tab.page
     page.goto("/devices/")
     page.get_by_label("free on one machine").fill("2")
+    page.locator("#choices").evaluate("lists => lists.append('out of date')")
+    expect(page.locator("#choices")).not_to_contain_text("out of date")
     admin_tab.press("Search")
     page.wait_for_url("**gpus=2*")
     page.get_by_role("link", name="Submit here").first.click()

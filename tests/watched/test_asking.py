@@ -106,7 +106,7 @@ def test_those_that_failed_leave_threads_for_the_rest(db, says, monkeypatch):
     assert asker.due() == ["F"]
 
 
-def test_a_host_that_refuses_the_key_is_left_alone_until_an_admin_checks(fleet, owner):
+def test_a_host_that_refuses_the_key_is_left_alone_until_a_check(fleet, owner, admin, client):
     tries = []
 
     def refusing():
@@ -114,14 +114,17 @@ def test_a_host_that_refuses_the_key_is_left_alone_until_an_admin_checks(fleet, 
         raise Denied("It does not accept the key.")
 
     cluster = fleet.watch(locked=refusing)
+    client.force_login(admin)
+    checks = f"/settings/clusters/{cluster.pk}/checks/"
     fleet.restart()
     fleet.poll()
+    assert "It does not accept the key." in client.post(checks).text  # As its page opens.
     assert (len(tries), Node.objects.get().problem) == (1, "It does not accept the key.")
     os.utime(asking._denial_of(fleet.askers["lab"].sources["locked"]), (0, time.time() - 301))
     fleet.poll()
     assert len(tries) == 2
 
     fleet.says["locked"] = host("locked", card("A"))
-    ask_all(cluster)
+    client.post(checks, {"trial": ""})
     fleet.run(2)
     assert shown(owner) == {"locked": ["free"]}

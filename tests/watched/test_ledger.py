@@ -1,19 +1,24 @@
 """Who is charged on a watched cluster, and that every minute of every card is counted once."""
 
 import random
+import time
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from devices.plugins.base import Fault
+from jobs.engines.sources.base import Past
 from jobs.lifecycle.retiring import remove_cluster
-from jobs.models import Allocation, Team
+from jobs.models import Allocation, Availability, Team
+from jobs.usage.ledger.availability import card_place
 from jobs.usage.ledger.groups import map_group
+from jobs.usage.ledger.past_window import fill_window
 from tests.conftest import person
 from tests.jobs.usage import test_capacity as capacity
 from tests.jobs.usage.test_observing import by, minutes
-from tests.watched.conftest import OFF, card, host
+from tests.watched.conftest import OFF, card, device, host
 
 BROKEN = (Fault("ecc", "It has uncorrected errors.", unfit=True),)
 
@@ -101,3 +106,13 @@ def test_capacity_adds_up_over_random_histories_with_silences(fleet, seed):
     assert +Counter(by("user")) == charged
     assert capacity.minutes() == parts
     assert minutes("idle") == [0]
+
+
+def test_in_the_past_too_a_node_that_was_scaled_away_is_no_capacity(fleet):
+    hosts = [host("lab", card("A")), replace(host("k8s", card("B")), target="k8s")]
+    cluster, then = fleet.watch(prometheus=hosts), int(time.time()) - 2 * 86400
+    past = Past("", None, lambda moments: [(then, hosts)])
+    fill_window(cluster, past, range(then, then + 300, 300))
+
+    silences = Availability.objects.filter(state="unobserved").values_list("place", flat=True)
+    assert list(silences) == [card_place(device("A").pk)]

@@ -6,7 +6,7 @@ left alone, so a window may be filled again, and nothing that was watched is cha
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import product
 from operator import attrgetter
@@ -30,6 +30,9 @@ from jobs.usage.ledger import charging, watched_use
 from jobs.usage.ledger.activity import BUSY, IDLE, UNMEASURED, Marks, mark
 from jobs.usage.ledger.aliases import charged_to
 from jobs.usage.ledger.availability import Seen, State, card_place, former_place
+
+# On Kubernetes, a longer gap is no silence: the node was scaled away, and a later one got the card.
+LONGEST_SILENCE = timedelta(days=1)
 
 
 @dataclass
@@ -94,6 +97,7 @@ class _Window:
         self.places_of = cache(self._places_of)
         self.spans: dict[str, list[Availability]] = defaultdict(list)  # By UUID, like the next.
         self.stays: dict[str, list[_Stay]] = defaultdict(list)
+        self.on_kubernetes: set[str] = set()
         self.samples: list[tuple[int, datetime, Reading]] = []
 
     def _places_of(self, uuid: str) -> list[str]:
@@ -116,6 +120,7 @@ class _Window:
 
     def add(self, host: HostReading, moment: datetime, until: datetime) -> None:
         holders = holders_in(host)
+        self.on_kubernetes.update(holders if host.target else ())
         for card in host.cards:
             if (whole := card.parent or card.uuid) in self.elsewhere:
                 continue
@@ -197,7 +202,9 @@ class _Window:
             starts += [resumed[place] for place in places if place in resumed]
             for span in spans:
                 since = span.ended_at or self.end
-                if (until := min((at for at in starts if at >= since), default=since)) > since:
+                until = min((at for at in starts if at >= since), default=since)
+                had_left = uuid in self.on_kubernetes and until - since > LONGEST_SILENCE
+                if until > since and not had_left:
                     found.append(self._new_span(uuid, span.model, State.UNOBSERVED, since, until))
         return found
 
