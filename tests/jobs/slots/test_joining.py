@@ -127,6 +127,8 @@ def test_known_cards_join_by_uuid_and_a_namesakes_do_not(with_files):
 def test_a_card_that_a_source_loses_is_missing_until_it_lists_it_again(with_files):
     lab = with_files
     join(lab)
+    join(lab, CARDS[1:], failed_tools={"GPU-A": "Its vendor's tool hangs."})
+    assert alerts() == []
 
     for _ in range(2):
         join(lab, CARDS[1:])
