@@ -160,6 +160,7 @@ class _Recording:
         node.cluster = self.cluster
         reading = merged([each.reading for each in machine.sightings if each.reading])
         cards = [c for c in reading.cards if (c.parent or c.uuid) not in self.elsewhere]
+        cards = [_without_bystanders_names(card, reading) for card in cards]
         if self.cluster.has_simulated_devices:
             cards = [replace(card, simulated=True) for card in cards]
         self.cards_on[node] = cards
@@ -245,6 +246,20 @@ def _users(card: Card, host: HostReading) -> list[str]:
     if not (is_working or health.is_occupied(reading)):
         return []
     return health.users_of(reading, lambda pid: host.users.get(pid, "")) or [""]
+
+
+def _without_bystanders_names(card: Card, host: HostReading) -> Card:
+    """Names are shown to a card's holders, and a small process makes nobody one of them."""
+    if not card.reading.processes:
+        return card
+    users = health.users_of(card.reading, lambda pid: host.users.get(pid, ""))
+    processes = tuple(
+        each
+        if each.graphics_only or host.users.get(each.pid, "") in users
+        else replace(each, name="")
+        for each in card.reading.processes
+    )
+    return replace(card, reading=replace(card.reading, processes=processes))
 
 
 def _counted_elsewhere(cluster: Cluster, machines: list[Machine]) -> dict[str, str]:

@@ -5,6 +5,8 @@ from click.testing import CliRunner
 from django.test import Client
 
 from devices.models import Cluster, Device, Node
+from devices.plugins.base import Card, Process, Reading
+from jobs.engines.sources.base import HostReading
 from jobs.engines.yarn import connecting
 from jobs.errors import Invalid
 from jobs.models import Team
@@ -120,3 +122,14 @@ def test_a_silence_shows_since_when_and_admins_are_told_once(fleet, admin):
     post_news()
     titles = [each.title for each in Notification.objects.order_by("pk")]
     assert titles == ["Trouble with node lab/gpu1", "5 machines of lab are silent"]
+
+
+def test_a_cards_holder_is_not_told_what_another_users_small_process_is(fleet, client):
+    processes = (Process(1, "mine.py", 9000), Process(2, "theirs.py", 200))
+    shared = Card("GPU-a", "T4", reading=Reading(90, 9200, processes=processes))
+    fleet.watch(gpu1=[HostReading("gpu1", [shared], users={1: "ann", 2: "ben"})])
+    client.force_login(person("ann"))
+
+    shown = client.get(device("GPU-a").get_absolute_url()).text
+
+    assert "mine.py" in shown and "theirs.py" not in shown
