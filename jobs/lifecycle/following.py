@@ -1,6 +1,7 @@
 """Follows the jobs of each connected cluster in one pass, so a silent one ties up one thread."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -21,6 +22,9 @@ from jobs.lifecycle.waiting import Wait
 from jobs.messages import SLOW, send
 from jobs.models import Attempt, Job, State
 from jobs.models.job import JobQuerySet
+
+# Then those that run are looked at again, before more of a sweep is sent.
+SENDING_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -79,8 +83,11 @@ def _follow(cluster: Cluster) -> None:
         return
     with _guarded(f"The lost jobs of {cluster}"):
         settle_abandoned(cluster)
+    deadline = time.monotonic() + SENDING_SECONDS
     for job in unsent:
         _advance(job)
+        if time.monotonic() > deadline:
+            break
     note_silence(jobs)  # Its files may be out of reach although its scheduler answers.
     _explain(cluster, waiting)
 

@@ -46,12 +46,14 @@ _files_of = precompiled(lambda job: MetricFile.objects.filter(job=job))
 def follow_metrics(cluster_id: int) -> None:
     """Read a cluster's running jobs one by one, so that a silent cluster blocks one thread."""
     running = Job.objects.unfinished().filter(state__in=(State.RUNNING, State.STOPPING))
+    silent: set[str] = set()  # Accounts. One may be a home that hangs; more are the cluster.
     with lock(f"follow-metrics-{cluster_id}", wait=False) as held:
         for job in running.filter(cluster=cluster_id).select_related("cluster") if held else ():
             try:
-                read_metrics(job)
+                if job.run_as not in silent and len(silent) < 2:
+                    read_metrics(job)
             except Unreachable:
-                return
+                silent.add(job.run_as)
             except Refused as error:
                 log.info("Could not read the metrics of job %s: %s", job.pk, error)
 

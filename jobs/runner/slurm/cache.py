@@ -27,6 +27,8 @@ class Cache:
 
     def has(self, key: str) -> bool:
         """Whole, that is. Many sites purge old files from scratch space, one by one."""
+        if not os.path.lexists(f"{self._root}/{key}"):  # Or one that arrives now would be removed.
+            return False
         if self._fact(key, "items") == _count(self.path(key)) > 0:
             return True
         self.remove(key)

@@ -11,6 +11,7 @@ from jobs.engines.base import Metered, Observation, TaskReport
 from jobs.engines.yarn.backend import YarnBackend
 from jobs.lifecycle import following
 from jobs.models import Job
+from jobs.results.metrics import reading
 from tests.jobs.clusters.conftest import seen_running, waiting
 
 STILL_WAITING = Observation("scheduled", [TaskReport()], waiting="It is in line.")
@@ -59,6 +60,36 @@ def test_a_job_is_recorded_before_the_next_is_waited_for(sent_there, follow):
     follow(see)
 
     assert states_seen == ["scheduled", "running"]
+
+
+def test_a_sweep_that_is_slow_to_send_does_not_fill_a_pass(sent_there, follow, monkeypatch):
+    jobs, tried = [sent_there() for _ in range(3)], []
+    for job in jobs:
+        job.attempts.update(accepted_at=None)
+    monkeypatch.setattr(following, "SENDING_SECONDS", 0)
+    monkeypatch.setattr(following.steps, "advance", lambda job, seen: tried.append(job))
+
+    follow(lambda _: STILL_WAITING)
+
+    assert tried == [jobs[0].pk]
+
+
+def test_one_silent_account_does_not_keep_others_curves_from_being_read(
+    gone, sent_there, monkeypatch
+):
+    tried = []
+    for account in ("hangs", "hangs", "fine", "hangs", "hangs", "fine"):
+        Job.objects.filter(pk=sent_there().pk).update(state="running", run_as=account)
+
+    def read(job):
+        tried.append(job.run_as)
+        if job.run_as == "hangs":
+            raise Unreachable
+
+    monkeypatch.setattr(reading, "read_metrics", read)
+    reading.follow_metrics(gone.pk)
+
+    assert sorted(tried) == ["fine", "fine", "hangs"]
 
 
 def test_a_job_that_waits_is_no_longer_stale_once_it_is_seen(sent_there, follow):
