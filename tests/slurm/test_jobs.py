@@ -41,7 +41,7 @@ def test_slurm_is_given_names_and_numbers_and_none_of_the_users_text(slurm, alic
     shown = slurm.run("root", "scontrol", "show", "job", number).stdout
     script = slurm.run("root", "scontrol", "write", "batch_script", number, "-").stdout
     assert ("hunter2" in masked, length, tasks) == (False, "15", "unset")
-    facts = ["UserId=alice", "Partition=low", "Account=speech", "QOS=high", "TimeLimit=00:11:00"]
+    facts = ["UserId=alice", "Partition=low", "Account=speech", "QOS=high", "TimeLimit=00:10:00"]
     assert [fact for fact in [*facts, "cpu=3,mem=300M", "gres/gpu:t4=2"] if fact not in shown] == []
     assert not re.search("owned|SBATCH|hunter2|sleep", shown + script)
     refused = alice.request("POST", "jobs/", json={"command": "true", "qos": "a --uid=0"})

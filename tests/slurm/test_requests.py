@@ -46,13 +46,14 @@ def test_roles_ride_along_only_as_far_as_nodes_have_room(tasks, groups):
     assert [(len(group.seats), group.cpus, group.memory_mib) for group in found] == groups
 
 
-def test_a_qos_of_ten_minutes_can_take_a_job_of_five():
-    launch = launch_of(task("true"), time_limit_seconds=300)
+@pytest.mark.parametrize(("minutes", "asked"), [(1, 7), (5, 10), (10, 10), (2880, 2880)])
+def test_a_time_limit_that_a_qos_just_allows_is_not_exceeded(minutes, asked):
+    launch = launch_of(task("true"), time_limit_seconds=minutes * 60)
     groups = sbatch.groups_of(launch.tasks, Facts())
 
     options = sbatch.options_for(launch, groups, SlurmConfig(login="local"), Facts())
 
-    assert {"--time=11", "--time-min=10"} <= set(options)
+    assert f"--time={asked}" in options
 
 
 @pytest.mark.parametrize(("exited_at", "reason"), [(149, "exit_code"), (150.2, "preempted")])

@@ -18,7 +18,8 @@ from jobs.spec.model import Resources
 
 # For the first commands and the job's files, before its own time limit starts to count.
 STARTING_SECONDS = 300
-# A QOS may not allow that much more, so Slurm may take it away again, down to this.
+# Nothing is added beyond this. A limit may be just what a QOS allows, and with a minute more the
+# job would wait for ever, even with --time-min.
 SHORTEST_WALL_SECONDS = 600
 PREEMPTED = "gpuyard: Slurm has preempted it"
 
@@ -145,11 +146,10 @@ def _terms(launch: Launch, config: SlurmConfig, facts: Facts) -> list[str]:
     names["constraint"] = launch.node_label
     terms = [f"--{option}={_name(name)}" for option, name in names.items() if name]
     if limit := launch.time_limit_seconds:
-        wanted = limit + launch.grace_seconds + STARTING_SECONDS
+        with_extra = limit + launch.grace_seconds + STARTING_SECONDS
+        wanted = max(limit, min(with_extra, SHORTEST_WALL_SECONDS))
         longest = (found := facts.partition(partition or "")) and found.time_limit_seconds
-        most, least = min(wanted, longest or wanted), max(limit, SHORTEST_WALL_SECONDS)
-        terms.append(f"--time={math.ceil(most / 60)}")
-        terms += [f"--time-min={math.ceil(least / 60)}"] if least < most else []
+        terms.append(f"--time={math.ceil(min(wanted, longest or wanted) / 60)}")
     return terms
 
 

@@ -11,7 +11,7 @@ import time
 
 # Short jobs end before they would have to ask.
 FIRST_ASK_SECONDS = 5
-ASK_SECONDS = 600
+ASK_SECONDS, ASK_AGAIN_SECONDS = 600, 60
 # For the last files to be written after the grace period.
 SPARE_SECONDS = 10
 
@@ -31,7 +31,7 @@ class TimeLimit(threading.Thread):
             time.sleep(pause)
             if (end := _end_time()) is not None:
                 stop_at = end - min(self._needed, (end - began) / 2)
-            pause = min(stop_at - time.time(), ASK_SECONDS)
+            pause = min(stop_at - time.time(), ASK_SECONDS if end else ASK_AGAIN_SECONDS)
         self.is_near = True
 
 
