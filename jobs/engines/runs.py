@@ -1,5 +1,6 @@
 """Work on a cluster as spans of time in which it held GPUs, whoever started it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import NamedTuple, Protocol
@@ -64,6 +65,7 @@ class Export(NamedTuple):
     required: Mapping[str, Sequence[str]]  # By the tool's name for it, columns that would do.
     marks: Sequence[str]  # Names of columns that only this tool's tables have.
     free_text: Sequence[str]  # Names of those that may hold the separator.
+    shapes: Mapping[str, re.Pattern[str]]  # By these, other columns are then found again.
     advice: str  # How to make such a file.
     # Takes a row's cells, and what reads a column's time. None for a row that is not a run.
     run_in: Callable[[Mapping[str, str], Callable[[str], datetime]], Run | None]

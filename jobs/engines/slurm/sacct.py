@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from jobs.engines.fit import GPU
@@ -58,6 +58,10 @@ def run_in(cells: Mapping[str, str], time_in: Callable[[str], datetime]) -> Run 
     state = cells.get("state", "").upper().partition(" ")[0].replace("OUT_OF_ME+", "OUT_OF_MEMORY")
     start, submit = moment("start"), moment("submit")
     end = None if state in ("RUNNING", "SUSPENDED") else moment("end")
+    if start and "end" not in cells and state not in ("RUNNING", "SUSPENDED"):
+        if not state:
+            raise ValueError("without `End` or `State`, nothing tells whether it has ended.")
+        end = _after(start, cells.get("elapsed", ""), cells.get("suspended", ""))
     if cells.get("hosts") == "None assigned":  # Older releases give its end as its start.
         start = None
     # After a resize, 22.05 gives the job's first start again, and the resize as its submission.
@@ -84,6 +88,13 @@ def run_in(cells: Mapping[str, str], time_in: Callable[[str], datetime]) -> Run 
         leader=job[1] if job[2] else "",
         folder=folder_named(name),
     )
+
+
+def _after(start: datetime, *lengths: str) -> datetime:
+    seconds = sum(int(each) if each.isdecimal() else text.seconds(each) or 0 for each in lengths)
+    if seconds > 10**9 or start.year > 9000:
+        raise ValueError("its `Elapsed` is too long.")
+    return (start.astimezone(UTC) + timedelta(seconds=seconds)).astimezone(start.tzinfo)
 
 
 def folder_named(job_name: str) -> str:
@@ -113,17 +124,34 @@ EXPORT = Export(
     {
         **{ours: [name.lower()] for ours, name in COLUMNS.items()},
         "held": ["alloctres", "allocgres"],
+        "elapsed": ["elapsed", "elapsedraw"],
+        "suspended": ["suspended"],
         "cluster": ["cluster"],
     },
     required={
         "JobID": ["label", "id"],
-        **{COLUMNS[name]: [name] for name in ("user", "start", "end", "held")},
+        "User": ["user"],
+        "Start": ["start"],
+        "End": ["end", "elapsed"],
+        "AllocTRES": ["held"],
     },
     marks=["jobidraw", "alloctres", "reqtres", "alloccpus", "exitcode", "elapsed", "nodelist"],
     free_text=[
         *("jobname", "constraints", "comment", "admincomment", "systemcomment", "extra"),
         *("workdir", "submitline", "stdin", "stdout", "stderr", "licenses"),
     ],
+    shapes={
+        name: re.compile(shape, re.IGNORECASE)
+        for shape, names in {
+            "[0-9].*": ("jobid", "jobidraw"),
+            "[0-9]*": ("uid", "gid", "alloccpus", "elapsedraw"),
+            "[0-9:.-]+": ("elapsed", "usercpu"),
+            "[^0-9]*[0-9].*|unknown|none|": ("submit", "eligible", "start", "end"),
+            r"[a-z_]{4,}\+?( by .*)?": ("state",),
+            "([^=]+=.*)?": ("alloctres", "reqtres"),
+        }.items()
+        for name in names
+    },
     advice="Export Slurm's history with: sacct -a -X -D -P -S 2026-01-01 -o Cluster,"
     + ",".join(COLUMNS.values()),
     run_in=run_in,

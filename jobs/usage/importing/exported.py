@@ -11,6 +11,7 @@ from jobs.usage.ledger.imported import HistoryRow
 
 _SEEN = "INSERT INTO seen VALUES (?, 0) ON CONFLICT DO NOTHING"
 Cells = dict[str, str]
+MOST_WAYS = 20_000
 
 
 class LeftOut(Enum):
@@ -76,22 +77,35 @@ def _whole_rows(table: Table) -> Iterator[tuple[int, list[str]]]:
 
 
 def _readings(table: Table, export: Export, cells: list[str]) -> list[Cells]:
-    """Where free text holds the separator, a row has a reading for each such column."""
-    width, places = len(table.names), table.places.items()
+    """Where free text holds the separator, each way in which the cells fit their columns."""
+    width, rows = len(table.names), []
     if len(cells) < width:
         raise ValueError("it has fewer cells than the header. Was the file cut short?")
-    if not any(cells[width:]):  # As from `sacct -p`, or a spreadsheet.
-        cells = cells[:width]
-    elif table.has_final_separator and not cells[-1]:
+    if table.has_final_separator and not cells[-1] and len(cells) > width:  # From `sacct -p`.
         cells = cells[:-1]
-    rows = [cells]
-    if more := len(cells) - width:
-        rows = [
-            [*cells[:n], table.separator.join(cells[n : n + more + 1]), *cells[n + more + 1 :]]
-            for n, name in enumerate(table.names)
-            if name in export.free_text
-        ]
-    return [{column: row[place].strip() for column, place in places} for row in rows]
+    if len(cells) > width:
+        rows = _fitted(table, export, cells)
+    if not (rows or any(cells[width:])):  # A spreadsheet may add empty cells.
+        rows = [tuple(cells)]
+    return [{column: row[place].strip() for column, place in table.places.items()} for row in rows]
+
+
+def _fitted(table: Table, export: Export, cells: list[str]) -> list[tuple[str, ...]]:
+    """Several columns may have it, as a job's name is in its command line too."""
+    more, read = len(cells) - len(table.names), set(table.places.values())
+    # How many of the extra cells the columns so far have taken, and those columns' values.
+    ways: set[tuple[int, tuple[str, ...]]] = {(0, ())}
+    for n, name in enumerate(table.names):
+        is_free, shape = name in export.free_text, export.shapes.get(name)
+        if (len(ways) * (more + 1) if is_free else 0) > MOST_WAYS:
+            return []
+        ways = {
+            (upto, (*row, table.separator.join(cells[n + taken : n + upto + 1]) * (n in read)))
+            for taken, row in ways
+            if not shape or shape.fullmatch(cells[n + taken].strip())
+            for upto in range(taken, (more if is_free else taken) + 1)
+        }
+    return sorted(row for taken, row in ways if taken == more)
 
 
 def _run_of(

@@ -79,6 +79,20 @@ def with_column(name, value):
     return joined([[*row, value if n else name] for n, row in enumerate(ROWS)])
 
 
+def as_with_all_columns():
+    """What has a bar in its name or its constraint has it in its command line too."""
+    head = "Constraints|End|JobID|JobName|AllocTRES|Start|State|SubmitLine|UID|User|UserCPU|WorkDir"
+    return f"{head}\n" + "".join(
+        f"a|b|{end}|{job}|c|d|{held}|{start}|{state}|-C a|b -J c|d 'e|f'|7|{user}|00:01|/g|h\n"
+        for job, _, user, _, state, _, start, end, held in ROWS[1:]
+    )
+
+
+def with_elapsed():
+    lengths = ["Elapsed", *["02:00:00"] * 3, "01:00:00", "00:00:00", "1-00:00:00"]
+    return joined([*row[:7], took, row[8]] for row, took in zip(ROWS, lengths, strict=True))
+
+
 def from_a_spreadsheet():
     text = re.sub(r"2026-03-20T(\d\d:\d\d):\d\d", r"20.03.2026 \1", JOBS.replace("11.extern", "11"))
     csv.writer(saved := io.StringIO(), delimiter=";").writerows(
@@ -115,6 +129,9 @@ FORMS = {
     "only raw ids": JOBS.replace("JobID", "JobIDRaw").replace("12_3", "15"),
     "a bar in a name": JOBS.replace("train", 'a|b|"c'),
     "bars in two texts": with_column("Constraints", "a100|h100").replace("train", "a|b"),
+    "a bar, and an empty last cell": JOBS.replace("never", "a|b"),
+    "bars in many texts": as_with_all_columns(),
+    "Elapsed for End": with_elapsed(),
     "a newline in a name": JOBS.replace("train", "a\nb\udcff"),
     "a newline in the last column": with_column("Comment", "a\nb"),
     "two periods": JOBS + JOBS,
