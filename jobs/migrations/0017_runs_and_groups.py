@@ -51,10 +51,17 @@ class Migration(migrations.Migration):
             name="asked_model",
             field=models.CharField(max_length=200, null=True),
         ),
-        migrations.AddField(
-            model_name="allocation",
-            name="group_name",
-            field=models.CharField(blank=True, db_default="", default="", max_length=200),
+        # On SQLite, Django would copy the whole ledger to add a column that has a default.
+        migrations.RunSQL(
+            "ALTER TABLE jobs_allocation ADD COLUMN group_name varchar(200) DEFAULT '' NOT NULL",
+            "ALTER TABLE jobs_allocation DROP COLUMN group_name",
+            state_operations=[
+                migrations.AddField(
+                    model_name="allocation",
+                    name="group_name",
+                    field=models.CharField(blank=True, db_default="", default="", max_length=200),
+                )
+            ],
         ),
         migrations.AddField(
             model_name="allocation",
