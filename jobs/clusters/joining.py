@@ -4,6 +4,7 @@ Where it is not certain whose use a reading shows, the card is left unmeasured.
 """
 
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -29,6 +30,10 @@ from jobs.models import Allocation
 # Work starts before a poll shows it, and Prometheus shows it for a while after it has ended.
 UNCLAIMED_FOR = timedelta(minutes=2)
 MOST_NAMED = 10
+# Polls wait meanwhile, and one answer may bring thousands of new cards. The rest wait for the next.
+PROVING_SECONDS = 2.0
+
+Evidence = tuple[list[str], list[int]]  # Cards, and the slots that they are in.
 
 
 def join_readings(cluster: Cluster, hosts: Sequence[HostReading]) -> None:
@@ -47,6 +52,7 @@ def join_readings(cluster: Cluster, hosts: Sequence[HostReading]) -> None:
     owners = {device.uuid: device.node for own in devices.values() for device in own}
     held = set(Allocation.objects.open().values_list("device", flat=True))
     seen, joined = last_poll(cluster), set()
+    deadline, is_late = time.monotonic() + PROVING_SECONDS, False
     for n, host in enumerate(hosts):
         # A name that is no node's, such as an address, proves nothing of a node's other cards.
         node = by_name.get(n) or next(
@@ -57,7 +63,15 @@ def join_readings(cluster: Cluster, hosts: Sequence[HostReading]) -> None:
         joined.add(node)
         if n in by_name and (slots := {d.slot: d for d in own if d.slot is not None}):
             seating = Seating(node, slots)
-            _prove(seating, host, follow_bus=bool(seen and seen.slots_follow_bus))
+            if news := _news(seating, host, follow_bus=bool(seen and seen.slots_follow_bus)):
+                if is_late:
+                    continue
+                before = _proven(seating)
+                with transaction.atomic():
+                    for cards, among in news:
+                        seating.prove(cards, among, Witness.SOURCE)
+                # Cards that can never be proven must not use up every turn.
+                is_late = time.monotonic() > deadline and _proven(seating) != before
             own = list(seating.devices.values())
         _read(readings, own, host, held, is_named=n in by_name)
     readings.write()
@@ -106,23 +120,23 @@ def _by_minor(host: HostReading) -> dict[int | None, Card]:
     }
 
 
-def _prove(seating: Seating, host: HostReading, *, follow_bus: bool) -> None:
+def _news(seating: Seating, host: HostReading, *, follow_bus: bool) -> list[Evidence]:
     def is_news(uuids: list[str], among: list[int]) -> bool:
         there = [seating.devices[n] for n in among]
         is_narrower = any(not set(each.possible_slots) <= set(among) for each in there)
         return is_narrower or {each.uuid for each in there} != set(uuids)
 
     evidence = _evidence(seating.devices, host, follow_bus=follow_bus)
-    if news := [each for each in evidence if is_news(*each)]:
-        with transaction.atomic():
-            for uuids, among in news:
-                seating.prove(uuids, among, Witness.SOURCE)
+    return [each for each in evidence if is_news(*each)]
+
+
+def _proven(seating: Seating) -> set[str]:
+    return {device.uuid for device in seating.devices.values()}
 
 
 def _evidence(
     devices: dict[int, Device], host: HostReading, *, follow_bus: bool
-) -> Iterator[tuple[list[str], list[int]]]:
-    """Cards, and the slots that they are in."""
+) -> Iterator[Evidence]:
     files, models = _by_minor(host), {card.model for card in host.cards}
     if by_file := {n: files[d.minor] for n, d in devices.items() if d.minor in files}:
         yield from (([card.uuid], [n]) for n, card in by_file.items())

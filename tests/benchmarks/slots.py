@@ -13,7 +13,6 @@ from django.db import connection
 
 from devices.models import Cluster, Device, Node
 from devices.plugins.base import Card, Reading
-from jobs.clusters.asking import BATCH
 from jobs.clusters.joining import join_readings
 from jobs.clusters.slots import record_slots
 from jobs.engines.inventory import Slot
@@ -43,7 +42,7 @@ def join(cluster):
     hosts = [
         HostReading(f"n{node}", [card(node, n) for n in range(SLOTS)]) for node in range(NODES)
     ]
-    return lambda: [join_readings(cluster, hosts[n : n + BATCH]) for n in range(0, NODES, BATCH)]
+    return lambda: join_readings(cluster, hosts)
 
 
 def report():
@@ -53,7 +52,8 @@ def report():
     measure("Nothing has changed", poll(cluster, lambda n: n))
     measure("Every slot has a new holder", poll(cluster, lambda n: n + 1))
     assert Device.objects.filter(application__gt="0").count() == NODES * SLOTS
-    measure("A source proves every card", join(cluster))
+    while left := Device.objects.filter(utilization=None).count():
+        measure(f"A source's answer, with {left:,} cards to prove", join(cluster))
     measure("It reads them again", join(cluster))
     assert Device.objects.filter(utilization=50).count() == NODES * SLOTS
 

@@ -190,3 +190,11 @@ def test_proven_cards_count_with_the_other_slots_of_their_type(with_files, as_ad
 
     assert (count("a100"), count("NVIDIA A100")) == (8, 4)
     assert [(each.name, each.total) for each in board(with_files.viewer).by_model] == [("a100", 8)]
+
+
+def test_a_great_many_new_cards_are_proven_over_several_answers(lab, monkeypatch):
+    monkeypatch.setattr(joining, "PROVING_SECONDS", 0)
+    hosts = [HostReading("n1", CARDS), HostReading("n2", list(map(card, "EFGH")))]
+    for proven in ("----", "efgh"):
+        join_readings(lab.cluster, hosts)
+        assert (lab.proven(), lab.proven("n2")) == ("abcd", proven)
