@@ -17,6 +17,9 @@ atexit.register(remove_tree, Path(os.environ["GPUYARD_HOME"]))
 
 from portal.settings import *  # noqa: E402, F403
 
+# For benchmarks. With no name SQLite's would be in memory, which no portal's is.
+if not os.environ["DATABASE_URL"]:
+    DATABASES["default"]["TEST"] = {"NAME": f"{os.environ['GPUYARD_HOME']}/bench.db"}  # noqa: F405
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 SIMULATED_GPUS = 4
 LOCAL_CPUS = 8

@@ -127,11 +127,8 @@ def report(jobs):
 if __name__ == "__main__":
     setup_test_environment()
     name = connection.settings_dict["NAME"]
-    # With no name, SQLite's would be in memory.
-    is_file = connection.vendor == "sqlite"
-    connection.settings_dict["TEST"]["NAME"] = (
-        f"{name}-benchmark" if is_file else "gpuyard_benchmark"
-    )
+    if connection.vendor == "postgresql":
+        connection.settings_dict["TEST"]["NAME"] = "gpuyard_benchmark"
     connection.creation.create_test_db(verbosity=0, autoclobber=True, serialize=False)
     try:
         report(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
