@@ -48,7 +48,7 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
     news = bulk.differing(cluster, {"facts": facts})
     with writing_nodes(cluster):
         known = {node.name: node for node in cluster.nodes.order_by()}
-        new, updates, changes = _compare_nodes(cluster, known, reported)
+        new, updates, changes = _compare_nodes(cluster, known, reported, seen.partial)
         running = {name for name, node in known.items() if node.state == NodeState.RUNNING}
         if running - reported.keys() and not seen.partial:
             news = {}  # Queues' limits are shares of the nodes that are listed.
@@ -77,14 +77,15 @@ def writing_nodes(cluster: Cluster) -> AbstractContextManager[bool]:
 
 
 def _compare_nodes(
-    cluster: Cluster, known: dict[str, Node], reported: dict[str, NodeReport]
+    cluster: Cluster, known: dict[str, Node], reported: dict[str, NodeReport], partial: str
 ) -> tuple[list[Node], list[bulk.Update], list[Change]]:
     scheduler, updates, changes = traits_of(cluster).scheduler, [], []
+    unlisted = partial if partial and not reported else f"{scheduler} no longer lists this node."
     for name, node in known.items():
         listed = reported.get(name)
         if node.retired and (not listed or listed.state in DOWN):
             continue
-        fields = _node_fields(listed, node.total) if listed else _unlisted_fields(node, scheduler)
+        fields = _node_fields(listed, node.total) if listed else _unlisted_fields(node, unlisted)
         changed = bulk.differing(node, fields)
         # A node that does not answer is not asked any sooner for being busy.
         if changed and not (node.devices_problem and changed.keys() == {"used"}):
@@ -101,10 +102,10 @@ def _compare_nodes(
     return new, updates, changes
 
 
-def _unlisted_fields(node: Node, scheduler: str) -> dict[str, Any]:
+def _unlisted_fields(node: Node, why: str) -> dict[str, Any]:
     since = node.unlisted_since or timezone.now()
     if node.state == NodeState.GONE or timezone.now() - since > REJOINING:
-        return GONE | {"problem": f"{scheduler} no longer lists this node."}
+        return GONE | {"problem": why}
     return {"unlisted_since": since}
 
 

@@ -113,7 +113,14 @@ def test_the_first_poll_shows_who_holds_what_and_who_waits(slurm, lab, client, a
 
     monkeypatch.setattr(polling, "SETTINGS_SECONDS", 0)
     with slurm.configured(PrivateData="jobs"):
-        polled(lab)
+        level = ("sacctmgr", "-i", "modify", "user", "gpuyard", "set")
+        slurm.run("root", *level, "AdminLevel=Operator")
+        try:
+            wait_for(lambda: not polled(lab).facts["partial"])
+            assert "(not told)" not in cards(carol)["lab/n1"]
+        finally:
+            slurm.run("root", *level, "AdminLevel=None")
+        wait_for(lambda: polled(lab).facts["partial"])
     assert cards(carol)["lab/n1"] == ["(not told)"] * 3 + [None]
     for address in ("/devices/", "/queue/?cluster=lab", f"/settings/clusters/{lab.pk}/"):
         shown = page(client, admin, address)
@@ -170,3 +177,6 @@ def test_nodes_that_become_private_are_said_to_be_at_once(admin, client):
     with replay.answering():
         polled(cluster)
     assert "Slurm hides its nodes and its partitions" in page(client, admin, "/devices/")
+    cluster.nodes.update(unlisted_since=admin.date_joined.replace(year=2020))
+    with replay.answering():
+        assert "PrivateData" in polled(cluster).nodes.get().problem

@@ -10,7 +10,7 @@ IN_LINE = {
     "None": NOT_YET,
     "SchedDefer": NOT_YET,
     "Priority": "Jobs of higher priority are ahead of it.",
-    "Resources": "It is next, once enough is free.",
+    "Resources": "It waits until enough is free.",
     "Licenses": "It needs a licence that is in use.",
     "ReqNodeNotAvail": NODES_OUT,
     "Nodes required for job are DOWN": NODES_OUT,
