@@ -8,7 +8,7 @@ from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
 from devices.models import Cluster
-from jobs.clusters.accounts import map_user, unmap_user
+from jobs.clusters.accounts import unmap_user
 from jobs.clusters.backends import connected, known_backend, traits_of
 from jobs.clusters.checking import check_cluster
 from jobs.clusters.saving import save_cluster
@@ -18,6 +18,7 @@ from jobs.lifecycle.retiring import remove_cluster, restore_cluster, retire_clus
 from jobs.people.access import signed_in_admin, visible_job
 from jobs.templatetags.display import hours
 from jobs.usage.ledger import groups
+from jobs.usage.ledger.aliases import map_account
 from jobs.usage.ledger.history import progress_of
 from jobs.views.cluster_forms import AccountForm, ClusterForm, GroupForm
 
@@ -49,7 +50,7 @@ def cluster_page(request: HttpRequest, cluster_id: int | None = None) -> HttpRes
             return redirect("cluster", save_cluster(cluster, form.changes(), by=by).pk)
         if saved and mapping.is_valid():
             person, name = mapping.cleaned_data["person"], mapping.cleaned_data["account"]
-            map_user(saved, person, name, by=by)
+            map_account(saved, person, name, by=by)
             return redirect("cluster", saved.pk)
         if saved and grouping.is_valid():
             name, team = grouping.cleaned_data["group"], grouping.cleaned_data["team"]

@@ -150,16 +150,17 @@ def add_user(name: str, *, team: str | None, is_lead: bool, is_admin: bool) -> U
     """Add a person, or add roles to one who exists."""
     user = person_named(name) or User(username=name)
     with audit.roles_of(user, by=audit.COMMAND_LINE):
-        if not user.pk:
+        if is_new := not user.pk:
             user.set_unusable_password()
             user.full_clean()
             user.save()
-            confirm_match(user, by=audit.COMMAND_LINE)
         reactivate(user, by=audit.COMMAND_LINE)
         if is_admin:
             make_admin(user)
         if team:
             join_team(user, team_named(team), is_lead=is_lead)
+        if is_new:  # Last, so that their history counts towards their team.
+            confirm_match(user, by=audit.COMMAND_LINE)
     return user
 
 

@@ -184,13 +184,13 @@ def _read_history(row: "Cluster", seconds: float) -> bool:
 def map_person(name: str, person: str, account: str) -> None:
     """Run PERSON's jobs as ACCOUNT, rather than as the user of their own name."""
     with site():
-        from jobs.clusters.accounts import map_user
         from jobs.people.audit import COMMAND_LINE
+        from jobs.usage.ledger.aliases import map_account
         from portal.accounts.services import person_named
 
         if not (found := person_named(person)):
             raise click.ClickException(f"Nobody is named {person}.")
-        map_user(_named(name), found, account, by=COMMAND_LINE)
+        map_account(_named(name), found, account, by=COMMAND_LINE)
         click.echo(f"On {name}, {found} is now {account}.")
 
 

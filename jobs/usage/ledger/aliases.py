@@ -5,12 +5,12 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 
 from devices.models import Cluster
-from jobs.clusters.accounts import people_behind
-from jobs.models import Alias, Membership, Source, Team
+from jobs.clusters.accounts import map_user, people_behind
+from jobs.models import Alias, ClusterAccount, Membership, Source, Team
 from jobs.models.prices import ALWAYS
 from jobs.people import audit
 from jobs.usage.ledger.days import DAY
@@ -67,11 +67,26 @@ def nobodys_names() -> list[str]:
 
 
 def unconfirmed() -> list[User]:
-    """The people who have the name of history that was imported before they came."""
-    mapped = {name.lower() for name in Alias.objects.values_list("name", flat=True)}
-    names = {name.lower() for name in written("user_name")} - mapped
-    people = User.objects.order_by("username") if names else ()
-    return [person for person in people if person.username.lower() in names]
+    """The people who have the name of history that was imported or read before they came."""
+    imported = {name.lower() for name in written("user_name")}
+    imported -= {name.lower() for name in Alias.objects.values_list("name", flat=True)}
+    accounts = {name for name, _ in _unclaimed_accounts()}
+    return [
+        person
+        for person in (User.objects.order_by("username") if imported or accounts else ())
+        if person.username in accounts or person.username.lower() in imported
+    ]
+
+
+def _unclaimed_accounts() -> set[tuple[str, str]]:
+    """With their clusters: those whose work a person of the same name would be charged for."""
+    if not (found := in_ledger(UNCLAIMED_WORK, "user_name", "cluster_name")):
+        return found
+    renamed = ClusterAccount.objects.exclude(name=F("user__username"))
+    for *names, cluster in renamed.values_list("name", "user__username", "cluster__name"):
+        found -= {(name, cluster) for name in names}
+    aliases = set(Alias.objects.values_list("name", flat=True))
+    return {(name, cluster) for name, cluster in found if name not in aliases}
 
 
 def history_of(name: str) -> Q:
@@ -88,8 +103,20 @@ def gpu_hours_of(lines: Q) -> float:
 
 @transaction.atomic
 def confirm_match(person: User, *, by: str) -> float:
-    """Give a person the history that was imported under their name. Return its GPU-hours."""
-    return _hand_over(person.username, history_of(person.username), person, None, by)
+    """Give a person the history that is nobody's, and has their name. Return its GPU-hours."""
+    name = person.username
+    clusters = [cluster for account, cluster in _unclaimed_accounts() if account == name]
+    work = UNCLAIMED_WORK & Q(user_name=name, cluster_name__in=clusters)
+    return _hand_over(name, history_of(name) | work, person, None, by)
+
+
+def map_account(cluster: Cluster, person: User, name: str, *, by: str) -> None:
+    """Its past work there, if nobody's so far, becomes theirs too."""
+    map_user(cluster, person, name, by=by)
+    if charged_to(name, cluster)["user_id"] == person.pk:
+        with transaction.atomic():
+            work = UNCLAIMED_WORK & Q(user_name=name, cluster_name=cluster.name)
+            _hand_over(name, work, person, None, by)
 
 
 @transaction.atomic

@@ -62,7 +62,7 @@ def in_ledger_already(
     """Of rows by their keys, those that were imported before, and those from their cluster."""
     imported = present(Allocation, "key", rows)
     runs = {key: run for key, row in rows.items() if key not in imported and (run := row.as_run)}
-    others = set(map(id, twins.not_ours(list(runs.values()), None)))
+    others = set(map(id, twins.not_ours(list(runs.values()))))
     charged = {key for key, run in runs.items() if id(run) not in others}
     known = twins.Known(list(runs.values()))
     for key, run in runs.items():

@@ -7,7 +7,6 @@ takes their place, and that of the same run from an imported file.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import cache, partial
 from typing import Any
 
 from django.db import transaction
@@ -16,10 +15,11 @@ from django.db.models.functions import Greatest
 
 from devices import bulk
 from devices.models import STALE_AFTER, Cluster
+from jobs.clusters.backends import known_backend
 from jobs.engines.runs import Run
 from jobs.models import Allocation, LedgerState, OutsideApplication, Source, State
 from jobs.usage.ledger import charging, rollups, twins
-from jobs.usage.ledger.aliases import charged_to
+from jobs.usage.ledger.aliases import all_charged_to
 from jobs.usage.ledger.charging import BATCH, NewLine, batches
 from jobs.usage.ledger.lines import LedgerLine, Names
 from jobs.usage.ledger.twins import Twin
@@ -33,14 +33,18 @@ class RunLedger:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._charged_to = cache(partial(charged_to, cluster=cluster))
-        self._others = set(Cluster.objects.exclude(pk=cluster.pk).values_list("name", flat=True))
+        # The ledger outlives a cluster that is removed or retired, and then connected anew.
+        others = Cluster.objects.exclude(pk=cluster.pk)
+        retired = others.exclude(retired_at=None).filter(engine=cluster.engine)
+        self._selves = [cluster, *(c for c in retired if "" != _own_name(c) == _own_name(cluster))]
+        self._others = {*others.values_list("name", flat=True)} - {c.name for c in self._selves}
+        self._people: dict[tuple[str, str], dict[str, Any]] = {}
         self._teams: dict[str, tuple[int, str]] = {}
 
     def record_running(self, runs: Sequence[Run], now: datetime, *, estimated: bool = True) -> None:
         """`runs` are all that hold GPUs now. One that is missing ended when it was last seen."""
         cluster = self.cluster
-        runs = [run for batch in batches(runs) for run in twins.not_ours(batch, cluster)]
+        runs = [run for batch in batches(runs) for run in self._take(batch)]
         wanted = {
             (self._key(run), model[:200], gpus): run
             for run in runs
@@ -65,9 +69,7 @@ class RunLedger:
     def record_ended(self, runs: Iterable[Run]) -> None:
         """As the cluster has recorded them. Doing it again changes nothing."""
         for listed in batches(runs):
-            batch = twins.not_ours(listed, self.cluster)
-            for run in batch:  # Before the ledger is locked.
-                self._charged_to(run.user[:150])
+            batch = self._take(listed)
             with transaction.atomic():
                 ledger = self._lock()
                 known, outdated, new = twins.Known(batch), list[int](), list[NewLine]()
@@ -80,6 +82,13 @@ class RunLedger:
                     charging.remove_lines(Allocation.objects.filter(pk__in=outdated))
                 charging.add_lines(ledger, new)
 
+    def _take(self, runs: Sequence[Run]) -> list[Run]:
+        """Those that were not started here. Their people are looked up before the lock is held."""
+        runs = twins.not_ours(runs, self._selves)
+        if new := {(run.user[:150], "") for run in runs} - self._people.keys():
+            self._people |= all_charged_to(new, self.cluster)
+        return runs
+
     def _lock(self) -> LedgerState:
         ledger = LedgerState.lock()
         groups = self.cluster.groups.values_list("name", "team", "team__name")
@@ -90,7 +99,6 @@ class RunLedger:
         return f"{self.cluster.name}/{twins.shortened(run.id, 36)}/{_submitted(run)}"
 
     def _here(self, known: twins.Known, run: Run) -> list[Twin]:
-        # The ledger outlives a cluster that is removed, and connected under another name.
         return [each for each in known.like(run) if each.cluster_name not in self._others]
 
     def _is_of(self, line: Twin, run: Run) -> bool:
@@ -126,7 +134,7 @@ class RunLedger:
 
     def _whose(self, run: Run) -> tuple[Any, Any, str, str]:
         """The first fields of `Names`."""
-        own = self._charged_to(run.user[:150])
+        own = self._people[run.user[:150], ""]
         team_id, team = self._teams.get(run.group.lower()) or (own["team_id"], own["team_name"])
         return own["user_id"], team_id, own["user_name"], team
 
@@ -162,11 +170,9 @@ class RunLedger:
                 or (row.started_at if row and not row.ended_at else now),
                 "ended_at": None,
             }
-            if row and not bulk.differing(row, values):
-                continue
             values["user_id"], values["team_id"], _, _ = self._whose(run)
             if row:
-                changes.append((row.pk, values))
+                changes += [(row.pk, values)] if bulk.differing(row, values) else []
             else:
                 values |= {"cluster": self.cluster, "application": holder, "charged_until": now}
                 new.append(OutsideApplication(**values))
@@ -176,6 +182,10 @@ class RunLedger:
             rows.filter(pk__in=old[:BATCH]).delete()
         bulk.update(OutsideApplication, changes)
         bulk.create(OutsideApplication, new)
+
+
+def _own_name(cluster: Cluster) -> str:
+    return backend.own_name if (backend := known_backend(cluster)) else ""
 
 
 def _submitted(run: Run) -> int:

@@ -114,9 +114,9 @@ def shortened(text: str, most: int = 100) -> str:
     return text[: most - 16] + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def not_ours(runs: Sequence[Run], cluster: Cluster | None) -> list[Run]:
-    """Less those that our own jobs are charged for. With no cluster, they are from a file."""
-    attempts = Attempt.objects.filter(job__cluster=cluster) if cluster else Attempt.objects.all()
+def not_ours(runs: Sequence[Run], clusters: Sequence[Cluster] = ()) -> list[Run]:
+    """Less those that our own jobs are charged for. With no clusters, they are from a file."""
+    attempts = Attempt.objects.filter(Q(job__cluster__in=clusters) if clusters else Q())
     ids = present(Attempt, "application", {holder_of(run) for run in runs})
     named = {run.folder.partition("-")[0] for run in runs if run.folder}
     if not (ids or named):
@@ -128,7 +128,7 @@ def not_ours(runs: Sequence[Run], cluster: Cluster | None) -> list[Run]:
     by_name = defaultdict(list)
     for attempt in found.select_related("job"):
         by_name[attempt.application or attempt.folder].append(attempt)
-    slack = CLOCK_SLACK if cluster else ZONE_SLACK
+    slack = CLOCK_SLACK if clusters else ZONE_SLACK
 
     def is_it(attempt: Attempt, run: Run) -> bool:
         is_owners = attempt.job.run_as in ("", run.user)
@@ -136,7 +136,7 @@ def not_ours(runs: Sequence[Run], cluster: Cluster | None) -> list[Run]:
             return is_owners or bool(attempt.application)
         # It was renamed, or its file has no names. Or else its id has been used again.
         at, since = run.started_at or run.ended_at, attempt.launched_at or attempt.job.created_at
-        if not (at and is_owners and (cluster or attempt.job.run_as)):
+        if not (at and is_owners and (clusters or attempt.job.run_as)):
             return False
         return since - slack <= at <= (attempt.ended_at or at) + slack
 

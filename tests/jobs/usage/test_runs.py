@@ -3,18 +3,21 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.contrib.auth.models import User
 
 from devices.models import Cluster
 from jobs.engines.runs import Run
+from jobs.engines.slurm.backend import SlurmBackend
 from jobs.lifecycle import states
-from jobs.lifecycle.retiring import remove_cluster
+from jobs.lifecycle.retiring import remove_cluster, retire_cluster
 from jobs.models import Allocation, AuditEntry, Job, Team
-from jobs.usage.ledger.aliases import set_alias
+from jobs.usage.ledger.aliases import confirm_match, map_account, set_alias, unconfirmed
 from jobs.usage.ledger.groups import map_group, unmapped_groups
 from jobs.usage.ledger.rollups import differences, roll_up
 from jobs.usage.ledger.runs import RunLedger
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope
+from portal.accounts.services import add_user
 
 pytestmark = pytest.mark.database
 START = datetime(2026, 5, 4, 8, tzinfo=UTC)
@@ -99,6 +102,45 @@ def test_a_cluster_that_is_connected_anew_under_another_name_is_charged_nothing_
     RunLedger(renamed := slurm_cluster("renamed")).record_ended([run(0, 1), run(2, 4, id="8")])
 
     assert hours("cluster") == {"lab": 2, renamed.name: 4}
+
+
+def test_nor_is_one_that_was_retired_and_is_reached_by_another_way(cluster, owner):
+    job = Job.objects.create(
+        owner=owner, cluster=cluster, spec={"command": "true"}, run_as="carol", ended_at=at(1)
+    )
+    job.attempts.create(number=1, application="8", launched_at=at(0), ended_at=at(1))
+    runs = [run(0, 1), run(0, 1, id="8")]
+    RunLedger(cluster).record_ended(runs)
+    retire_cluster(cluster, by="admin")
+    again, _ = slurm_cluster("again"), slurm_cluster("other")
+    Cluster.objects.exclude(name="other").update(
+        facts={"notes": {"settings": {"cluster_name": "hpc"}}}
+    )
+
+    for name in (again.name, "other"):
+        RunLedger(Cluster.objects.get(name=name)).record_ended(runs)
+
+    assert hours("cluster") == {"lab": 2, "other": 4}
+
+
+def test_people_who_come_after_the_cluster_get_their_past(cluster, owner, client, monkeypatch):
+    monkeypatch.setattr(SlurmBackend, "try_account", lambda *_: None)
+    names = ("carol", "dan", "asmith")
+    RunLedger(cluster).record_ended([run(0, 1, id=str(n), user=u) for n, u in enumerate(names)])
+    see(cluster, 2, running := run(1))
+
+    client.force_login(add_user("carol", team="Speech", is_lead=False, is_admin=False))
+    map_account(cluster, owner, "asmith", by="admin")
+    see(cluster, 3, running)
+    assert hours("team") == {"Speech": 6, Team.objects.of(owner).get().name: 2, "(no team)": 2}
+    assert "secret-plan" in client.get("/devices/").text
+
+    dan = User.objects.create(username="dan")  # He has chosen the name himself.
+    assert unconfirmed() == [dan]
+    map_account(cluster, dan, "dmiller", by="admin")
+    assert (unconfirmed(), confirm_match(dan, by="admin")) == ([], 0)
+    cluster.accounts.filter(user=dan).delete()
+    assert (confirm_match(dan, by="admin"), unconfirmed()) == (2, [])
 
 
 def test_work_with_no_times_of_its_own_is_charged_only_while_it_is_seen(cluster):
