@@ -16,7 +16,7 @@ from devices.errors import Denied, Refused, Unreachable
 from devices.locks import lock
 from devices.models import Cluster
 from jobs.clusters.backends import backend_for, known_backend, traits_of
-from jobs.clusters.joining import join_readings
+from jobs.clusters.joining_readings import join_readings
 from jobs.clusters.polling import writing_nodes
 from jobs.clusters.sightings import merged_hosts
 from jobs.clusters.watched import record_answers

@@ -120,6 +120,11 @@ def engine_for(job: Job) -> Engine:
     return backend_for(job.cluster).engine(job.run_as)
 
 
+def own_name_of(cluster: Cluster) -> str:
+    """What it calls itself, if that is known."""
+    return backend.own_name if (backend := known_backend(cluster)) else ""
+
+
 def last_poll(cluster: Cluster) -> Inventory | None:
     """Without its nodes. None if it has never answered."""
     return None if cluster.facts is None else Inventory.model_validate(cluster.facts)

@@ -12,7 +12,7 @@ from devices.node_states import NodeState
 from jobs.clusters.accounts import account_of
 from jobs.clusters.asking import ask_all
 from jobs.clusters.backends import backend_for, inventory_of, is_known
-from jobs.clusters.joining import check_joining
+from jobs.clusters.joining_readings import check_joining
 from jobs.clusters.polling import poll_cluster, read_node, record_readings
 from jobs.clusters.saving import store_settings
 from jobs.clusters.sightings import merged_hosts

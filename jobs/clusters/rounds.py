@@ -18,7 +18,7 @@ from django.db import DataError, IntegrityError, connection
 from devices.locks import lock
 from devices.models import Cluster, Node
 from jobs.clusters.asking import keep_asking
-from jobs.clusters.backends import backend_for
+from jobs.clusters.backends import backend_for, last_poll
 from jobs.clusters.polling import note_asking, poll_cluster, read_node, record_readings
 from jobs.engines.backend import Backend
 from jobs.engines.inventory import NodeReading
@@ -37,7 +37,8 @@ def poll(cluster_id: int) -> None:
     """A lock for each cluster means that a silent one ties up a single thread."""
     with lock(f"poll-cluster-{cluster_id}", wait=False) as held:
         if held and (cluster := Cluster.objects.in_service().filter(pk=cluster_id).first()):
-            due = poll_cluster(cluster)
+            seen = last_poll(cluster)
+            due = [] if seen and seen.is_resting(cluster.polled_at) else poll_cluster(cluster)
             keep_asking(cluster)
             begin(cluster, due)
 

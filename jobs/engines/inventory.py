@@ -135,8 +135,15 @@ class Inventory(BaseModel, frozen=True):
     waiting: Sequence[ListedWork] | None = None
     # Where a node has a slot for each of its cards, slot N is the Nth card by PCI address.
     slots_follow_bus: bool = False
+    # How long a busy scheduler is left alone after it has listed its work.
+    rest_seconds: int = 0
     # The backend's own JSON. It is stored when it changes, and handed back.
     notes: dict[str, Any] = {}
+
+    def is_resting(self, asked_at: datetime | None) -> bool:
+        return bool(
+            asked_at and 0 < (datetime.now(UTC) - asked_at).total_seconds() < self.rest_seconds
+        )
 
 
 @dataclass(frozen=True)

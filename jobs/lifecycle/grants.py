@@ -8,7 +8,7 @@ from devices.models.hardware import CHARGED_MODEL
 from jobs.engines.base import Grant, Metered, Observation
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import device_name
-from jobs.lifecycle.slots import Placed
+from jobs.lifecycle.task_cards import Placed
 from jobs.models import Allocation, Job, Task
 from jobs.usage.ledger import charging
 

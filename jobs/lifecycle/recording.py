@@ -10,7 +10,7 @@ from jobs.engines.base import Failure, Observation, TaskReport
 from jobs.lifecycle import states
 from jobs.lifecycle.grants import moment, record_grants
 from jobs.lifecycle.nudges import nudge_placement
-from jobs.lifecycle.slots import place_tasks
+from jobs.lifecycle.task_cards import place_tasks
 from jobs.lifecycle.waiting import Wait
 from jobs.models import Allocation, Attempt, Event, Job, Reason, State, Task
 from jobs.models.job import WAITING_STATES

@@ -19,7 +19,7 @@ from jobs.people.access import signed_in_admin, visible_job
 from jobs.templatetags.display import hours
 from jobs.usage.ledger import groups
 from jobs.usage.ledger.aliases import map_account
-from jobs.usage.ledger.history import progress_of
+from jobs.usage.ledger.history_windows import progress_of
 from jobs.views.cluster_forms import AccountForm, ClusterForm, GroupForm
 
 

@@ -13,7 +13,7 @@ from django.db import connection
 
 from devices.models import Cluster, Device, Node
 from devices.plugins.base import Card, Reading
-from jobs.clusters.joining import join_readings
+from jobs.clusters.joining_readings import join_readings
 from jobs.clusters.slots import record_slots
 from jobs.engines.inventory import Slot
 from jobs.engines.sources.base import HostReading

@@ -29,8 +29,8 @@ from jobs.clusters.polling import poll_cluster
 from jobs.engines.runs import Run
 from jobs.engines.slurm.gate import Gate, Output
 from jobs.models import Allocation
-from jobs.usage.ledger.history import progress_of, read_history
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger.history_windows import progress_of, read_history
+from jobs.usage.ledger.run_ledger import RunLedger
 from tests.benchmarks.reporting import ms, table, verdict
 from tests.benchmarks.yarn_poll import other_writer
 from tests.slurm.replay import NOW, large

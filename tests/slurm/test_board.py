@@ -2,17 +2,21 @@
 
 import html
 import json
+from datetime import timedelta
 
 import pytest
 from django.conf import settings
+from django.utils import timezone
 
 from devices.models import Cluster, Device
 from jobs.board import board
+from jobs.clusters import rounds
 from jobs.clusters.backends import last_poll
 from jobs.clusters.polling import poll_cluster
 from jobs.engines.slurm import polling
 from jobs.engines.slurm.facts import facts_of
 from jobs.models import Attempt, ClusterGroup, Job, Team
+from jobs.usage.ledger import metering
 from tests.conftest import person
 from tests.slurm.replay import Replay, large
 from tests.support import wait_for
@@ -180,3 +184,18 @@ def test_nodes_that_become_private_are_said_to_be_at_once(admin, client):
     cluster.nodes.update(unlisted_since=admin.date_joined.replace(year=2020))
     with replay.answering():
         assert "PrivateData" in polled(cluster).nodes.get().problem
+
+
+def test_a_controller_with_many_jobs_is_asked_less_often(db, monkeypatch):
+    monkeypatch.setattr(polling, "JOBS_A_REST", 5)
+    monkeypatch.setattr(metering, "read_history", lambda *_, at_once: None)
+    cluster = replayed("lab", replay := large(nodes=1, jobs=20))
+    replay.calls.clear()
+    for seconds_ago, calls in ((15, 0), (21, 2)):
+        then = timezone.now() - timedelta(seconds=seconds_ago)
+        Cluster.objects.update(polled_at=then, applications_read_at=then)
+        replay.jobs.clear()
+        with replay.answering():
+            metering.meter_cluster(cluster.pk)
+            rounds.poll(cluster.pk)
+        assert replay.calls["squeue"] == calls

@@ -12,7 +12,7 @@ from devices.inventory import poll_local
 from devices.models import Change, Cluster, Device, Node
 from devices.plugins.base import Fault
 from jobs.board import board
-from jobs.clusters.joining import join_readings
+from jobs.clusters.joining_readings import join_readings
 from jobs.engines.sources.base import HostReading
 from jobs.lifecycle.retiring import restore_cluster, retire_cluster
 from jobs.usage.ledger.watched_use import forget_former_machines

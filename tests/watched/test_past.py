@@ -17,7 +17,7 @@ from jobs.lifecycle.retiring import remove_cluster
 from jobs.models import Allocation, Availability, CapacityDay, HistoryCursor, Team
 from jobs.usage.ledger import periodic, rollups
 from jobs.usage.ledger.groups import map_group
-from jobs.usage.ledger.history import progress_of
+from jobs.usage.ledger.history_windows import progress_of
 from jobs.usage.ledger.metering import meter
 from jobs.usage.reports.capacity import capacity_report
 from jobs.usage.reports.report import tally

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, Q
 
 from devices.models import Cluster, Device
-from jobs.clusters.backends import known_backend
+from jobs.clusters.backends import own_name_of
 from jobs.models import (
     Alias,
     ClusterGroup,
@@ -86,8 +86,7 @@ class Directory:
         """Clusters by what they call themselves, where that names only one."""
         names = defaultdict(set)
         for name, cluster in self.clusters.items():
-            backend = known_backend(cluster)
-            for each in {name.lower(), backend.own_name.lower() if backend else ""} - {""}:
+            for each in {name.lower(), own_name_of(cluster).lower()} - {""}:
                 names[each].add(name)
         return {each: min(named) for each, named in names.items() if len(named) == 1}
 

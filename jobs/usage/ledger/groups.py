@@ -5,7 +5,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from devices.models import Cluster
-from jobs.clusters.backends import known_backend, traits_of
+from jobs.clusters.backends import own_name_of, traits_of
 from jobs.models import ClusterGroup, LedgerState, Team
 from jobs.people import audit
 from jobs.usage.ledger.aliases import gpu_hours_of
@@ -49,8 +49,7 @@ def unmapped_groups(cluster: Cluster) -> list[str]:
 
 def _lines_of(cluster: Cluster) -> Q:
     """With imported ones that name no cluster, or name this one as it calls itself."""
-    own_name = backend.own_name if (backend := known_backend(cluster)) else ""
-    return Q(cluster_name=cluster.name) | IMPORTED & Q(cluster_name__in=["", own_name])
+    return Q(cluster_name=cluster.name) | IMPORTED & Q(cluster_name__in=["", own_name_of(cluster)])
 
 
 def _record(cluster: Cluster, name: str, text: str, by: str) -> None:

@@ -11,7 +11,7 @@ from django.db import transaction
 from jobs.engines.runs import Run
 from jobs.models import Allocation, LedgerState, Source
 from jobs.models.ledger import AllocationQuerySet
-from jobs.usage.ledger import twins
+from jobs.usage.ledger import same_run
 from jobs.usage.ledger.charging import UNKNOWN_OUTCOME, NewLine, add_lines, remove_lines
 from jobs.usage.ledger.database import present
 from jobs.usage.ledger.directory import Directory
@@ -62,9 +62,9 @@ def in_ledger_already(
     """Of rows by their keys, those that were imported before, and those from their cluster."""
     imported = present(Allocation, "key", rows)
     runs = {key: run for key, row in rows.items() if key not in imported and (run := row.as_run)}
-    others = set(map(id, twins.not_ours(list(runs.values()))))
+    others = set(map(id, same_run.not_ours(list(runs.values()))))
     charged = {key for key, run in runs.items() if id(run) not in others}
-    known = twins.Known(list(runs.values()))
+    known = same_run.Known(list(runs.values()))
     for key, run in runs.items():
         for line in _twins(rows[key], known.like(run), directory):
             if line.source != Source.IMPORTED:
@@ -75,12 +75,14 @@ def in_ledger_already(
     return imported - charged, charged
 
 
-def _twins(row: HistoryRow, lines: Sequence[twins.Twin], directory: Directory) -> list[twins.Twin]:
+def _twins(
+    row: HistoryRow, lines: Sequence[same_run.Twin], directory: Directory
+) -> list[same_run.Twin]:
     if not lines:
         return []
     cluster = directory.spelling("cluster_name", row.cluster)
 
-    def is_elsewhere(line: twins.Twin) -> bool:
+    def is_elsewhere(line: same_run.Twin) -> bool:
         # A name that is no cluster's here may be one that a person chose for it.
         is_sure = cluster in directory.clusters or line.source == Source.IMPORTED
         return is_sure and len({cluster, line.cluster_name} - {""}) > 1
@@ -129,5 +131,7 @@ def _as_line(key: str, row: HistoryRow, directory: Directory) -> NewLine:
     )
     line = LedgerLine(names, row.gpus, row.start, row.end, ())
     return (
-        NewLine(line, key, row.job, twins.columns_of(run)) if run else NewLine(line, key, row.job)
+        NewLine(line, key, row.job, same_run.columns_of(run))
+        if run
+        else NewLine(line, key, row.job)
     )

@@ -15,11 +15,11 @@ from jobs.clusters.polling import writing_nodes
 from jobs.engines.inventory import Inventory
 from jobs.models import LedgerState, Source, State
 from jobs.usage.ledger.charging import UNKNOWN_OUTCOME
-from jobs.usage.ledger.history import Progress, progress_of, read_history
+from jobs.usage.ledger.history_windows import Progress, progress_of, read_history
 from jobs.usage.ledger.outside import record_applications
 from jobs.usage.ledger.past import read_past
 from jobs.usage.ledger.rollups import not_rolled_up
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger.run_ledger import RunLedger
 
 # The cluster's clock is not ours.
 OVERLAP = timedelta(minutes=10)
@@ -40,8 +40,11 @@ def meter(cluster: Cluster, seconds: float = TURN_SECONDS, *, at_once: bool = Fa
     now, last = timezone.now(), cluster.applications_read_at
     try:
         backend, seen = backend_for(cluster), _seen(cluster)
+        history = backend.history(seen)
+        if history and not at_once and seen.is_resting(last):
+            return read_history(RunLedger(cluster), history, seconds, at_once=False)
         if (running := backend.running_work(seen)) is not None:
-            ledger, history = RunLedger(cluster), backend.history(seen)
+            ledger = RunLedger(cluster)
             ledger.record_running(running, now, estimated=not history)
             if history:
                 read_history(ledger, history, seconds, at_once=at_once)

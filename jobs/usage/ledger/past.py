@@ -13,7 +13,7 @@ from jobs.engines.runs import TooWide
 from jobs.engines.sources.base import Past
 from jobs.models import HistoryCursor
 from jobs.usage.ledger.days import start_of
-from jobs.usage.ledger.history import EVERY, first_day, new_cursor
+from jobs.usage.ledger.history_windows import EVERY, first_day, new_cursor
 from jobs.usage.ledger.past_window import fill_window
 from jobs.usage.ledger.periodic import observe
 

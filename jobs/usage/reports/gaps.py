@@ -7,7 +7,7 @@ from django.utils import timezone
 from devices.models import Cluster
 from jobs.clusters.backends import connected, last_poll, traits_of
 from jobs.models import Availability
-from jobs.usage.ledger.history import BEFORE_WATCHING, progress_of
+from jobs.usage.ledger.history_windows import BEFORE_WATCHING, progress_of
 from jobs.usage.reports.scope import Scope
 
 

@@ -10,8 +10,8 @@ from devices.health import ALERTS
 from devices.models import Change, Device, Node
 from devices.plugins.base import Card, Fault, Reading
 from jobs.board import board
-from jobs.clusters import joining
-from jobs.clusters.joining import check_joining, join_readings
+from jobs.clusters import joining_readings
+from jobs.clusters.joining_readings import check_joining, join_readings
 from jobs.clusters.polling import record_readings
 from jobs.engines.inventory import NodeReading
 from jobs.engines.slurm.polling.settings import detects_cards
@@ -143,7 +143,7 @@ def test_use_that_the_scheduler_does_not_know_of_counts_only_once_it_lasts(with_
     join(lab, cards)
     assert lab.shown().slots[0].state == "free"
 
-    monkeypatch.setattr(joining, "UNCLAIMED_FOR", timedelta(0))
+    monkeypatch.setattr(joining_readings, "UNCLAIMED_FOR", timedelta(0))
     join(lab, cards)
 
     assert lab.shown().slots[0].state == "outside"
@@ -193,7 +193,7 @@ def test_proven_cards_count_with_the_other_slots_of_their_type(with_files, as_ad
 
 
 def test_a_great_many_new_cards_are_proven_over_several_answers(lab, monkeypatch):
-    monkeypatch.setattr(joining, "PROVING_SECONDS", 0)
+    monkeypatch.setattr(joining_readings, "PROVING_SECONDS", 0)
     hosts = [HostReading("n1", CARDS), HostReading("n2", list(map(card, "EFGH")))]
     for proven in ("----", "efgh"):
         join_readings(lab.cluster, hosts)

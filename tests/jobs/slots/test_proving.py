@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from devices.inventory import record_cards
 from devices.models import Cluster, Device, Node
-from jobs.clusters.proving import Seating, Witness
+from jobs.clusters.proving_cards import Seating, Witness
 from jobs.clusters.slots import slots_on
 from tests.jobs.slots.conftest import card, uuids
 

@@ -9,8 +9,8 @@ from devices.errors import Unreachable
 from devices.models import Cluster
 from jobs.engines.runs import Keeping, Records, Run
 from jobs.models import Allocation, Availability, HistoryCursor
-from jobs.usage.ledger import history
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger import history_windows
+from jobs.usage.ledger.run_ledger import RunLedger
 from jobs.usage.reports.capacity import capacity_report
 from jobs.usage.reports.scope import Scope
 
@@ -53,7 +53,7 @@ def read(db, record, time_machine):
 
     def read(minutes=0):
         time_machine.move_to(NOW + timedelta(minutes=minutes), tick=False)
-        history.read_history(RunLedger(cluster), record, 60, at_once=False)
+        history_windows.read_history(RunLedger(cluster), record, 60, at_once=False)
         return Allocation.objects.count()
 
     return read
@@ -72,7 +72,7 @@ def test_it_goes_back_from_the_present_and_resumes_where_it_failed(record, read)
 
 
 def test_windows_hold_about_as_many_records_as_is_wanted(record, read, monkeypatch):
-    monkeypatch.setattr(history, "RECORDS_A_WINDOW", 20)
+    monkeypatch.setattr(history_windows, "RECORDS_A_WINDOW", 20)
     assert read() == 240
     assert 15 * HOUR < max(end - start for start, end in record.windows) < 30 * HOUR
 

@@ -14,7 +14,7 @@ from jobs.models import Allocation, AuditEntry, Job, Team
 from jobs.usage.ledger.aliases import confirm_match, map_account, set_alias, unconfirmed
 from jobs.usage.ledger.groups import map_group, unmapped_groups
 from jobs.usage.ledger.rollups import differences, roll_up
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger.run_ledger import RunLedger
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope
 from portal.accounts.services import add_user

@@ -22,6 +22,8 @@ from jobs.engines.slurm.polling.jobs import Job, Placement, Run
 from jobs.engines.slurm.polling.nodes import Node, read_nodes
 
 SETTINGS_SECONDS = 180
+# The controller schedules nothing while it lists its jobs. So it rests 5 s for each so many.
+JOBS_A_REST, MOST_RESTS = 4000, 4
 NODES = ("scontrol", "-a", "-d", "-o", "show", "node")
 PARTITIONS = ("scontrol", "-a", "-o", "show", "partition")
 CONFIG, WHO = ("scontrol", "show", "config"), ("id", "-un")
@@ -143,5 +145,6 @@ def _inventory(
         running=running,
         waiting=waiting,
         slots_follow_bus=facts.detects_cards or facts.settings.opens_all_devices,
+        rest_seconds=5 * min(len(listed) // JOBS_A_REST, MOST_RESTS),
         notes=facts.model_dump(mode="json"),
     )

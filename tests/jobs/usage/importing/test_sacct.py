@@ -17,7 +17,7 @@ from jobs.models import Allocation, Job, Team
 from jobs.usage.importing.loading import check
 from jobs.usage.ledger.groups import map_group
 from jobs.usage.ledger.rollups import differences
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger.run_ledger import RunLedger
 from jobs.usage.reports.demand import demand_report
 from jobs.usage.reports.report import usage_report
 from jobs.usage.reports.scope import Scope

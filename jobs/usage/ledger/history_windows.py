@@ -20,7 +20,7 @@ from jobs.engines.sources.base import Past
 from jobs.models import Allocation, Availability, CapacityDay, HistoryCursor
 from jobs.usage.ledger.availability import Seen
 from jobs.usage.ledger.days import start_of
-from jobs.usage.ledger.runs import RunLedger
+from jobs.usage.ledger.run_ledger import RunLedger
 
 DEFAULT_DAYS = 90
 EVERY = timedelta(minutes=1)

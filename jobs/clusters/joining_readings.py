@@ -19,7 +19,7 @@ from devices.node_states import NodeState
 from devices.plugins.base import GPU, Card, Reading
 from jobs.clusters.backends import last_poll, traits_of
 from jobs.clusters.measuring import Readings
-from jobs.clusters.proving import Seating, Witness
+from jobs.clusters.proving_cards import Seating, Witness
 from jobs.clusters.slots import UNREAD, has_one_holder
 from jobs.engines.backend import Finding
 from jobs.engines.inventory import device_name

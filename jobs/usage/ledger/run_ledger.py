@@ -15,14 +15,14 @@ from django.db.models.functions import Greatest
 
 from devices import bulk
 from devices.models import STALE_AFTER, Cluster
-from jobs.clusters.backends import known_backend
+from jobs.clusters.backends import own_name_of
 from jobs.engines.runs import Run
 from jobs.models import Allocation, LedgerState, OutsideApplication, Source, State
-from jobs.usage.ledger import charging, rollups, twins
+from jobs.usage.ledger import charging, rollups, same_run
 from jobs.usage.ledger.aliases import all_charged_to
 from jobs.usage.ledger.charging import BATCH, NewLine, batches
 from jobs.usage.ledger.lines import LedgerLine, Names
-from jobs.usage.ledger.twins import Twin
+from jobs.usage.ledger.same_run import Twin
 
 # A card may name its holder for a while after that has ended.
 NAMED_FOR = timedelta(minutes=10)
@@ -36,7 +36,8 @@ class RunLedger:
         # The ledger outlives a cluster that is removed or retired, and then connected anew.
         others = Cluster.objects.exclude(pk=cluster.pk)
         retired = others.exclude(retired_at=None).filter(engine=cluster.engine)
-        self._selves = [cluster, *(c for c in retired if "" != _own_name(c) == _own_name(cluster))]
+        own_name = own_name_of(cluster)
+        self._selves = [cluster, *(c for c in retired if own_name and own_name_of(c) == own_name)]
         self._others = {*others.values_list("name", flat=True)} - {c.name for c in self._selves}
         self._people: dict[tuple[str, str], dict[str, Any]] = {}
         self._teams: dict[str, tuple[int, str]] = {}
@@ -72,7 +73,7 @@ class RunLedger:
             batch = self._take(listed)
             with transaction.atomic():
                 ledger = self._lock()
-                known, outdated, new = twins.Known(batch), list[int](), list[NewLine]()
+                known, outdated, new = same_run.Known(batch), list[int](), list[NewLine]()
                 for run in batch:
                     same = [each for each in self._here(known, run) if self._is_of(each, run)]
                     if not (same and all(_is_up_to_date(each, run) for each in same)):
@@ -84,7 +85,7 @@ class RunLedger:
 
     def _take(self, runs: Sequence[Run]) -> list[Run]:
         """Those that were not started here. Their people are looked up before the lock is held."""
-        runs = twins.not_ours(runs, self._selves)
+        runs = same_run.not_ours(runs, self._selves)
         if new := {(run.user[:150], "") for run in runs} - self._people.keys():
             self._people |= all_charged_to(new, self.cluster)
         return runs
@@ -96,13 +97,13 @@ class RunLedger:
         return ledger
 
     def _key(self, run: Run) -> str:
-        return f"{self.cluster.name}/{twins.shortened(run.id, 36)}/{_submitted(run)}"
+        return f"{self.cluster.name}/{same_run.shortened(run.id, 36)}/{_submitted(run)}"
 
-    def _here(self, known: twins.Known, run: Run) -> list[Twin]:
+    def _here(self, known: same_run.Known, run: Run) -> list[Twin]:
         return [each for each in known.like(run) if each.cluster_name not in self._others]
 
     def _is_of(self, line: Twin, run: Run) -> bool:
-        start, end = twins.span_of(run)
+        start, end = same_run.span_of(run)
         if line.source == Source.IMPORTED:
             return line.is_same_span(start, end)
         if line.is_provisional:
@@ -114,19 +115,19 @@ class RunLedger:
     ) -> Iterator[NewLine]:
         last = self.cluster.applications_read_at
         first_seen = last if last and timedelta(0) < now - last < STALE_AFTER else now
-        known = twins.Known(list(wanted.values()))
+        known = same_run.Known(list(wanted.values()))
         for (key, model, gpus), run in wanted.items():
             charged = [each.ended_at for each in self._here(known, run) if each.ended_at <= now]
             start = max([run.started_at or first_seen, *charged])
             names = self._names(run, model, State.RUNNING.value, estimated)
             line = LedgerLine(names, gpus, start, max(start, now), ())
-            columns = twins.columns_of(run, with_wait=start == run.started_at)
+            columns = same_run.columns_of(run, with_wait=start == run.started_at)
             yield NewLine(line, key, run.name or run.label or run.id, columns)
 
     def _recorded(self, run: Run, replaced: list[Twin]) -> Iterator[NewLine]:
         activity = sorted(mark for each in replaced for mark in each.activity)
-        (start, end), key = twins.span_of(run), self._key(run)
-        columns, name = twins.columns_of(run), run.name or run.label or run.id
+        (start, end), key = same_run.span_of(run), self._key(run)
+        columns, name = same_run.columns_of(run), run.name or run.label or run.id
         for model, gpus in run.gpus.items():
             names = self._names(run, model[:200], run.outcome, False)
             line = LedgerLine(names, gpus, start, end, activity)
@@ -155,7 +156,7 @@ class RunLedger:
         """Keep a row for each, by which the board names whoever holds a card."""
         parts = defaultdict(list)
         for run in runs:
-            parts[twins.holder_of(run)].append(run)
+            parts[same_run.holder_of(run)].append(run)
         rows, changes, new = self.cluster.outside_applications, [], []
         known = {row.application: row for row in rows.order_by()}
         for holder, own in parts.items():
@@ -184,10 +185,6 @@ class RunLedger:
         bulk.create(OutsideApplication, new)
 
 
-def _own_name(cluster: Cluster) -> str:
-    return backend.own_name if (backend := known_backend(cluster)) else ""
-
-
 def _submitted(run: Run) -> int:
     return int(at.timestamp()) if (at := run.submitted_at or run.started_at) else 0
 
@@ -195,4 +192,4 @@ def _submitted(run: Run) -> int:
 def _is_up_to_date(line: Twin, run: Run) -> bool:
     is_recorded = line.source == Source.APPLICATION and not line.is_provisional
     span = (line.started_at, line.ended_at)
-    return is_recorded and line.outcome == run.outcome and span == twins.span_of(run)
+    return is_recorded and line.outcome == run.outcome and span == same_run.span_of(run)

@@ -14,7 +14,7 @@ from devices.models import Device
 from devices.plugins.base import GPU
 from jobs.clusters.measuring import Readings
 from jobs.clusters.polling import writing_nodes
-from jobs.clusters.proving import Seating, Witness
+from jobs.clusters.proving_cards import Seating, Witness
 from jobs.clusters.slots import UNREAD, slots_on
 from jobs.engines.base import Observation
 from jobs.engines.inventory import UNNAMED
