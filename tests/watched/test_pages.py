@@ -127,8 +127,9 @@ def test_a_silence_shows_since_when_and_admins_are_told_once(fleet, admin):
 def test_a_cards_holder_is_not_told_what_another_users_small_process_is(fleet, client):
     processes = (Process(1, "mine.py", 9000), Process(2, "theirs.py", 200))
     shared = Card("GPU-a", "T4", reading=Reading(90, 9200, processes=processes))
-    fleet.watch(gpu1=[HostReading("gpu1", [shared], users={1: "ann", 2: "ben"})])
     client.force_login(person("ann"))
+    fleet.watch(gpu1=[HostReading("gpu1", [shared], users={1: "ann", 2: "ben"})])
+    fleet.run(1)
 
     shown = client.get(device("GPU-a").get_absolute_url()).text
 
