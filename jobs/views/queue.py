@@ -2,9 +2,9 @@ from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from devices.models import Cluster
+from devices.models import Cluster, Device
 from jobs.board.waiting import WaitingList, others_running
-from jobs.models import Job
+from jobs.models import Job, WorkList
 from jobs.people.access import signed_in
 from jobs.scheduling.queue_chart import queue_of
 
@@ -14,8 +14,11 @@ ROWS = 100
 def queue(request: HttpRequest) -> HttpResponse:
     """As on the board, everyone sees who runs and waits, but only its team what a job is."""
     viewer, clusters = signed_in(request), Cluster.objects.in_service()
-    if not (cluster := clusters.named_or_default(request.GET.get("cluster"))):
+    if not (cluster := clusters.named_or_default(name := request.GET.get("cluster"))):
         raise Http404("There is no such cluster.")
+    # Where a scheduler is only watched, the default is the portal's own machine, with no GPUs.
+    if not (name or Device.objects.filter(node__cluster=cluster, retired=False).exists()):
+        cluster = clusters.filter(pk__in=WorkList.objects.values("cluster")).first() or cluster
     listed, q = WaitingList(cluster, viewer), request.GET.get("q", "")
     page = Paginator(listed.matching(q), ROWS).get_page(request.GET.get("page"))
     found = queue_of(cluster, shown_elsewhere={job.pk for job in listed.ours.values()})

@@ -199,3 +199,10 @@ def test_a_controller_with_many_jobs_is_asked_less_often(db, monkeypatch):
             metering.meter_cluster(cluster.pk)
             rounds.poll(cluster.pk)
         assert replay.calls["squeue"] == calls
+
+
+def test_the_queue_opens_on_the_cluster_that_has_the_gpus(admin, client):
+    Cluster.objects.get_or_create(name="local", defaults={"is_default": True})
+    replayed("lab", large(nodes=1, jobs=9))
+    assert "1 waiting in Slurm" in page(client, admin, "/queue/")
+    assert "No job runs or waits on local" in page(client, admin, "/queue/?cluster=local")
