@@ -5,21 +5,17 @@ import os
 import signal
 import subprocess
 import threading
+from importlib import import_module
 
 TIMEOUT_SECONDS = 120
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 class ForkServer:
-    def __init__(self, python, variables, folder):
-        self._turn = threading.Lock()
-        self._process = subprocess.Popen(
-            [*python, "-m", __name__],
-            env=variables,
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+    """Talks to a process that was started with `PIPES`, and runs `serve`."""
+
+    def __init__(self, process):
+        self._turn, self._process = threading.Lock(), process
 
     def run(self, arguments, stdin, variables):
         with self._turn:
@@ -33,7 +29,7 @@ class ForkServer:
             self._process.kill()
 
 
-def serve():
+def load(*modules):
     import click
 
     from portal.cli import main
@@ -44,10 +40,15 @@ def serve():
     for name in main.list_commands(context := click.Context(main)):
         main.get_command(context, name)
     with site(migrate=False), lasting_objects():
-        import portal.urls  # noqa: F401 (every link that is printed needs it)
+        for module in (*modules, "portal.urls"):  # Every link that is printed needs the last.
+            import_module(module)
 
-        orders = open(os.dup(0))  # noqa: SIM115 (sys.stdin is the commands')
-    for order in orders:
+
+def serve(orders, answers):
+    """Takes two file descriptors. The standard ones are the commands'."""
+    from portal.cli import main
+
+    for order in open(orders):  # noqa: SIM115
         arguments, stdin, variables = json.loads(order)
         streams = [os.memfd_create(name) for name in ("stdin", "stdout", "stderr")]
         os.pwrite(streams[0], (stdin or "").encode(), 0)
@@ -59,7 +60,7 @@ def serve():
             main(arguments, prog_name="gpuyard")  # It exits.
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         _, stdout, stderr = map(_text_of, streams)
-        print(json.dumps([code, stdout, stderr]), flush=True)
+        os.write(answers, json.dumps([code, stdout, stderr]).encode() + b"\n")
 
 
 def _text_of(stream):
@@ -69,4 +70,5 @@ def _text_of(stream):
 
 
 if __name__ == "__main__":
-    serve()
+    load()
+    serve(os.dup(0), os.dup(1))

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from tests.fork_server import TIMEOUT_SECONDS, ForkServer
+from tests.fork_server import PIPES, TIMEOUT_SECONDS, ForkServer
 from tests.prepared import outside_variables, prepared_state
 from tests.support import all_processes, free_port, wait_for
 
@@ -70,17 +70,19 @@ class Portal:
         self.close_fork_server()  # Redis gets a new password.
         self._started_with = self._settings()
         with (self.folder / "up.log").open("w") as log:
-            self.process = subprocess.Popen(
-                [*self.up, "--bind", f"127.0.0.1:{self.port}", *self.options],
+            self.process = self._launch(
+                ["--bind", f"127.0.0.1:{self.port}", *self.options],
                 env=self.variables,
                 cwd=self.folder,
-                stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
         wait_for(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, timeout, "up")
         assert self.process.poll() is None, self.output
         return self
+
+    def _launch(self, arguments, **how):
+        return subprocess.Popen([*self.up, *arguments], stdout=how["stderr"], **how)
 
     def _skip_migrating(self):
         """It is half of a start. Portals that are started in any other way still do it."""
@@ -177,10 +179,13 @@ class Portal:
         """While the portal runs, and with the settings that it was started with."""
         is_ours = self.command[-len(GPUYARD) :] == GPUYARD
         if is_ours and self._started_with == self._settings() and self.process.poll() is None:
-            python = self.command[:-2]
-            self._fork_server = self._fork_server or ForkServer(python, self.variables, self.folder)
+            self._fork_server = self._fork_server or self._new_fork_server()
             return self._fork_server
         return None
+
+    def _new_fork_server(self):
+        command = [*self.command[:-1], "tests.fork_server"]
+        return ForkServer(subprocess.Popen(command, env=self.variables, cwd=self.folder, **PIPES))
 
     def _settings(self):
         file = self.home / "settings.env"
@@ -189,6 +194,26 @@ class Portal:
     def add_user(self, name, *options):
         self.run("user", "add", name, *options)
         return Api(self.url, self.run("token", name).stdout.strip())
+
+
+class ForkedPortal(Portal):
+    """Starts for a third of the CPU. For tests that are not about `up` or its processes."""
+
+    def _launch(self, arguments, **how):
+        command = [*self.command[:-1], "tests.forked_up", "up", *arguments]
+        return subprocess.Popen(command, **PIPES, **how)
+
+    def _new_fork_server(self):
+        return ForkServer(self.process)
+
+    def close_fork_server(self):
+        self._fork_server = None  # It ends with the portal.
+
+    def stop(self):
+        super().stop()
+        if self.process:
+            self.process.stdin.close()
+            self.process.stdout.close()
 
 
 class Api:

@@ -73,7 +73,8 @@ def pytest_runtest_teardown(item, nextitem):
 
 def start_slow_groups_first(items):
     """xdist would go by their number of tests, and end on one core with the slowest single ones."""
-    with_portal = {group_of(item) for item in items if "Portal" in vars(item.module)}
+    portals = {"Portal", "ForkedPortal"}
+    with_portal = {group_of(item) for item in items if portals & vars(item.module).keys()}
 
     def turn(item):
         group = group_of(item)

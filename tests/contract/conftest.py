@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.slurm.portal import connected_portal as slurm_portal
 from tests.toy.running import toy_portal
 from tests.yarn.portal import connected_portal
@@ -43,7 +43,7 @@ def api(request, kind, hadoop, tmp_path_factory):
     elif kind == "toy":
         portal = toy_portal(folder)
     else:
-        portal = Portal(folder, GPUYARD_SIMULATED_GPUS="8", GPUYARD_LOCAL_CPUS="16")
+        portal = ForkedPortal(folder, GPUYARD_SIMULATED_GPUS="8", GPUYARD_LOCAL_CPUS="16")
     with portal as running:
         if hadoop and not hadoop.shape.secure:
             running.run("cluster", "add", "sandbox", "--allow-secrets", "--no-trial")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import unavailable
 from tests.yarn.portal import connected_portal, ending_jobs
 
@@ -30,7 +30,7 @@ def hadoop(request, torch_environment):
 def portal(hadoop, torch_environment, tmp_path_factory):
     folder = tmp_path_factory.mktemp("frameworks")
     machine = {"GPUYARD_SIMULATED_GPUS": "4", "GPUYARD_LOCAL_CPUS": "8"}
-    with connected_portal(hadoop, folder) if hadoop else Portal(folder, **machine) as running:
+    with connected_portal(hadoop, folder) if hadoop else ForkedPortal(folder, **machine) as running:
         running.run("environment", "add", "torch", torch_environment)
         running.alice = running.add_user("alice", "--team", "vision")
         yield running

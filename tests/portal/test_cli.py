@@ -10,13 +10,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.running_portal import GPUYARD, HOLD, Api, Portal
+from tests.running_portal import GPUYARD, HOLD, Api, ForkedPortal
 from tests.support import free_port, wait_for
 
 
 @pytest.fixture(scope="module")
 def portal(tmp_path_factory):
-    with Portal(tmp_path_factory.mktemp("cli"), GPUYARD_SIMULATED_GPUS="1") as running:
+    with ForkedPortal(tmp_path_factory.mktemp("cli"), GPUYARD_SIMULATED_GPUS="1") as running:
         yield running
 
 

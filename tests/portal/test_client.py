@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from portal.cli import main
 from tests.portal.notifications.conftest import receiving
 from tests.relay import Relay
-from tests.running_portal import GPUYARD, HOLD, Portal, submit_form
+from tests.running_portal import GPUYARD, HOLD, ForkedPortal, submit_form
 from tests.support import free_port, wait_for
 
 OUT = '"$GPUYARD_OUTPUT_DIR"'
@@ -34,7 +34,7 @@ def portal(tmp_path_factory, hook):
     settings = {"SIMULATED_GPUS": "1", "LOCAL_CPUS": "4", "LOCAL_MEMORY": "16G"}
     settings["DOWNLOAD_HOSTS"] = hook.authority
     variables = {f"GPUYARD_{name}": value for name, value in settings.items()}
-    with Portal(tmp_path_factory.mktemp("client"), **variables) as running:
+    with ForkedPortal(tmp_path_factory.mktemp("client"), **variables) as running:
         yield running
 
 

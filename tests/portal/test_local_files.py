@@ -13,7 +13,7 @@ from jobs.spec import load_yaml, parse_spec
 from portal.cli import main
 from portal.cli.uploading import Content, upload
 from tests.portal.test_packing import write
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import ROOT
 
 LIST = "find . -type f | LC_ALL=C sort"
@@ -23,7 +23,7 @@ RUN = "submarine job run -name moved -worker_resources memory=64M,vcores=1"
 @pytest.fixture(scope="module")
 def ada(tmp_path_factory):
     settings = {"GPUYARD_MAX_UPLOAD": "1M", "GPUYARD_SIMULATED_GPUS": "2"}
-    with Portal(tmp_path_factory.mktemp("local-files"), **settings) as portal:
+    with ForkedPortal(tmp_path_factory.mktemp("local-files"), **settings) as portal:
         yield portal.add_user("ada")
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import ROOT
 
 SHOWN_URL = "http://127.0.0.1:8000"
@@ -27,7 +27,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     (checkout / "examples").symlink_to(ROOT / "examples")
     (checkout / ".venv").symlink_to(sys.prefix)
     script = "".join(f"{command}\necho {NEXT} $?\n" for command, _ in steps())
-    with Portal(tmp_path / "portal", GPUYARD_LOCAL_CPUS="2") as portal:
+    with ForkedPortal(tmp_path / "portal", GPUYARD_LOCAL_CPUS="2") as portal:
         own = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path / "config")}
         own["GPUYARD_URL"] = ""
         script = script.replace(SHOWN_URL, portal.url)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 
 
 def toy_portal(folder):
     (queue := folder / "queue").mkdir()
-    portal = Portal(folder, PYTHONPATH=str(Path(__file__).parent))
+    portal = ForkedPortal(folder, PYTHONPATH=str(Path(__file__).parent))
     portal.run("cluster", "add", "toybox", "--toy", queue, "--default", "--simulated-devices")
     return portal

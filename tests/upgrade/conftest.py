@@ -12,7 +12,7 @@ import requests
 
 from portal.backup.container import reading
 from tests.portal.servers import new_database
-from tests.running_portal import PASSWORD, Api, Portal, submit_form
+from tests.running_portal import PASSWORD, Api, ForkedPortal, submit_form
 from tests.support import wait_for
 from tests.upgrade.releases import MADE_IN, RELEASES
 
@@ -32,9 +32,9 @@ def upgraded(slow, request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(source)
     with held(recorded["addresses"]), ExitStack() as stack:
         if source == "state":
-            unpack(release / "state.tar.xz", (portal := Portal(folder)).home)
+            unpack(release / "state.tar.xz", (portal := ForkedPortal(folder)).home)
         else:
-            portal = Portal(folder, DATABASE_URL=stack.enter_context(new_database(folder)))
+            portal = ForkedPortal(folder, DATABASE_URL=stack.enter_context(new_database(folder)))
             portal.run("restore", release / "gpuyard.backup")
         stack.enter_context(portal)
         pages = stack.enter_context(requests.Session())

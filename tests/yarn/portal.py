@@ -6,7 +6,7 @@ import pytest
 
 from jobs.engines.fit import GPU
 from jobs.engines.yarn.connection import Connection
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import require, wait_for
 
 PATIENCE_SECONDS = 8
@@ -16,7 +16,7 @@ SMALL = {"cpus": 1, "memory": "256M"}
 @contextmanager
 def connected_portal(sandbox, folder):
     require("redis-server")
-    portal = Portal(folder)
+    portal = ForkedPortal(folder)
     portal.folder.mkdir(exist_ok=True)
     portal.run(
         *("cluster", "add", "sandbox", "--default", *sandbox.connecting_options),

@@ -9,7 +9,7 @@ import pytest
 
 from tests.jobs.local import gpu_machine
 from tests.prepared import prepared_state
-from tests.running_portal import GPUYARD, Portal
+from tests.running_portal import GPUYARD, ForkedPortal
 from tests.support import require
 from tests.yarn.sandbox.hardware import MINOR_NUMBERS, gpu_uuid, install_hardware
 
@@ -30,7 +30,7 @@ def portal(request, tmp_path_factory):
     if not request.param:  # The other portal has to make its own.
         shutil.copytree(prepared_state(), folder / "state")
     machine = [sys.executable, gpu_machine.__file__, str(folder), str(request.param)]
-    with Portal(
+    with ForkedPortal(
         folder,
         command=[*machine, *GPUYARD] if os.geteuid() == 0 else GPUYARD,
         PATH=f"{folder / 'bin'}:{os.environ['PATH']}",

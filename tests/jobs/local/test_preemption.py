@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.running_portal import HOLD, Portal
+from tests.running_portal import HOLD, ForkedPortal
 from tests.support import wait_for
 
 CHECKPOINTING = f"""
@@ -16,7 +16,7 @@ trap 'sleep 0.5; echo "step 7" > checkpoint; exit 0' TERM
 @pytest.fixture(scope="module")
 def portal(tmp_path_factory):
     variables = {"GPUYARD_SIMULATED_GPUS": "2", "GPUYARD_LOCAL_CPUS": "4"}
-    with Portal(tmp_path_factory.mktemp("preemption"), **variables) as running:
+    with ForkedPortal(tmp_path_factory.mktemp("preemption"), **variables) as running:
         yield running
 
 

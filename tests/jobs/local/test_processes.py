@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.jobs.local.tasks import engine_with
-from tests.running_portal import Portal, is_alive
+from tests.running_portal import ForkedPortal, is_alive
 from tests.support import require, wait_for
 
 GRACE_SECONDS = 2
@@ -40,7 +40,7 @@ def portal(request, tmp_path_factory):
         require("bwrap", "redis-server")
     engine_with(folder / "trial", [request.param])
     path = os.environ["PATH"] if request.param == "bubblewrap" else str(folder)
-    with Portal(folder, PATH=path, GPUYARD_SIMULATED_GPUS="1") as running:
+    with ForkedPortal(folder, PATH=path, GPUYARD_SIMULATED_GPUS="1") as running:
         running.isolation = request.param
         yield running
 
@@ -171,7 +171,7 @@ def test_the_operator_and_the_job_page_are_told_when_landlock_stands_in(portal, 
 
 def test_a_burst_of_jobs_runs_with_or_without_redis(portal, ada):
     has_redis = portal.isolation == "bubblewrap"
-    assert bool(portal.service("redis-server")) == has_redis
+    assert ("redis-server" in [each.name() for each in portal.services()]) == has_redis
     assert ("redis-server is not installed" not in portal.output) == has_redis
     for number, job in enumerate([ada.submit(f"echo {number}") for number in range(8)]):
         ada.wait(job, "succeeded")

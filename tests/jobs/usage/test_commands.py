@@ -2,12 +2,12 @@
 
 import json
 
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import wait_for
 
 
 def test_a_failed_job_is_shown_and_its_rollups_are_checked_and_rebuilt(tmp_path):
-    with Portal(tmp_path, GPUYARD_SIMULATED_GPUS="1") as portal:
+    with ForkedPortal(tmp_path, GPUYARD_SIMULATED_GPUS="1") as portal:
         ada = portal.add_user("ada", "--team", "vision")
 
         def usage(*options):

@@ -5,7 +5,7 @@ import pytest
 
 from jobs.engines.ssh import Client
 from tests.portal.servers import new_database
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import wait_for
 
 RESULTS = r"""
@@ -27,7 +27,7 @@ def original(slow, tmp_path_factory):
     """A portal that was backed up with a job in each state, and still runs."""
     folder = tmp_path_factory.mktemp("original")
     with new_database(folder, for_portal=True) as database:
-        portal = Portal(folder, GPUYARD_SIMULATED_GPUS="2")
+        portal = ForkedPortal(folder, GPUYARD_SIMULATED_GPUS="2")
         (portal.home / "keys").mkdir(parents=True)
         (portal.home / "keys" / "portal.keytab").write_bytes(b"\5\2")
         Client(portal.home / "keys" / "ssh", "readings").public_key()

@@ -11,7 +11,7 @@ import pytest
 from jobs.engines.ssh import Client
 from portal.backup.container import zstd
 from tests.portal.servers import new_database
-from tests.running_portal import Api, Portal
+from tests.running_portal import Api, ForkedPortal
 
 pytestmark = pytest.mark.database
 
@@ -46,7 +46,7 @@ def test_everything_comes_back_in_another_folder_and_running_jobs_end_truthfully
     original, tmp_path
 ):
     assert original.file.stat().st_mode & 0o077 == 0
-    portal = Portal(tmp_path)
+    portal = ForkedPortal(tmp_path)
     said = portal.run("restore", original.file).stdout
     assert "lost or be retried: 2" in said and "DATABASE_URL is not used" in said
     assert (portal.home / "keys" / "portal.keytab").read_bytes() == b"\5\2"
@@ -96,7 +96,7 @@ def test_everything_comes_back_in_another_folder_and_running_jobs_end_truthfully
 
     portal.run("backup", tmp_path / "second")
     with new_database(tmp_path) as database:
-        third = Portal(tmp_path, GPUYARD_HOME=str(tmp_path / "third"), DATABASE_URL=database)
+        third = ForkedPortal(tmp_path, GPUYARD_HOME=str(tmp_path / "third"), DATABASE_URL=database)
         third.run("restore", tmp_path / "second")
         third.run("backup", tmp_path / "third.backup")
         assert contents(tmp_path / "third.backup") == contents(tmp_path / "second")
