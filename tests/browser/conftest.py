@@ -1,23 +1,37 @@
-"""One portal and one Chromium for all of these tests; a tab and a team of its own for each."""
+"""One portal and one Chromium for all of these tests; an empty tab and a new team for each."""
 
 import itertools
-import re
+import json
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.tab import Tab
-from tests.running_portal import Portal
+from tests.browser.tab import PASSWORD, Tab
+from tests.running_portal import ForkedPortal
 from tests.support import unavailable
 
 CHROMIUM_OPTIONS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
+    # Fewer processes, and so less talk between them.
+    *("--in-process-gpu", "--disable-software-rasterizer"),
     # A stray request fails its test, and must not leave this machine either.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-numbers = itertools.count(1)
+ADD_MEMBERS = """
+import json
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+from django.test import Client
+password = PBKDF2PasswordHasher().encode({password!r}, "salt", iterations=1)
+for number in range({first}, {first} + {count}):
+    user = User.objects.create(username=f"member-{{number}}", password=password)
+    team = Team.objects.create(name=f"team-{{number}}")
+    Membership.objects.create(user=user, team=team)
+    (client := Client()).force_login(user)
+    print(json.dumps([user.username, team.name, client.session.session_key]))
+"""
 
 
 # Not for the session: Playwright keeps an event loop running, under which Django refuses queries.
@@ -33,7 +47,7 @@ def chromium(slow):
 
 @pytest.fixture(scope="package")
 def portal(chromium, tmp_path_factory):
-    with Portal(
+    with ForkedPortal(
         tmp_path_factory.mktemp("browser"),
         GPUYARD_SIMULATED_GPUS="4",
         GPUYARD_LOCAL_CPUS="8",
@@ -44,28 +58,45 @@ def portal(chromium, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def admin_cookies(chromium, portal):
+def spare_tabs():
+    """A used one has the styles and scripts compiled, which is much of the cost of a first page."""
+    return []
+
+
+@pytest.fixture(scope="package")
+def admin_cookies(chromium, portal, spare_tabs):
     tab = Tab(chromium, portal)
     tab.page.goto(portal.first_link)
     expect(tab.page.get_by_role("heading")).to_have_text("Create the first admin")
     tab.check_accessibility()
     tab.sign_up("first-admin")
     cookies = tab.context.cookies()
-    tab.close()
+    tab.close(spare_tabs)
     return cookies
 
 
+@pytest.fixture(scope="package")
+def members(portal):
+    """Each one's name, team and session. Signing up takes three pages and a slow hash."""
+
+    def one_by_one(count=10):
+        for first in itertools.count(1, count):
+            code = ADD_MEMBERS.format(password=PASSWORD, first=first, count=count)
+            yield from map(json.loads, portal.shell(code).splitlines())
+
+    return one_by_one()
+
+
 @pytest.fixture
-def new_tab(chromium, portal):
-    tabs = []
+def new_tab(chromium, portal, admin_cookies, spare_tabs):
+    with ExitStack() as in_use:
 
-    def open_tab():
-        tabs.append(Tab(chromium, portal))
-        return tabs[-1]
+        def open_tab():
+            tab = spare_tabs.pop() if spare_tabs else Tab(chromium, portal)
+            in_use.callback(tab.close, spare_tabs)
+            return tab
 
-    yield open_tab
-    for tab in tabs:
-        tab.close()
+        yield open_tab
 
 
 @pytest.fixture
@@ -76,14 +107,12 @@ def admin_tab(new_tab, admin_cookies):
 
 
 @pytest.fixture
-def tab(new_tab, admin_tab):
+def tab(new_tab, members, portal):
     """A new member of a new team, so that no test sees another's jobs."""
-    tab, number = new_tab(), next(numbers)
-    tab.team, tab.user = f"team-{number}", f"member-{number}"
-    admin_tab.post("/people/", new_team="", name=tab.team)
-    teams = admin_tab.context.request.get("/people/").text()
-    team = re.search(rf'<option value="(\d+)"[^>]*>{tab.team}<', teams)[1]
-    invited = admin_tab.post("/people/", invite="", team=team, role="member").text()
-    tab.page.goto(re.search(r"/join/[\w-]+/", invited)[0])
-    tab.sign_up(tab.user)
+    tab = new_tab()
+    tab.user, tab.team, session = next(members)
+    cookies = {"gpuyard_session": session, "gpuyard_csrf": "c" * 32}
+    tab.context.add_cookies(
+        [{"name": k, "value": v, "url": portal.url} for k, v in cookies.items()]
+    )
     return tab

@@ -27,11 +27,17 @@ def wait_at(gate):
 
 class Tab:
     def __init__(self, chromium, portal):
-        self.portal, self.addresses = portal, [portal.url]
-        self.problems, self.expected_statuses, self.jobs = [], set(), []
-        self.context = chromium.new_context(base_url=portal.url, viewport=DESKTOP)
+        self.portal, self.is_reusable = portal, True
+        self._forget()
+        self.context = chromium.new_context(
+            base_url=portal.url, viewport=DESKTOP, reduced_motion="reduce"
+        )
         self.context.set_default_timeout(60_000)
         self.context.on("request", self._requested)
+
+    def _forget(self):
+        self.addresses = [self.portal.url]
+        self.problems, self.expected_statuses, self.jobs = [], set(), []
 
     @cached_property
     def page(self):
@@ -58,12 +64,27 @@ class Tab:
             self.problems.append(f"A dialog: {dialog.message}")
         dialog.accept()
 
-    def close(self):
+    def close(self, spare=None):
+        """Given a list, it is emptied and put there instead, if it can serve another test."""
         # Jobs outlive the portal, so a failed test must not leave one waiting for ever.
         for job in self.jobs:
             self.post(f"/api/v1/jobs/{job}/cancel/")
-        self.context.close()
-        assert not self.problems, self.problems
+        problems = list(self.problems)
+        if spare is None or problems or not self.is_reusable or self.page.is_closed():
+            self.context.close()
+        else:
+            self._empty()
+            spare.append(self)
+        assert not problems, problems
+
+    def _empty(self):
+        self.page.unroute_all(behavior="ignoreErrors")
+        self.page.goto("/static/gpuyard/logo.svg")  # Another site would get another process.
+        self.page.evaluate("localStorage.clear(); sessionStorage.clear()")
+        self.page.mouse.move(0, 0)
+        self.page.set_viewport_size(DESKTOP)
+        self.context.clear_cookies()
+        self._forget()
 
     def post(self, path, data=None, **form):
         cookies = {cookie["name"]: cookie["value"] for cookie in self.context.cookies()}

@@ -78,21 +78,21 @@ def test_a_malformed_spec_is_explained_and_kept_with_its_files(tab, project):
     expect(tab.log_lines).to_have_text(["train.py"])
 
 
-@pytest.mark.parametrize(
-    ("name", "size", "problem"),
-    [("corrupt.zip", 100, "corrupt.zip"), ("large.bin", 3 << 20, "An upload is at most 2M")],
-)
-def test_a_refused_upload_says_why_and_holds_the_job_back(tab, project, name, size, problem):
+def test_a_refused_upload_says_why_and_holds_the_job_back(tab, project):
     tab.expected_statuses.add(400)
-    (project / name).write_bytes(b"x" * size)
+    (project / "corrupt.zip").write_bytes(b"x" * 100)
+    (project / "large.bin").write_bytes(b"x" * (3 << 20))
+    problems = {"corrupt.zip": "corrupt.zip", "large.bin": "An upload is at most 2M"}
     tab.page.goto("/jobs/new/")
     tab.fill(command=LIST_FILES)
-    tab.drop(project / "train.py", project / name)
-    refused = tab.page.locator("#attachments li", has_text=name)
-    expect(refused.get_by_role("alert")).to_contain_text(problem)
-    tab.press("Submit job")
-    expect(tab.page.locator("#submit-note")).to_contain_text("A file did not upload")
-    refused.get_by_role("button", name="Remove").click()
+    tab.drop(project / "train.py")
+    for name, problem in problems.items():
+        tab.drop(project / name)
+        refused = tab.page.locator("#attachments li", has_text=name)
+        expect(refused.get_by_role("alert")).to_contain_text(problem)
+        tab.press("Submit job")
+        expect(tab.page.locator("#submit-note")).to_contain_text("A file did not upload")
+        refused.get_by_role("button", name="Remove").click()
     tab.submit()
     expect(tab.log_lines).to_have_text(["./train.py"])
 

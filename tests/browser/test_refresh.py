@@ -33,6 +33,7 @@ def stay_through_a_refresh(tab, curves=0):
 def test_a_refresh_takes_nothing_from_a_page(admin_tab):
     tab, page = admin_tab, admin_tab.page
     page.clock.install()
+    tab.is_reusable = False  # The clock stays.
     tab.start(f"{LOSS}; {wait_at('end')}", sweep={"grid": {"LR": ["1"]}, "metric": "loss"})
     job = page.request.get(f"/api/v1/jobs/{tab.jobs[0]}/").json()
     tab.expect_state("running")

@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
 from tests.openid_provider import CLIENT_ID, CLIENT_SECRET, OpenIdProvider
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 
 
 def test_a_person_signs_in_at_the_provider_and_arrives_in_their_team(chromium, tmp_path):
-    portal = Portal(tmp_path)
+    portal = ForkedPortal(tmp_path)
     with OpenIdProvider(tmp_path, portal.url, claims_in_id_token=True) as provider:
         provider.set_person("7", preferred_username="ada", groups=["ml-vision-leads"])
         portal.variables |= {

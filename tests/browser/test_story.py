@@ -63,6 +63,7 @@ def test_a_newcomer_trains_a_model_and_their_lead_sees_the_gpu_time(admin_tab, n
 
 
 def test_the_empty_job_list_runs_the_example_in_one_click(tab):
+    tab.page.goto("/jobs/")
     tab.press("Run the example")
     tab.expect_state("succeeded")
     expect(tab.log_lines.last).to_contain_text("Saved model.json")
@@ -72,6 +73,7 @@ def test_the_empty_job_list_runs_the_example_in_one_click(tab):
 
 
 def test_a_token_from_the_account_page_works_until_it_is_revoked(tab, new_tab):
+    tab.page.goto("/jobs/")
     tab.follow(tab.user)
     tab.press("New token")
     headers = {"Authorization": f"Bearer {tab.page.locator('#secret').input_value()}"}
@@ -84,6 +86,7 @@ def test_a_token_from_the_account_page_works_until_it_is_revoked(tab, new_tab):
 
 
 def test_signing_in_leads_back_to_the_page_that_was_asked_for(tab):
+    tab.page.goto("/jobs/")
     tab.press("Sign out")
     tab.page.wait_for_url("**/sign-in/")
     tab.page.goto("/devices/")
