@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 from django.contrib.auth.models import User
+from django.contrib.contenttypes.management import create_contenttypes
 from django.db import connection
+from django.db.models.signals import post_migrate
 
 from devices.inventory import poll_local
 from jobs.models import Membership, Team
@@ -25,6 +27,11 @@ def person(name, team=None, *, lead=False, admin=False):
     return user
 
 
+def delete_rows(operations, style, tables, **options):
+    """TRUNCATE makes new files for every table and index, which is slow however empty they are."""
+    return [f"DELETE FROM {operations.quote_name(table)}" for table in tables]
+
+
 @pytest.fixture(scope="session")
 def django_db_setup(request):
     """On SQLite, a copy of the prepared database. On PostgreSQL, pytest-django's own."""
@@ -33,6 +40,10 @@ def django_db_setup(request):
         shutil.copy(prepared_state() / DATABASE, connection.settings_dict["NAME"])
     else:
         request.getfixturevalue("django_db_setup")
+        type(connection.ops).sql_flush = delete_rows
+    # Or each test that commits would end by making them anew. Nothing here uses them.
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    post_migrate.disconnect(create_contenttypes)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ GPUYARD = [sys.executable, "-P", "-m", "portal.cli"]
 FINAL = ("succeeded", "failed", "cancelled")
 PASSWORD = "a long enough password"
 HOLD = 'echo holding; until [ -e "$GPUYARD_OUTPUT_DIR/go" ]; do sleep 0.05; done'
+API_PAUSE = 0.2  # Between two requests for the same, as each takes a hundredth of a second of CPU.
 # Any other variable may be read as Django or a library loads, so it needs a new process.
 READ_LATE = {"GPUYARD_TOKEN", "GPUYARD_URL"}
 
@@ -253,13 +254,13 @@ class Api:
                 assert found["state"] in states, found
             return found if found["state"] in (states or FINAL) else None
 
-        return wait_for(reached, timeout, f"job {job} to be {states or 'over'}")
+        return wait_for(reached, timeout, f"job {job} to be {states or 'over'}", API_PAUSE)
 
     def log(self, job, task=0, **params):
         return self.get(f"jobs/{job}/log/", task=task, **params).content.decode()
 
     def wait_for_log(self, job, text, task=0, timeout=60):
-        wait_for(lambda: text in self.log(job, task), timeout, f"{text!r} in the log")
+        wait_for(lambda: text in self.log(job, task), timeout, f"{text!r} in the log", API_PAUSE)
 
     def succeed(self, command, **spec):
         """Run a job that has to succeed, and return its log."""

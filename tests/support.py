@@ -29,13 +29,13 @@ def shared_data(relative):
     return path
 
 
-def wait_for(condition, timeout=30, what=""):
+def wait_for(condition, timeout=30, what="", pause=0.02):
     start = time.monotonic()
     deadline = start + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         # Ever more slowly, or asking would take the CPU from what is being waited for.
-        time.sleep(min(0.02 + (time.monotonic() - start) / 10, 0.5))
+        time.sleep(min(pause + (time.monotonic() - start) / 10, 0.5))
     return value
 
 

@@ -12,7 +12,7 @@ import redis
 import requests
 
 from tests.portal.servers import new_database, nginx
-from tests.running_portal import PASSWORD, Api, Portal, submit_form
+from tests.running_portal import PASSWORD, Api, ForkedPortal, Portal, submit_form
 from tests.support import free_port, require, wait_for
 
 
@@ -117,7 +117,7 @@ def test_behind_nginx_a_refused_upload_gets_the_reason(production):
 @pytest.mark.slow
 def test_the_demo_has_a_fleet_runs_real_jobs_and_keeps_its_folder_to_itself(tmp_path):
     # The folder's path is also too long for a Unix socket's.
-    with Portal(tmp_path / ("deep" * 30), "--demo") as portal:
+    with ForkedPortal(tmp_path / ("deep" * 30), "--demo") as portal:
         admin = portal.add_user("admin", "--admin")
         devices = admin.get("devices/").json()["results"]
         assert len(devices) > 20 and all(device["simulated"] for device in devices)

@@ -120,13 +120,6 @@ def test_the_private_redis_has_a_password_that_only_private_files_hold(portal):
     assert modes == {"redis.conf": 0o600, "redis-url": 0o600}
 
 
-def test_no_service_outlives_a_killed_up(portal):
-    services = portal.services()
-    portal.stop(signal.SIGKILL)
-    assert wait_for(lambda: not any(map(is_alive, services)), what="the services to end")
-    portal.start()
-
-
 def test_no_service_outlives_a_killed_supervisor(portal):
     services = portal.services()
     services[0].kill()
@@ -134,6 +127,13 @@ def test_no_service_outlives_a_killed_supervisor(portal):
     assert "The services have stopped" in portal.output
     wait_for(lambda: not any(map(is_alive, services)), what="the services to end")
     portal.start()
+
+
+def test_no_service_outlives_a_killed_up(portal):
+    """It leaves the portal stopped."""
+    services = portal.services()
+    portal.stop(signal.SIGKILL)
+    assert wait_for(lambda: not any(map(is_alive, services)), what="the services to end")
 
 
 def test_a_taken_port_gets_a_plain_message(tmp_path):
@@ -151,9 +151,7 @@ def test_a_malformed_address_gets_an_example(tmp_path, address):
     assert "Write HOST:PORT" in done.stderr
 
 
-def test_the_demo_refuses_a_folder_that_holds_real_data(portal):
-    """Last in this file, since it leaves the portal stopped."""
-    portal.run("user", "add", "real")
+def test_the_demo_refuses_a_folder_that_holds_real_data(portal, ada):
     portal.stop()
     done = portal.run("up", "--demo", "--bind", portal.port, check=False)
     assert done.returncode == 1

@@ -188,6 +188,7 @@ def test_the_ledger_holds_what_yarn_counted_across_batches(lab, monkeypatch):
     assert Allocation.objects.exclude(outcome="running").count() == 35
 
 
+@pytest.mark.variation
 def test_more_applications_take_no_more_requests():
     def requests_for(applications):
         with replay(1, applications) as server:

@@ -27,8 +27,11 @@ def portal(request, tmp_path_factory):
     require("bwrap")
     folder = tmp_path_factory.mktemp("confined")
     install_hardware(NODE, folder / "bin", isolated=False)
-    if not request.param:  # The other portal has to make its own.
-        shutil.copytree(prepared_state(), folder / "state")
+    shutil.copytree(prepared_state(), folder / "state")
+    if os.geteuid() == 0:
+        subprocess.run(
+            ["chown", "-R", f"{request.param}:{request.param}", folder / "state"], check=True
+        )
     machine = [sys.executable, gpu_machine.__file__, str(folder), str(request.param)]
     with ForkedPortal(
         folder,

@@ -52,15 +52,20 @@ def test_killing_every_service_in_mid_job_leaves_one_run_its_exit_code_and_one_c
     assert charge["ended_at"] and not charge["estimated"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
-def test_stopping_the_portal_stops_every_service_and_no_job(portal, ada, number):
-    job = ada.hold(after="echo finished", **ONE_GPU)
-    waiting = ada.submit("true", **ONE_GPU)
+def stop_all_but(portal, job, number):
+    """Returns the job's runner."""
     services, (runner,) = portal.services(), portal.runners(job)
     portal.stop(number)
     assert portal.process.returncode == 0
     assert services and not any(map(is_alive, services))
     assert is_alive(runner)
+    return runner
+
+
+def test_stopping_the_portal_stops_every_service_and_no_job(portal, ada):
+    job = ada.hold(after="echo finished", **ONE_GPU)
+    waiting = ada.submit("true", **ONE_GPU)
+    runner = stop_all_but(portal, job, signal.SIGINT)
 
     portal.release(job)
     wait_for(lambda: not is_alive(runner))
@@ -81,8 +86,7 @@ def test_a_job_gone_with_its_host_is_charged_until_it_was_last_seen(portal):
     first_seen = (task / "alive").stat().st_mtime
     wait_for(lambda: (task / "alive").stat().st_mtime > first_seen, what="the runner's heartbeat")
 
-    portal.stop()
-    (runner,) = portal.runners(job)
+    runner = stop_all_but(portal, job, signal.SIGTERM)
     runner.kill()
     wait_for(lambda: not is_alive(runner))
     started_at = datetime.now(UTC) - timedelta(hours=5)

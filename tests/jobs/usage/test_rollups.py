@@ -1,8 +1,6 @@
-import csv
 import random
 import threading
 from datetime import UTC, date, datetime, timedelta
-from itertools import islice
 
 import pytest
 import time_machine
@@ -13,13 +11,13 @@ from jobs.models import Allocation, LedgerState, Rollup, Team
 from jobs.usage.ledger import charging, rollups
 from jobs.usage.ledger.imported import HistoryRow, add_history
 from jobs.usage.ledger.periodic import update_ledger
-from jobs.usage.reports.report import gpu_hours_by_day, scope_of, total_of, usage_report
+from jobs.usage.reports.report import gpu_hours_by_day, scope_of, usage_report
 from jobs.usage.reports.scope import GROUPS, Scope, Viewpoint
 from tests.conftest import person
 from tests.jobs.usage.random_ledger import BEGIN, NOW, fill, naive_sum, quarters
-from tests.support import shared_data
 
 pytestmark = pytest.mark.database
+VARIATION = pytest.mark.variation
 NOON = datetime(2026, 5, 4, 10, tzinfo=UTC)
 HOUR = timedelta(hours=1)
 MAY = (date(2026, 5, 1), date(2026, 5, 31))
@@ -53,7 +51,7 @@ def assert_reports_are_naive_sums(chance, people):
                 assert found == pytest.approx(dict(sums), abs=1e-6), (scope, group, key)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=VARIATION) for n in (1, 2))])
 def test_reports_are_naive_sums_however_much_is_rolled_up(people, seed, monkeypatch):
     chance = random.Random(seed)
     fill(chance, people)
@@ -136,19 +134,3 @@ def test_hours_by_day_cover_every_day(owner):
     days = gpu_hours_by_day(scope_of(Team.objects.get(), date(2026, 5, 3), date(2026, 5, 5)))
     assert list(days.values()) == [0, 12, 12]
     assert sum(gpu_hours_by_day(scope_of(owner, *MAY)).values()) == 24
-
-
-def test_the_helios_trace_adds_up_to_its_published_totals(db):
-    with shared_data("history/helios_15k.csv").open() as file:
-        rows = (
-            HistoryRow(
-                *(row["job"], row["user"], int(row["gpus"])),
-                *(datetime.fromisoformat(row[name]) for name in ("start", "end")),
-                state=row["state"],
-            )
-            for row in csv.DictReader(file)
-        )
-        assert sum(map(add_history, iter(lambda: list(islice(rows, 500)), []))) == 15000
-    assert total_of(Scope(*ALWAYS)).held == pytest.approx(358607.77, abs=0.005)
-    states = {"succeeded": 200367.76, "failed": 42755.27, "cancelled": 115484.74}
-    assert held("state") == pytest.approx(states, abs=0.005)

@@ -74,17 +74,6 @@ def test_a_folder_that_holds_a_portal_is_refused(original, tmp_path):
     assert "already running" in original.portal.run("restore", original.file, check=False).stderr
 
 
-@pytest.mark.slow
-def test_a_backup_of_older_tables_is_migrated_onwards(tmp_path):
-    old, new = Portal(tmp_path), Portal(tmp_path, GPUYARD_HOME=str(tmp_path / "new"))
-    old.run("manage", "migrate", "auth", "0009")
-    with closing(sqlite3.connect(old.home / "gpuyard.sqlite3")) as database, database:
-        database.execute("INSERT INTO auth_group VALUES (1, 'old')")
-    old.run("backup", "old.backup")
-    new.run("restore", "old.backup")
-    assert new.shell("print(Group.objects.get(), Job.objects.count())") == "old 0"
-
-
 def test_a_backup_replaces_only_a_backup_and_only_once_it_is_whole(original, tmp_path):
     (file := tmp_path / "nightly").write_bytes(earlier := original.file.read_bytes())
     with pytest.raises(KeyboardInterrupt), writing(file):

@@ -33,6 +33,7 @@ def run(*arguments):
     return CliRunner().invoke(main, ["import", *map(str, arguments)])
 
 
+@pytest.mark.variation
 def test_the_helios_trace_adds_up_to_its_published_hours(db):
     result = run(shared_data("history/helios_15k.csv"))
 
