@@ -68,6 +68,7 @@ class Portal:
     def start(self, timeout=180):
         self.folder.mkdir(parents=True, exist_ok=True)
         self._skip_migrating()
+        self._skip_compressing()
         self.close_fork_server()  # Redis gets a new password.
         self._started_with = self._settings()
         with (self.folder / "up.log").open("w") as log:
@@ -91,6 +92,12 @@ class Portal:
             return
         if not self.home.exists():
             shutil.copytree(prepared_state(), self.home)
+
+    def _skip_compressing(self):
+        """The libraries' static files, for a state folder that was restored or has no database."""
+        if self.up == [*GPUYARD, "up"] and not (self.home / "static" / "plotly").exists():
+            self.home.mkdir(mode=0o700, exist_ok=True)
+            shutil.copytree(prepared_state() / "static", self.home / "static", dirs_exist_ok=True)
 
     def close_fork_server(self):
         if self._fork_server:

@@ -33,7 +33,8 @@ def production(slow, tmp_path_factory, outside_redis):
     """Two of each process, with outside servers, behind nginx."""
     folder, port = tmp_path_factory.mktemp("production"), free_port()
     with new_database(folder, for_portal=True) as database, pytest.MonkeyPatch.context() as patch:
-        portal = Portal(
+        # The run on PostgreSQL repeats only what is about the database.
+        portal = (ForkedPortal if database.startswith("postgres") else Portal)(
             folder,
             DATABASE_URL=database,
             REDIS_URL=outside_redis,
@@ -53,10 +54,14 @@ def ada(production):
     return production.add_user("ada")
 
 
-@pytest.mark.database
-def test_several_processes_run_each_job_once_on_outside_servers(production, ada, outside_redis):
+@pytest.mark.skipif("TEST_DATABASE_URL" in os.environ, reason="this portal is forked")
+def test_there_are_two_of_each_process_and_no_private_redis(production):
     assert len(production.service("gunicorn").children()) == 2
     assert production.service("-n fast-2") and not production.service("redis-server")
+
+
+@pytest.mark.database
+def test_several_processes_run_each_job_once_on_outside_servers(production, ada, outside_redis):
     once = 'echo ran >> "$GPUYARD_OUTPUT_DIR/runs"'
     jobs = [ada.submit(once, resources={"gpus": 1}) for _ in range(8)]
     assert [ada.wait(job)["state"] for job in jobs] == ["succeeded"] * 8
