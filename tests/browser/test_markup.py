@@ -46,8 +46,12 @@ def test_markup_stays_text(admin_tab, portal, tmp_path):
     page.goto("/jobs/new/")
     tab.drop(archive)
     shows_as_text(page, "#job-form")
-    uploads = wait_for(lambda: tab.context.request.get("/api/v1/files/").json()["results"])
-    upload = uploads[0]["uri"]
+
+    def uploaded():  # The admin has files from other tests.
+        uploads = tab.context.request.get("/api/v1/files/").json()["results"]
+        return [each["uri"] for each in uploads if TAGS in each["name"]]
+
+    (upload,) = wait_for(uploaded)
     metrics = "\n".join(json.dumps({"step": step, MARKUP: step}) for step in range(9))
     spec = {
         **dict.fromkeys(("name", "team", "notes"), MARKUP),
