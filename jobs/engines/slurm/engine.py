@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -77,8 +77,8 @@ class SlurmEngine:
 
     def stop(self, handle: Handle, grace_seconds: int | None) -> None:
         """With no grace period at all, Slurm ends it."""
-        asked = {"job": handle.application, "grace_seconds": grace_seconds}
-        self.gate.call("stop", **_named(handle.folder), **asked)
+        named = _named(handle.folder)
+        self.gate.call("stop", **named, job=handle.application, grace_seconds=grace_seconds)
 
     def tidy(self, folder: str) -> None:
         self.gate.call("tidy", seconds=SLOW_SECONDS, folder=folder)
@@ -96,5 +96,5 @@ class SlurmEngine:
         return Handle(folder, tasks, checked(_JobId, job), self.gate.account)
 
 
-def _named(folder: str) -> dict[str, str]:
+def _named(folder: str) -> dict[str, Any]:
     return {"folder": folder, "name": sbatch.job_name(folder)}

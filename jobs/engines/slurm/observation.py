@@ -220,12 +220,11 @@ def _grants(job: SlurmJob, folder: Folder) -> list[Grant]:
 
 def _unrecorded(folder: Folder) -> list[Grant]:
     """Where Slurm has kept no record, the runners' own times are all that there is."""
+    ends = {n: task.result.ended_at for n, task in enumerate(folder.tasks) if task.result}
     return [
-        Grant(
-            str(n), n, node, task.started_at, task.result and task.result.ended_at, estimated=True
-        )
+        Grant(str(n), n, node, start, ends.get(n), estimated=True)
         for n, node in folder.nodes.items()
-        if (task := folder.tasks[n]).started_at
+        if (start := folder.tasks[n].started_at)
     ]
 
 

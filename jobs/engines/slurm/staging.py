@@ -61,8 +61,7 @@ def _add_to_cache(gate: Gate, entry: Entry, launch: Launch, cache: Cache) -> Non
                 return launch.progress(entry.index, "cached")  # By another job, meanwhile.
             launch.progress(entry.index, "unpacking")
             if entry.on_cluster:
-                asked = {"entry": _fields(entry), "limits": _limits(launch)}
-                gate.call("unpack", seconds=SLOW_SECONDS, **asked)
+                gate.call("unpack", (), SLOW_SECONDS, entry=_fields(entry), limits=_limits(launch))
                 return
             # Unpacked and checked here, exactly as for a local job.
             with cache.draft() as draft:

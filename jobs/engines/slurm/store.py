@@ -44,5 +44,5 @@ class GateStore:
 
 
 def _item(fields: _Item) -> Item:
-    path, size, is_folder, modified_at, *rest = fields
-    return Item(str(path), size, is_folder, max(0, min(modified_at, 1e11)), *rest)
+    path, size, is_folder, modified_at, is_program, inode = fields
+    return Item(str(path), size, is_folder, max(0, min(modified_at, 1e11)), is_program, inode)
