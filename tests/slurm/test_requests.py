@@ -5,9 +5,9 @@ import json
 import pytest
 
 from jobs.engines.base import TaskLaunch
-from jobs.engines.slurm import sbatch
+from jobs.engines.slurm import checks, sbatch
 from jobs.engines.slurm.config import SlurmConfig
-from jobs.engines.slurm.facts import Facts, NodeKind
+from jobs.engines.slurm.facts import Facts, NodeKind, Settings
 from jobs.engines.slurm.observation import NO_FOLDER, Folder, SlurmJob, observation_of
 from jobs.runner.slurm.cache import Cache
 from tests.slurm.attempts import launch_of, task
@@ -69,6 +69,15 @@ def test_a_folder_that_was_deleted_is_not_blamed_on_the_nodes():
     seen = observation_of(SlurmJob("FAILED", 100, 152, ["n1"], 1), Folder({}, 1))
 
     assert seen.failure.message == NO_FOLDER
+
+
+def test_doctor_names_the_cure_for_settings_that_harm_jobs():
+    weak = Settings(confines_devices=True, signals_all=True, select_plugin="linear")
+
+    signals, linear = checks.weak_settings(weak)
+
+    assert "proctrack/cgroup" in signals.text and "select/cons_tres" in linear.text
+    assert not list(checks.weak_settings(Settings(confines_devices=True)))
 
 
 def test_a_damaged_cache_is_made_anew(tmp_path):

@@ -36,13 +36,7 @@ def check_cluster(cluster: str, gate: Gate, own: str, checkup: Checkup) -> Itera
             known = ", ".join(each.name for each in facts.partitions)
             yield Finding("failure", "Partitions", f"There is no {name}. Choose from: {known}.")
     yield from _preemption(gate, checkup.seen)
-    if not facts.settings.confines_devices:
-        cure = "Set ConstrainDevices=yes in cgroup.conf, and add task/cgroup to TaskPlugin."
-        yield Finding("warning", "Confinement", f"A job can open other jobs' GPUs. {cure}")
-    if facts.settings.signals_all:
-        problem = "Slurm's TERM also ends a job's data loaders, which may break its last save."
-        cure = "Set ProctrackType=proctrack/cgroup in slurm.conf."
-        yield Finding("warning", "Grace period", f"{problem} {cure}")
+    yield from weak_settings(facts.settings)
     yield from _accounts(cluster, gate, own, checkup.accounts)
 
 
@@ -91,6 +85,20 @@ def _accounting(gate: Gate, settings: Settings) -> Finding:
         cure = "Start slurmdbd, and let the login node reach its port."
         return Finding("failure", "History", f"{error} {cure}")
     return Finding("ok", "History", "sacct answers.")
+
+
+def weak_settings(settings: Settings) -> Iterator[Finding]:
+    if not settings.confines_devices:
+        cure = "Set ConstrainDevices=yes in cgroup.conf, and add task/cgroup to TaskPlugin."
+        yield Finding("warning", "Confinement", f"A job can open other jobs' GPUs. {cure}")
+    if settings.signals_all:
+        problem = "Slurm's TERM also ends a job's data loaders, which may break its last save."
+        cure = "Set ProctrackType=proctrack/cgroup in slurm.conf."
+        yield Finding("warning", "Grace period", f"{problem} {cure}")
+    if settings.select_plugin == "linear":
+        problem = "With select/linear, `srun` may be given no GPUs, and jobs that need them fail."
+        cure = "Set SelectType=select/cons_tres. OverSubscribe=EXCLUSIVE keeps nodes whole."
+        yield Finding("warning", "GPU jobs", f"{problem} {cure}")
 
 
 def _preemption(gate: Gate, seen: Inventory) -> Iterator[Finding]:
