@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from tests.benchmarks.reporting import ms, p95, table, verdict
+from tests.running_portal import Portal
 from tests.slurm.portal import connected_portal
 from tests.slurm.sandbox import Sandbox
 from tests.support import wait_for
@@ -44,7 +45,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         Sandbox(Path(folder, "slurm")) as slurm,
-        connected_portal(slurm, Path(folder, "portal")) as portal,
+        connected_portal(slurm, Path(folder, "portal"), kind=Portal) as portal,
     ):
         api = portal.add_user("alice")
         first = by_portal(api)

@@ -10,15 +10,15 @@ from jobs.engines.slurm.facts import Facts
 from jobs.engines.slurm.gate import Gate
 from jobs.localization.cache import Cache
 from tests.prepared import prepared_state
-from tests.running_portal import Portal
+from tests.running_portal import ForkedPortal
 from tests.support import require
 
 
 @contextmanager
-def connected_portal(slurm, folder, *options):
+def connected_portal(slurm, folder, *options, kind=ForkedPortal):
     """It reaches the cluster `slurm` by ssh, and people run there under their own names."""
     require("redis-server")
-    portal = Portal(folder)
+    portal = kind(folder)
     portal.folder.mkdir(exist_ok=True)
     shutil.copytree(prepared_state(), portal.home)
     slurm.admit(portal.home)
