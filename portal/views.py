@@ -10,6 +10,7 @@ from django.utils import timezone
 from devices.models import Cluster, Device
 from devices.states import OUT_OF_ORDER
 from jobs.board import Board, board
+from jobs.board.waiting import others
 from jobs.clusters.backends import traits_of
 from jobs.engines.registry import connectable
 from jobs.models import Job, State
@@ -56,6 +57,11 @@ def overview(request: HttpRequest) -> HttpResponse:
         "failed_trials": failed_reports() if user.is_superuser else [],
         "running": jobs.unfinished().filter(state=State.RUNNING).count(),
         "waiting": jobs.unfinished().filter(state__in=WAITING_STATES).count(),
+        "others": [
+            (cluster, others(cluster, "running"), others(cluster, "waiting"))
+            for cluster in clusters
+            if not traits_of(cluster).built_in
+        ],
         "week": usage_report(Scope(today - timedelta(days=6), today, Viewpoint(user)), "team"),
         "own_jobs": jobs.filter(owner=user)[:5],
         "other_jobs": jobs.unfinished().exclude(owner=user)[:8],

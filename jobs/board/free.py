@@ -124,12 +124,13 @@ def _listed(
     entry: NodeBoard, is_wanted: Wanted | None, old: datetime
 ) -> Counter[tuple[str, str, int | None, bool, bool]]:
     """Those that are listed as free. Of a slot, its scheduler tells at each poll whether it is."""
-    parts = (part for card in entry.slots for part in card.slices or (card,))
+    parts = [part for card in entry.slots for part in card.slices or (card,)]
+    alike = _models_of_types([part.device for part in parts])
     found = Counter(
         (
-            device.model,
+            alike.get(device.slot_type, device).model,
             device.charged_model,
-            device.memory_mib,
+            alike.get(device.slot_type, device).memory_mib,
             device.parent_id is not None,
             device.slot is None and (device.read_at or old) < old,
         )
@@ -140,6 +141,15 @@ def _listed(
     if FREE in entry.unlisted and (not is_wanted or is_wanted(entry.node, None)):
         found["", "", None, False, False] = entry.unlisted.count(FREE)
     return found
+
+
+def _models_of_types(devices: list[Device]) -> dict[str, Device]:
+    """A node's slots of one type are offered together, as what its proven cards all are."""
+    proven = defaultdict[str, dict[object, Device]](dict)
+    for device in devices:
+        if device.slot_type and device.memory_mib:
+            proven[device.slot_type][device.model, device.memory_mib] = device
+    return {name: next(iter(own.values())) for name, own in proven.items() if len(own) == 1}
 
 
 def _reserved_nodes(cluster: Cluster) -> set[str | None]:

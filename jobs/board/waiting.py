@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from django.contrib.auth.models import User
 
@@ -68,9 +69,10 @@ class WaitingList:
         return list(filter(matches, self.all))
 
 
-def others_running(cluster: Cluster) -> int:
-    """How much of the work that its scheduler lists as running was not started here."""
-    if not (running := work_lists.listed(cluster.pk, "running")):
+def others(cluster: Cluster, which: Literal["running", "waiting"]) -> int:
+    """How much of the work that its scheduler lists so was not started here."""
+    if not (listed := work_lists.listed(cluster.pk, which)):
         return 0
-    ours = Attempt.objects.launched().filter(job__cluster=cluster)
-    return len({work.id for work in running} - set(ours.values_list("application", flat=True)))
+    launched = Attempt.objects.launched().filter(job__cluster=cluster)
+    ours = set(launched.values_list("application", flat=True))
+    return sum({work.id: work.jobs for work in listed if work.id not in ours}.values())

@@ -99,6 +99,15 @@ def open_clusters() -> list[Cluster]:
     return sorted(clusters, key=lambda c: (not c.is_default, not traits_of(c).built_in))
 
 
+def where_the_gpus_are() -> Cluster | None:
+    """A cluster that takes jobs and has GPUs, if jobs that name none go to one without."""
+    if len(clusters := open_clusters()) < 2 or clusters[0].is_default:
+        return None
+    gpus = Device.objects.installed().filter(resource=GPU)
+    having = (each for each in clusters if gpus.filter(node__cluster=each).exists())
+    return found if (found := next(having, None)) != clusters[0] else None
+
+
 def has_files_in_reach(cluster: Cluster) -> bool:
     """Whether periodic work on its jobs' folders stands a chance. Polls notice its return."""
     return takes_jobs(cluster) and not cluster.is_silent

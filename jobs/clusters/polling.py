@@ -24,7 +24,7 @@ from jobs.clusters.backends import backend_for, last_poll, report_of, traits_of
 from jobs.clusters.slots import record_slots
 from jobs.engines.backend import Backend
 from jobs.engines.fit import CPUS, MEMORY
-from jobs.engines.inventory import UNNAMED, NodeReading, NodeReport
+from jobs.engines.inventory import UNNAMED, Inventory, NodeReading, NodeReport
 from jobs.engines.sources.config import SourcesConfig
 
 # Each look may make a node run nvidia-smi, so one is asked only this often unless its use changes.
@@ -40,6 +40,8 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
     row = Cluster.objects.in_service().filter(pk=cluster.pk)
     try:
         seen = backend_for(cluster).poll(last_poll(cluster))
+        if cluster.facts is None:
+            _check_is_new(cluster, seen)
     except (Unreachable, Refused) as error:
         row.exclude(problem=str(error)).update(problem=str(error))
         return []
@@ -64,6 +66,13 @@ def poll_cluster(cluster: Cluster) -> list[Node]:
     vars(cluster).update(news)
     due = Q(devices_asked_at=None) | Q(devices_asked_at__lt=now - NODE_POLL)
     return list(cluster.nodes.exclude(address="").filter(due))
+
+
+def _check_is_new(cluster: Cluster, seen: Inventory) -> None:
+    """Or its cards and its hours would count twice."""
+    for other in Cluster.objects.in_service().filter(engine=cluster.engine).exclude(pk=cluster.pk):
+        if (theirs := last_poll(other)) and backend_for(cluster).is_same_cluster(seen, theirs):
+            raise Refused(f"This is the cluster {other}. Remove {cluster}, or retire {other}.")
 
 
 def _has_sources(cluster: Cluster) -> bool:

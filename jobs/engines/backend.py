@@ -201,6 +201,10 @@ class Backend(Generic[C]):
         """Called every few seconds. `earlier` is the last answer, less its nodes and work."""
         return Inventory()
 
+    def is_same_cluster(self, seen: Inventory, other: Inventory) -> bool:
+        """Whether another connected cluster's last poll was of this one, by another address."""
+        return False
+
     def read_devices(self, node: NodeReport) -> NodeReading:
         """Called from many threads at once, when a node's use changes and twice a minute."""
         return NodeReading()

@@ -9,7 +9,14 @@ from django.contrib.auth.models import User
 from devices.models import Cluster
 from devices.statements import precompiled
 from jobs.clusters.accounts import account_of
-from jobs.clusters.backends import backend_for, connected, inventory_of, is_known, open_clusters
+from jobs.clusters.backends import (
+    backend_for,
+    connected,
+    inventory_of,
+    is_known,
+    open_clusters,
+    where_the_gpus_are,
+)
 from jobs.clusters.this_machine import unconfined_refusal, unmet_isolation
 from jobs.engines.backend import OPTIONAL_KEYS, Backend
 from jobs.engines.registry import kinds
@@ -90,7 +97,9 @@ def _cluster_refusals(
         yield "workers", f"On {cluster}, `srun` cannot reach {spec.workers} nodes. {advice}"
         return
     if traits.portal_places:
-        yield from local_refusals(spec)
+        for key, why in local_refusals(spec):
+            other = key.endswith("gpus") and where_the_gpus_are()
+            yield key, f"{why} Or choose the cluster {other}, which has GPUs." if other else why
         return
     if seen := inventory_of(cluster):
         yield from backend.refusals(spec, seen)

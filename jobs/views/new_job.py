@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from jobs.api.parsing import as_id
-from jobs.clusters.backends import open_clusters
+from jobs.clusters.backends import open_clusters, where_the_gpus_are
 from jobs.errors import Invalid
 from jobs.files.projects import ENV_FILE
 from jobs.files.uploads import too_large
@@ -94,6 +94,8 @@ def _opened(request: HttpRequest) -> HttpResponse:
             form.attach(upload)
         else:
             messages.error(request, "That file has been deleted, or is not yours to use.")
+    if not (kind or form.initial.get("cluster")) and (cluster := where_the_gpus_are()):
+        form.initial["cluster"] = cluster.name
     return _page(request, form, saving)
 
 

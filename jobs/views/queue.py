@@ -3,7 +3,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from devices.models import Cluster, Device
-from jobs.board.waiting import WaitingList, others_running
+from jobs.board.waiting import WaitingList, others
 from jobs.models import Job, WorkList
 from jobs.people.access import signed_in
 from jobs.scheduling.queue_chart import queue_of
@@ -29,7 +29,7 @@ def queue(request: HttpRequest) -> HttpResponse:
         "cluster": cluster,
         "queue": found,
         "visible": set(visible.values_list("pk", flat=True)),
-        "others_running": others_running(cluster),
+        "others_running": others(cluster, "running"),
         "listed": listed,
         "q": q,
         "page": page,

@@ -13,9 +13,13 @@ from jobs.board import board
 from jobs.clusters import rounds
 from jobs.clusters.backends import last_poll
 from jobs.clusters.polling import poll_cluster
+from jobs.clusters.saving import store_settings
 from jobs.engines.slurm import polling
 from jobs.engines.slurm.facts import facts_of
+from jobs.errors import Invalid
 from jobs.models import Attempt, ClusterGroup, Job, Team
+from jobs.spec import parse_spec
+from jobs.submission.admission import admit
 from jobs.usage.ledger import metering
 from tests.conftest import person
 from tests.slurm.replay import Replay, large
@@ -206,3 +210,32 @@ def test_the_queue_opens_on_the_cluster_that_has_the_gpus(admin, client):
     replayed("lab", large(nodes=1, jobs=9))
     assert "1 waiting in Slurm" in page(client, admin, "/queue/")
     assert "No job runs or waits on local" in page(client, admin, "/queue/?cluster=local")
+
+
+def test_a_cluster_that_is_connected_again_by_another_address_counts_once(slurm, lab):
+    started_at = facts_of(last_poll(polled(lab))).settings.started_at
+    config = {"login": slurm.address, "slurm_conf": "/etc/slurm/slurm.conf"}
+    again = Cluster.objects.create(name="again", engine="slurm", config=config)
+
+    poll_cluster(again)
+    metering.meter(again)
+
+    again.refresh_from_db()
+    assert again.problem == "This is the cluster lab. Remove again, or retire lab."
+    assert not (again.nodes.exists() or again.applications_read_at)
+    lab.facts["notes"]["settings"]["started_at"] = started_at - 60  # A namesake.
+    lab.save()
+    poll_cluster(again)
+    assert again.nodes.count() == 3
+
+
+def test_the_overview_and_the_form_lead_to_the_cluster(slurm, lab, client, admin):
+    Cluster.objects.create(name="local", engine="local").nodes.create(cpus=4, memory_mib=4096)
+    store_settings(lab, {"run_as": "sudo"})
+    sbatch(slurm, "bob", "--hold", "--array=1-3")
+    polled(lab)
+
+    assert ">3 waiting<" in page(client, admin, "/")
+    assert '<option value="lab" selected>' in page(client, admin, "/jobs/new/")
+    with pytest.raises(Invalid, match="Or choose the cluster lab"):
+        admit(admin, parse_spec({"command": "true", "resources": {"gpus": 1}}))

@@ -94,6 +94,13 @@ class SlurmBackend(Backend[SlurmConfig]):
 
     # Usage
 
+    def is_same_cluster(self, seen: Inventory, other: Inventory) -> bool:
+        ours, theirs = facts_of(seen).settings, facts_of(other).settings
+        if (ours.cluster_name, ours.controller) != (theirs.cluster_name, theirs.controller):
+            return False
+        # Many are named `cluster`, on `localhost`. The other may not have seen a restart yet.
+        return ours.started_at == theirs.started_at or theirs.read_at < ours.started_at
+
     def running_work(self, seen: Inventory) -> list[Run]:
         return usage.running_work(self._gate, seen)
 

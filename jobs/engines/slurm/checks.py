@@ -22,7 +22,8 @@ def check_cluster(cluster: str, gate: Gate, own: str, checkup: Checkup) -> Itera
     if checkup.problem or not checkup.seen:
         lacks_conf = "configuration source" in checkup.problem or "slurm.conf" in checkup.problem
         cure = "Give its slurm.conf with --slurm-conf." if lacks_conf else "Try `sinfo` there."
-        yield Finding("failure", "Slurm", f"{checkup.problem} {cure}")
+        has_failed = " failed: " in checkup.problem
+        yield Finding("failure", "Slurm", checkup.problem + f" {cure}" * has_failed)
         return
     facts = facts_of(checkup.seen)
     yield from _watching(gate, own, checkup.seen, facts.settings)

@@ -134,3 +134,13 @@ def test_an_empty_portal_asks_where_the_gpus_are(poll, place, visit, read, admin
     assert "Where are your GPUs" not in read(owner, "/")
     place()
     assert "Where are your GPUs" not in read(admin, "/")
+
+
+def test_slots_of_one_type_are_offered_together_although_only_some_are_proven(big, free):
+    for slot, device in enumerate(Device.objects.filter(node__name="b")):
+        unproven = {"model": "h100", "memory_mib": None} if slot else {}
+        Device.objects.filter(pk=device.pk).update(slot=slot, slot_type="h100", **unproven)
+
+    offers, _ = free("gpus=3")
+
+    assert offers == {(H100, 80): [("b", 3)]}

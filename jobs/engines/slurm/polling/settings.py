@@ -21,10 +21,13 @@ def read_settings(config: str, account: str, users: str, now: float) -> Settings
         and user.get("AdminLevel") in ("Operator", "Administrator")
         for user in text.records(users, "UserName")
     )
+    started = text.moment(given.get("BOOT_TIME", ""))
     return Settings(
         read_at=now,
         version=given["SLURM_VERSION"],
         cluster_name=given.get("ClusterName", ""),
+        controller=given.get("SlurmctldHost[0]", ""),
+        started_at=started.timestamp() if started else 0,
         conf=given.get("SLURM_CONF", ""),
         has_accounting="slurmdbd" in given.get("AccountingStorageType", ""),
         accounts_gpus="gres/gpu" in given.get("AccountingStorageTRES", "").split(","),
