@@ -21,6 +21,7 @@ from jobs.models import Attempt, ClusterGroup, Job, Team
 from jobs.spec import parse_spec
 from jobs.submission.admission import admit
 from jobs.usage.ledger import metering
+from portal.operations.gpu_trial import runs
 from tests.conftest import person
 from tests.slurm.replay import Replay, large
 from tests.support import wait_for
@@ -239,3 +240,16 @@ def test_the_overview_and_the_form_lead_to_the_cluster(slurm, lab, client, admin
     assert '<option value="lab" selected>' in page(client, admin, "/jobs/new/")
     with pytest.raises(Invalid, match="Or choose the cluster lab"):
         admit(admin, parse_spec({"command": "true", "resources": {"gpus": 1}}))
+
+
+def test_a_gpu_trial_that_is_asked_for_takes_a_slot_whose_card_is_not_known(lab, admin):
+    store_settings(lab, {"run_as": "sudo"})
+    lab.accounts.create(user=admin, name="alice")
+    assert runs.clusters_to_try() == [] and polled(lab) in runs.clusters_to_try()
+
+    runs.try_gpus()
+    assert not Job.objects.exists()
+    runs.ask_for_trial(lab)
+    runs.try_gpus()
+
+    assert (Job.objects.get().run_as, Job.objects.get().gpus) == ("alice", 1)

@@ -20,7 +20,7 @@ def check_cluster(cluster: str, gate: Gate, own: str, checkup: Checkup) -> Itera
     if login.level == "failure":
         return
     if checkup.problem or not checkup.seen:
-        lacks_conf = "configuration source" in checkup.problem or "slurm.conf" in checkup.problem
+        lacks_conf = "configuration" in checkup.problem or "slurm.conf" in checkup.problem
         cure = "Give its slurm.conf with --slurm-conf." if lacks_conf else "Try `sinfo` there."
         has_failed = " failed: " in checkup.problem
         yield Finding("failure", "Slurm", checkup.problem + f" {cure}" * has_failed)

@@ -62,8 +62,14 @@ def free_gpus(idle_for: timedelta = timedelta(0)) -> DeviceQuerySet:
     return cards.exclude(pk__in=still.values("device")).exclude(pk__in=lately.values("device"))
 
 
+def _slots() -> DeviceQuerySet:
+    """Only a job shows which card is in one, so a trial that is asked for may take any."""
+    return Device.objects.filter(slot__isnull=False, simulated=False, retired=False)
+
+
 def clusters_to_try() -> list[Cluster]:
-    with_cards = set(real_gpus().order_by().values_list("node__cluster", flat=True).distinct())
+    cards = (real_gpus() | _slots()).order_by()
+    with_cards = set(cards.values_list("node__cluster", flat=True).distinct())
     return [cluster for cluster in open_clusters() if cluster.pk in with_cards]
 
 
@@ -112,6 +118,8 @@ def _begin(trial: Trial) -> None:
     trial.began_at = timezone.now()
     cards = list(free_gpus().filter(node__cluster=trial.cluster))
     trial.cards = [card.uuid for card in cards]
+    if trial.is_asked and not cards:
+        cards = list(_slots().usable().filter(node__cluster=trial.cluster, application="")[:1])
     if not cards:
         return _end(trial, "No GPU was free.")
     try:
@@ -141,6 +149,8 @@ def _follow(trial: Trial, job: Job) -> None:
         return _end(trial, "It left the other cards alone, as they might never be freed again.")
     if not job.opportunistic:
         return _end(trial, "This cluster cannot take cards back from a trial, so it gets only one.")
+    if any(card.slot is not None for card in cards):
+        return _end(trial, "This cluster chooses a job's cards itself, so a trial gets only one.")
     try:
         _submit(trial, cards, is_first=False)
     except Invalid as refusal:
@@ -256,7 +266,7 @@ def _spec(cluster: Cluster, cards: list[Device], is_first: bool) -> dict[str, An
     # Only a model's name keeps a task off simulated cards, and off other vendors'.
     vendors = set(gpus.values_list("plugin", flat=True))
     by_model = len(vendors) > 1 or gpus.exclude(pk__in=real_gpus()).exists()
-    counts = Counter(card.model if by_model else None for card in cards)
+    counts = Counter(card.model if by_model and card.slot is None else None for card in cards)
     return {
         "name": "GPU trial: one card" if is_first else "GPU trial: each free card",
         "cluster": cluster.name,

@@ -203,6 +203,8 @@ class Sandbox(Machine):
         for name, slurm_account in PEOPLE.items():
             self.add_account(name, slurm_account)
         self.start_daemon("slurmctld")
+        if not is_new:  # Their jobs died with them, but the machine's uptime does not show it.
+            self.run("root", "scontrol", "update", "node=ALL", "state=down", "reason=restarted")
         for node in self.nodes:
             self._launch(node)
         for name in (*self.nodes, "sshd"):
