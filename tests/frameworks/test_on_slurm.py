@@ -8,6 +8,7 @@ from tests.frameworks.interrupting import (
     from_the_form,
     span_of,
     steps_of_loss,
+    uninterrupted,
 )
 from tests.frameworks.launching import PATIENCE_SECONDS
 from tests.slurm.portal import connected_portal
@@ -26,7 +27,7 @@ def portal(slurm, torch_environment, tmp_path_factory):
 
 
 @pytest.mark.parametrize("project", ["trainer", "lightning"])
-def test_a_project_trains_on_two_nodes_and_resumes(slurm, portal, alice, project):
+def test_a_project_trains_on_two_nodes_and_resumes(portal, alice, torch_environment, project):
     spec = {**TWO_NODES, "more": "placement: spread"}
     job = from_the_form(portal, project, "id -un; python train.py --slow", **spec)
 
@@ -42,7 +43,8 @@ def test_a_project_trains_on_two_nodes_and_resumes(slurm, portal, alice, project
     first, last = span_of(alice.log(resumed))
     assert 100 <= first < last == LAST_STEP
     ends = {alice.log(resumed, task).splitlines()[-1] for task in (0, 1)}
-    assert len(ends) == 1  # The same weights, so they did train together.
+    # The same weights, and not those of one process by itself, so they did train together.
+    assert len(ends) == 1 and uninterrupted(torch_environment, project) not in ends
     wait_for(lambda: alice.get(f"jobs/{resumed}/metrics/").json()["final"], 60)
     steps = steps_of_loss(alice, resumed)
     assert steps == list(range(steps[0], LAST_STEP + 1, LOGGED_EVERY)) and steps[0] <= LOGGED_EVERY
