@@ -155,6 +155,9 @@ def _failure(
     for index, task in enumerate(tasks) if failure and failure.reason == "exit_code" else ():
         if task.result and task.result.reason == "preempted":
             failure = Failure("preempted", task.result.message, task=index)
+    # The ApplicationMaster may outlive its containers for long enough to report them lost.
+    if failure and failure.reason == "lost" and application and application.state == "KILLED":
+        return explain_application(application, has_started=True)
     if failure and failure.task in containers and failure.exit_code is None:
         assert failure.task is not None
         return replace(failure, details=containers[failure.task].diagnostics)

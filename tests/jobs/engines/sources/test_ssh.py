@@ -257,7 +257,8 @@ def test_a_host_that_never_answers_is_cut_off(hosts, source, monkeypatch, login_
     (hosts[0].home / ".bashrc").write_text(login_script)
     with pytest.raises(Unreachable, match=why):
         read(source)
-    assert not [each for each in psutil.Process().children() if hosts[0].name in each.cmdline()]
+    commands = [each.as_dict(["cmdline"], [])["cmdline"] for each in psutil.Process().children()]
+    assert not [command for command in commands if hosts[0].name in command]
     wait_for(lambda: not hosts.processes())
 
 

@@ -52,6 +52,17 @@ def test_an_application_that_finished_as_failed_is_a_failure():
     assert (seen.phase, seen.failure.details) == ("ended", "Its own words.")
 
 
+def test_a_kill_is_named_although_the_master_saw_its_container_go_first():
+    status = ended(Stop(Cause.FAILED, 0, ""), container(0, 143))
+
+    seen = interpret(application("KILLED", "KILLED", "For a demo."), status, [TaskReport(12)])
+
+    assert ("from outside gpuyard" in seen.failure.message, seen.failure.details) == (
+        True,
+        "For a demo.",
+    )
+
+
 def test_preemption_outranks_the_exit_code_that_its_signal_caused():
     status = ended(Stop(Cause.FAILED, 0, ""), container(0, -102, "Container preempted"))
 
