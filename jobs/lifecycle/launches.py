@@ -41,7 +41,7 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
             settings.MAX_UNPACK_RATIO,
             settings.MIN_FREE_DISK_MIB,
         ),
-        variables=layered(site, spec.env),
+        variables=_on_cpus(job) | layered(site, spec.env),
         readable=program_folders(site, job),
         secrets=secrets_for(spec.secrets, job.owner, backend),
         masks=list(filter(None, map(decrypt, job.masks))) if backend.takes_secrets else [],
@@ -60,6 +60,16 @@ def launch_of(job: Job, attempt: Attempt) -> Launch:
         qos=spec.qos,
         sbatch=spec.sbatch.model_dump() | known if spec.sbatch else None,
     )
+
+
+def _on_cpus(job: Job) -> dict[str, str]:
+    """Unless they are told, Trainer and accelerate train a model of its own on each CPU worker."""
+    tasks = job.parsed_spec.tasks()
+    has_devices = any(task.resources.device_counts for task in tasks)
+    if len(tasks) == 1 or (has_devices and not job.cluster.has_simulated_devices):
+        return {}
+    # Their own choice, `cpu:0`, is a device that PyTorch cannot load a checkpoint to.
+    return {"ACCELERATE_USE_CPU": "true", "ACCELERATE_TORCH_DEVICE": "cpu"}
 
 
 def _task_launch(job: JobSpec, spec: TaskSpec, task: Task) -> TaskLaunch:

@@ -96,7 +96,8 @@ class SlurmBackend(Backend[SlurmConfig]):
 
     def is_same_cluster(self, seen: Inventory, other: Inventory) -> bool:
         ours, theirs = facts_of(seen).settings, facts_of(other).settings
-        if (ours.cluster_name, ours.controller) != (theirs.cluster_name, theirs.controller):
+        names = {(each.cluster_name, each.controller) for each in (ours, theirs)}
+        if len(names) > 1 or not ours.started_at:
             return False
         # Many are named `cluster`, on `localhost`. The other may not have seen a restart yet.
         return ours.started_at == theirs.started_at or theirs.read_at < ours.started_at
