@@ -6,7 +6,7 @@ import pytest
 
 from jobs.engines.backend import Waiting
 from jobs.engines.base import Handle, Observation
-from jobs.engines.slurm.facts import gpu_type
+from jobs.engines.slurm.facts import facts_of
 from jobs.spec import parse_spec
 from tests.slurm.replay import NOW, Replay
 
@@ -119,7 +119,7 @@ def test_a_model_is_found_among_slurm_s_types(asked, found):
     replay = Replay()
     for name in ("a100", "a100_80gb", "rtx3090", "nvidia_h100_nvl", "nvidia_h100_pcie"):
         replay.node(name, Gres=f"gpu:{name}:1")
-    assert gpu_type(replay.backend().site.last_poll, asked) == found
+    assert facts_of(replay.backend().site.last_poll).gpu_type(asked) == found
 
 
 def told(replay, job):

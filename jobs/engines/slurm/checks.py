@@ -8,7 +8,7 @@ from devices.errors import Denied, Refused, Unreachable
 from jobs.engines.backend import Checkup, Finding, Level
 from jobs.engines.fit import GPU
 from jobs.engines.inventory import Inventory
-from jobs.engines.slurm.facts import Settings, facts_of
+from jobs.engines.slurm.facts import Facts, Settings, facts_of
 from jobs.engines.slurm.gate import Gate, loader, pauses
 
 GROUP = "gpuyard-users"
@@ -36,7 +36,7 @@ def check_cluster(cluster: str, gate: Gate, own: str, checkup: Checkup) -> Itera
         if (name := getattr(config, flag)) and facts.partitions and not facts.partition(name):
             known = ", ".join(each.name for each in facts.partitions)
             yield Finding("failure", "Partitions", f"There is no {name}. Choose from: {known}.")
-    yield from _preemption(gate, checkup.seen)
+    yield from _preemption(gate, facts)
     yield from weak_settings(facts.settings)
     yield from _accounts(cluster, gate, own, checkup.accounts)
 
@@ -102,10 +102,10 @@ def weak_settings(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", "GPU jobs", f"{problem} {cure}")
 
 
-def _preemption(gate: Gate, seen: Inventory) -> Iterator[Finding]:
+def _preemption(gate: Gate, facts: Facts) -> Iterator[Finding]:
     config = gate.config
     name = config.opportunistic_partition
-    spare = facts_of(seen).partition(name) if name and not config.opportunistic_qos else None
+    spare = facts.partition(name) if name and not config.opportunistic_qos else None
     if spare and not spare.is_preempted:
         cure = "Give it a PreemptMode, and a lower PriorityTier than the others."
         yield Finding("warning", "Opportunistic jobs", f"Slurm never preempts {spare.name}. {cure}")

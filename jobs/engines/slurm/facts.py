@@ -123,8 +123,3 @@ class Facts(BaseModel, frozen=True):
 
 def facts_of(seen: Inventory | None) -> Facts:
     return Facts.model_validate(seen.notes if seen else {})
-
-
-def gpu_type(seen: Inventory, asked: str) -> str | None:
-    """Slurm's name for a `gpu_model`. None if no type is meant, or several could be."""
-    return facts_of(seen).gpu_type(asked)

@@ -12,6 +12,7 @@ from pydantic import Field
 from devices.errors import Refused
 from jobs.engines.backend import SharedPath
 from jobs.engines.base import Launch
+from jobs.engines.eviction import to_evict
 from jobs.engines.slurm.gate import SLOW_SECONDS, Gate, checked
 from jobs.engines.slurm.store import Size
 from jobs.localization.cache import Cache
@@ -35,9 +36,10 @@ def look_at(gate: Gate, path: str, *, hashing: bool) -> SharedPath | None:
 
 def stage(gate: Gate, launch: Launch, cache: Cache) -> None:
     cached = [entry for entry in launch.files if entry.form == "archive" or not entry.on_cluster]
-    lacking = cached and gate.call("lacking", seconds=SLOW_SECONDS, keys=[e.key for e in cached])
+    keys = [entry.key for entry in cached]
+    lacking = keys and checked(list[str], gate.call("lacking", seconds=SLOW_SECONDS, keys=keys))
     for entry in cached:
-        if entry.key in checked(list[str], lacking):
+        if entry.key in lacking:
             _add_to_cache(gate, entry, launch, cache)
         else:
             launch.progress(entry.index, "cached")
@@ -102,13 +104,6 @@ def download_outputs(gate: Gate, folder: str, cache: Cache, key: str, margin_mib
 
 
 def trim(gate: Gate, cap_bytes: int, last_use: Callable[[str], float | None]) -> None:
-    """`last_use` takes a digest, and gives None for one that a job still needs."""
     sizes: dict[str, int] = checked(dict[str, int], gate.call("cache_sizes"))
-    excess, doomed = sum(sizes.values()) - cap_bytes, []
-    uses = {key: last_use(key.partition(".")[0]) for key in sizes} if excess > 0 else {}
-    for _, key in sorted((at, key) for key, at in uses.items() if at is not None):
-        if excess > 0:
-            doomed.append(key)
-            excess -= sizes[key]
-    if doomed:
+    if doomed := list(to_evict(sizes, cap_bytes, last_use)):
         gate.call("evict", seconds=SLOW_SECONDS, keys=doomed)

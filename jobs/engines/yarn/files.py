@@ -9,6 +9,7 @@ from typing import Any
 
 from devices.errors import NotFound
 from jobs.engines.base import Launch
+from jobs.engines.eviction import to_evict
 from jobs.engines.yarn.connection import Connection
 from jobs.engines.yarn.hadoop import AlreadyExists, FileStatus, LocalFile
 from jobs.localization.cache import Cache
@@ -89,18 +90,13 @@ def local_file(connection: Connection, file: FileStatus) -> LocalFile:
 
 
 def trim(connection: Connection, cap_bytes: int, last_use: Callable[[str], float | None]) -> None:
-    """`last_use` takes a digest, and gives None for one that a job still needs."""
     try:
         files = connection.hdfs.list(connection.path(CACHE))
     except NotFound:
         return
-    files = [file for file in files if not file.name.startswith(".")]
-    excess = sum(file.size for file in files) - cap_bytes
-    digests = {file: file.name.partition(".")[0] for file in files} if excess > 0 else {}
-    for file in sorted(digests, key=lambda file: last_use(digests[file]) or 0):
-        if excess > 0 and last_use(digests[file]) is not None:
-            connection.hdfs.delete(file.path)
-            excess -= file.size
+    sizes = {file.name: file.size for file in files if not file.name.startswith(".")}
+    for name in to_evict(sizes, cap_bytes, last_use):
+        connection.hdfs.delete(f"{connection.path(CACHE)}/{name}")
 
 
 def _modified_ms(connection: Connection, path: str) -> int:

@@ -136,13 +136,14 @@ class Gate:
     def _explain(self, broken: Broken) -> Unreachable | Denied:
         errors, address = str(broken).strip(), self._address
         last = errors.rpartition("\n")[2].rstrip(".")
+        # Only a person's own refusal ends their job. The portal's is the cluster's silence.
+        not_let_in = Denied if address != self.config.address else Unreachable
         if address and broken.exit_code == SSH_FAILED:
             problem = self.client.explain(address, errors)
             if not _is_shut_out(broken):
                 return Unreachable(problem)
             cure = f"Add this line to that account's ~/.ssh/authorized_keys:\n{self.authorized_key}"
-            # Only a person's own refusal ends their job. The portal's is the cluster's silence.
-            return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
+            return not_let_in(f"{problem} {cure}")
         if not broken.had_started and (said := SUDO_REFUSED.search(errors)):
             problem = f"The portal may not act as {self.account} ({said[0].rstrip('.')})."
             return Denied(f"{problem} Ask an admin to run `gpuyard doctor`.")
@@ -153,7 +154,7 @@ class Gate:
         if is_login and broken.exit_code == 1 and not broken.had_started:
             problem = f"{address} lets the portal in, but runs no command ({last or 'it exits'})."
             cure = "Give that account a login shell, and a password that has not expired."
-            return (Denied if address != self.config.address else Unreachable)(f"{problem} {cure}")
+            return not_let_in(f"{problem} {cure}")
         return Unreachable(f"The login node broke off. {last or 'It gave no reason'}.")
 
 
